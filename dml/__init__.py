@@ -1,0 +1,1 @@
+"""Deep mutual learning and distillation."""

@@ -1,0 +1,40 @@
+"""TensorFlow and Keras, imported on first use and with the right settings.
+
+Importing TensorFlow takes seconds and fixes settings such as oneDNN for good. Every module takes
+`tf` and `keras` from here, so bad input is refused at once and no import can come too early.
+"""
+
+import functools
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+Tensor = Any
+Model = Any
+Variable = Any
+
+
+@functools.cache
+def _load(name: str) -> ModuleType:
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray Train sets it on its workers
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    return importlib.import_module(name)
+
+
+class _Lazy:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # probes by pickle, doctest and the like
+            raise AttributeError(attribute)
+        return getattr(_load(self._name), attribute)
+
+
+tf: Any = _Lazy("tensorflow")
+keras: Any = _Lazy("keras")

@@ -1,0 +1,117 @@
+"""One typed description of a run. Flags, YAML and Python all produce it.
+
+Losses, optimizers, schedules and augmentations own the types of their options, so here they are
+only names with raw options. `None` means "chosen from the data", which `training.plan` does.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from dml.options import Options
+
+MAX_PEERS = 64
+MAX_SIDE = 4096
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, int | str):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,]\s*(\d+)\s*)?", str(value).lower())
+        if not match:
+            raise ValueError(f"'{value}' is no size. Write 28, or 128x64 for height x width.")
+        return match[1], match[2] or match[1]
+    return value
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,79}", value) or value == "all":
+        raise ValueError(
+            f"'{value}' cannot be a name. Use letters, digits, '_', '.' and '-', and not 'all'."
+        )
+    return value
+
+
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _losses(value: Any) -> Any:
+    """Accept `kl`, `kl,dkd` and `[kl, dkd]` for `{kl: {}, dkd: {}}`."""
+    value = split_commas(value)
+    if isinstance(value, list):
+        return {str(name): {} for name in value}
+    if isinstance(value, dict):
+        return {name: {} if options is None else options for name, options in value.items()}
+    return value
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Name = Annotated[str, AfterValidator(_name)]
+Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(_losses)]
+Named = Annotated[dict[str, Any], _short_for("name")]
+
+
+class Data(Options):
+    """Where the images are, and how the nets see them."""
+
+    source: str = "digits"
+    test: str | None = None
+    validation: float = Field(0.1, gt=0, lt=1)
+    image_size: Size | None = None
+    channels: Literal[1, 3] | None = None
+    augment: Annotated[dict[str, Any], _short_for("preset")] = {}
+
+
+class Peer(Options):
+    """One trainable net."""
+
+    net: str
+    name: Name | None = None
+    init: str | None = None
+    image_size: Size | None = None
+    optimizer: Named = {}
+    seed: NonNegativeInt | None = None
+
+
+class Config(Options):
+    """A whole run. docs/recipes.md describes each key."""
+
+    data: Annotated[Data, _short_for("source")] = Data()
+    peers: Annotated[
+        list[Annotated[Peer, _short_for("net")]],
+        BeforeValidator(split_commas),
+        Field(max_length=MAX_PEERS),
+    ] = []
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    batch_size: PositiveInt = 64
+    seed: NonNegativeInt = 0
+    optimizer: Named = {}
+    loss: Losses = Field({"softmax": {}}, min_length=1)
+    mutual: Losses = {"kl": {}}
+    average: float | None = Field(None, gt=0, lt=1)
+    baseline: bool = False
+    validate_every: PositiveInt | None = None
+    checkpoint_every: PositiveInt | None = None
+    keep_checkpoints: int = Field(3, ge=2)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("Give epochs or steps, not both.")
+        return self
