@@ -1,0 +1,28 @@
+"""From any layout to one random-access `Dataset`, and from that to seeded batches.
+
+Only NumPy and Pillow are used, so that bad input is refused before TensorFlow has loaded.
+"""
+
+from dml.data.augment import Augment
+from dml.data.batches import Batch, Batches
+from dml.data.dataset import Dataset, labelled, prepare
+from dml.data.files import find_images
+from dml.data.images import Shape, load_image
+from dml.data.layouts.npz import store_arrays
+from dml.data.prefetch import prefetched
+from dml.data.split import Split
+
+__all__ = [
+    "Augment",
+    "Batch",
+    "Batches",
+    "Dataset",
+    "Shape",
+    "Split",
+    "find_images",
+    "labelled",
+    "load_image",
+    "prefetched",
+    "prepare",
+    "store_arrays",
+]

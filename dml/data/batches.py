@@ -1,0 +1,65 @@
+"""Batch t as a pure function of the seed, t and the data set.
+
+Exact resume, any number of workers and equal batches for twins follow, with no state to save.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from dml.data.augment import DRAWS, Augment
+from dml.data.dataset import Dataset
+from dml.data.seeds import stream
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: np.ndarray  # uint8 [b,H,W,C]
+    labels: np.ndarray  # float32 [b,classes], one-hot or mixed
+
+
+class Batches:
+    """Shuffled, augmented training batches. Images that do not fill a last batch sit it out."""
+
+    def __init__(self, dataset: Dataset, batch_size: int, seed: int) -> None:
+        self.steps_per_epoch = len(dataset.train) // batch_size
+        self._dataset, self._size, self._seed = dataset, batch_size, seed
+        self._augment = Augment.resolve(dataset.spec.augment)
+
+    def at(self, step: int, rows: slice = slice(None)) -> Batch:
+        """`rows` of the global batch of `step`, which counts from 0. Safe in several threads."""
+        wanted = np.arange(self._size)[rows]
+        if not (alpha := self._augment.mixup):
+            return self._unmixed(step, wanted)
+
+        # Mixup (Zhang et al., 2018). The batch is shuffled, so neighbours are random partners,
+        # and a worker needs at most one more image at each edge of its share.
+        partners = np.minimum(wanted ^ 1, self._size - 1)
+        needed, places = np.unique(np.concatenate([wanted, partners]), return_inverse=True)
+        own, other = np.split(places, 2)
+        batch = self._unmixed(step, needed)
+        weights = stream(self._seed, "mixup", step).beta(alpha, alpha, self._size)[wanted]
+        # Each image leads its own row, or both rows of a pair could show the same one.
+        weights = np.minimum(weights, 1 - weights).astype(np.float32)
+
+        def mix(values: np.ndarray) -> np.ndarray:
+            share = weights.reshape(-1, *[1] * (values.ndim - 1))
+            return (1 - share) * values[own] + share * values[other]
+
+        return Batch(np.rint(mix(batch.images)).astype(np.uint8), mix(batch.labels))
+
+    def _unmixed(self, step: int, rows: np.ndarray) -> Batch:
+        train = self._dataset.train
+        epoch, place = divmod(step, self.steps_per_epoch)
+        indices = _order(self._seed, epoch, len(train))[place * self._size + rows]
+        # Drawn for the whole batch, so that a row's numbers do not depend on who asks for it.
+        draws = stream(self._seed, "augment", step).random((self._size, DRAWS))[rows]
+        labels = np.zeros((len(rows), len(self._dataset.classes)), np.float32)
+        labels[np.arange(len(rows)), train.labels[indices]] = 1
+        return Batch(self._augment.apply(train.read(indices), draws), labels)
+
+
+@lru_cache(maxsize=4)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return stream(seed, "order", epoch).permutation(count)

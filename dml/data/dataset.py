@@ -1,0 +1,155 @@
+"""From the `data` block of a recipe to checked, split and fingerprinted images."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dml import config
+from dml.data.augment import Augment
+from dml.data.holdout import held_out
+from dml.data.images import Shape
+from dml.data.layouts import locate
+from dml.data.seeds import stream
+from dml.data.split import Split
+from dml.data.stores import Joined, Part, Parts, Say
+from dml.errors import InputError, some
+
+TEST_FRACTION = 0.2
+LONGEST_DEFAULT_SIDE = 224
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`spec` names every value. `fingerprint` follows content, labels and splits, not paths."""
+
+    spec: config.Data
+    classes: list[str]
+    shape: Shape
+    train: Split
+    validation: Split
+    test: Split | None
+    fingerprint: str
+
+
+def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
+    """Read and check the source, and make the splits that it lacks."""
+    source, layout = locate(spec.source)
+    augment = Augment.resolve(spec.augment, default=layout.augment)
+    test = locate(spec.test)[0] if spec.test else None
+    parts = layout.read(source, say)
+    if "train" not in parts:
+        raise InputError(f"{source} has no training images. Add a train split to it.")
+    classes = _classes(parts["train"], source)
+    size, channels = _usual(parts["train"], spec, say)
+
+    if test and test != source:
+        parts["test"] = _for_testing(test, seed, say)
+    elif "test" not in parts and (need_test or layout.always_test or test):
+        parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed, say)
+    if "validation" not in parts:
+        parts |= _hold_out(parts["train"], "validation", spec.validation, seed, say)
+    for name, part in parts.items():
+        _require_known(part, classes, f"The {name} data")
+
+    shape = (*size, channels)
+    splits = {name: Split(part, classes, shape) for name, part in parts.items()}
+    resolved = config.Data(
+        source=source,
+        test=test,
+        validation=spec.validation,
+        image_size=size,
+        channels=channels,
+        augment=augment.model_dump(),
+    )
+    return Dataset(
+        spec=resolved,
+        classes=classes,
+        shape=shape,
+        train=splits["train"],
+        validation=splits["validation"],
+        test=splits.get("test"),
+        fingerprint=_fingerprint(parts, splits, classes),
+    )
+
+
+def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int, say: Say) -> Split:
+    """The test split of `source`, or else all its images, for a model of `classes` and `shape`."""
+    source, _ = locate(source)
+    part = _for_testing(source, seed, say)
+    _require_known(part, classes, source)
+    return Split(part, classes, shape, budget=0)  # each image is read once
+
+
+def _for_testing(source: str, seed: int, say: Say) -> Part:
+    _, layout = locate(source)
+    parts = layout.read(source, say)
+    if layout.always_test:
+        parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed, lambda _: None)
+    if "test" in parts:
+        say(f"Testing on the test split of {source}: {len(parts['test']):,} images.")
+        return parts["test"]
+    every = list(parts.values())
+    part = Part.whole(Joined(every), np.concatenate([part.names for part in every]))
+    say(f"Testing on all {len(part):,} images of {source}.")
+    return part
+
+
+def _classes(train: Part, source: str) -> list[str]:
+    names = np.unique(train.names).tolist()
+    if len(names) < 2:
+        raise InputError(
+            f"{source} has only one class, '{names[0]}', and training needs two or more. "
+            "Give a folder that holds one folder per class, or arrays with several labels."
+        )
+    if all(name.removeprefix("-").isdecimal() for name in names):
+        names.sort(key=int)
+    return names
+
+
+def _require_known(part: Part, classes: Sequence[str], subject: str) -> None:
+    if unseen := sorted(set(np.unique(part.names).tolist()) - set(classes)):
+        raise InputError(
+            f"{subject} has classes that training never saw: {some(unseen)}. "
+            f"Remove them, or name them as in training ({some(classes)})."
+        )
+
+
+def _usual(train: Part, spec: config.Data, say: Say) -> tuple[tuple[int, int], Literal[1, 3]]:
+    """The (height, width) and channels that were asked for, or else those of the images."""
+    sizes = train.store.sizes()
+    median = np.median(sizes, axis=0)
+    scale = min(1, LONGEST_DEFAULT_SIDE / median.max())
+    height, width = spec.image_size or (max(1, round(side * scale)) for side in median)
+    if (sizes != (height, width)).any():
+        found = "mixed sizes" if (sizes != sizes[0]).any() else "{}x{}".format(*sizes[0])
+        hint = "" if spec.image_size else " Choose another size with --image-size."
+        say(f"Resizing images from {found} to {height}x{width}.{hint}")
+    return (height, width), spec.channels or (1 if train.store.grey() else 3)
+
+
+def _hold_out(train: Part, name: str, fraction: float, seed: int, say: Say) -> Parts:
+    mask = held_out(train.names, fraction, stream(seed, name))
+    if not mask.any():
+        raise InputError(
+            f"No class has a training image to spare for a {name} split. "
+            f"Add images to the classes, or a {name} split to the data."
+        )
+    say(
+        f"The data has no {name} split, so {mask.sum():,} of {len(train):,} training images are "
+        f"held out for it (stratified, seed {seed})."
+    )
+    return {"train": train.where(~mask), name: train.where(mask)}
+
+
+def _fingerprint(parts: Parts, splits: dict[str, Split], classes: list[str]) -> str:
+    stores = {id(part.store): part.store for part in parts.values()}  # made splits share theirs
+    contents = {key: store.digest() for key, store in stores.items()}
+    digest = hashlib.sha256(json.dumps(classes).encode())
+    for name, part in sorted(parts.items()):
+        digest.update(f"{name} {len(part)}".encode() + contents[id(part.store)])
+        digest.update(np.stack([part.rows, splits[name].labels]).astype("<i8").tobytes())
+    return digest.hexdigest()[:32]

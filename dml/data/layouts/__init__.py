@@ -1,0 +1,53 @@
+"""The registry of layouts. A new one is a file with a `read` function, and a line here."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dml.data.layouts import cifar, digits, folders, mnist, npz
+from dml.data.stores import Parts, Say
+from dml.errors import InputError
+
+
+@dataclass(frozen=True)
+class Layout:
+    read: Callable[[str, Say], Parts]  # from an absolute path, or a name
+    augment: str = "shift"
+    always_test: bool = False  # whether a test split is made even if the run needs none
+
+
+# The first that recognises a path reads it.
+BY_PATH: list[tuple[Callable[[Path], bool], Layout]] = [
+    (Path.is_dir, Layout(folders.read)),
+    (npz.recognises, Layout(npz.read)),
+]
+BY_NAME = {
+    "digits": Layout(digits.read, always_test=True),
+    "mnist": Layout(mnist.read),
+    "fashion-mnist": Layout(mnist.read),
+    "cifar10": Layout(cifar.read, augment="photo"),
+    "cifar100": Layout(cifar.read, augment="photo"),
+}
+
+
+def locate(source: str) -> tuple[str, Layout]:
+    """The absolute path or the name that `source` stands for, and its layout."""
+    choices = f"Give a folder with one folder per class, a .npz file or {', '.join(BY_NAME)}."
+    if not source.strip():
+        raise InputError(f"The data source is empty. {choices}")
+    try:
+        path = Path(source).expanduser()
+        exists = path.exists()
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot open {source}: {error}.") from error
+    if exists:
+        for recognises, layout in BY_PATH:
+            if recognises(path):
+                return str(path.resolve()), layout
+        raise InputError(f"{source} is in no known layout. {choices}")
+    if source.lower() in BY_NAME:
+        return source.lower(), BY_NAME[source.lower()]
+    nearest = difflib.get_close_matches(source.lower(), BY_NAME, n=1, cutoff=0.7)
+    cure = f"Did you mean '{nearest[0]}'?" if nearest else choices
+    raise InputError(f"The data {path.absolute()} does not exist. {cure}")

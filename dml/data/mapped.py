@@ -1,0 +1,52 @@
+"""Memory-map one array of a .npz, which NumPy itself only does for a .npy."""
+
+import hashlib
+import os
+import shutil
+import struct
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from dml.data.cache import cache_path, writing
+from dml.data.stores import Say
+from dml.errors import InputError
+
+
+def map_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, say: Say) -> np.ndarray:
+    """Map `member` where it lies, or if it is compressed, from a copy unpacked into the cache."""
+    path = Path(str(archive.filename))
+    stamp = f"{path}\0{path.stat().st_mtime_ns}\0{member.filename}\0{member.CRC}"
+    copy = cache_path("unpacked", hashlib.sha256(os.fsencode(stamp)).hexdigest()[:32] + ".npy")
+    if member.compress_type != zipfile.ZIP_STORED:
+        if not copy.exists():
+            say(f"Unpacking {member.filename} of {path} to {copy}, once.")
+            with archive.open(member) as packed, writing(copy) as file:
+                shutil.copyfileobj(packed, file)
+        return _map(copy, 0)
+
+    if not (checked := copy.with_suffix(".checked")).exists():
+        with archive.open(member) as packed:
+            while packed.read(2**22):  # reading to the end verifies the checksum
+                pass
+        with suppress(InputError), writing(checked):
+            pass
+    with path.open("rb") as file:
+        # A zip member's header is 30 bytes, ending in the lengths of the two fields that follow.
+        file.seek(member.header_offset + 26)
+        lengths = struct.unpack("<HH", file.read(4))
+    return _map(path, member.header_offset + 30 + sum(lengths))
+
+
+def _map(path: Path, offset: int) -> np.ndarray:
+    npy = np.lib.format
+    with path.open("rb") as file:
+        file.seek(offset)
+        old = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        shape, fortran, dtype = header(file)
+        if dtype != np.uint8:  # converting would bring it all into memory
+            raise ValueError(f"its large images hold {dtype} values, which must be uint8")
+        return np.memmap(path, dtype, "r", file.tell(), shape, "F" if fortran else "C")
