@@ -32,8 +32,10 @@ class Head(NamedTuple):
     dropout: float
 
 
+Plan = dict[int, tuple[Module, ...]]  # the modules of each stage
+
 # Stages keep the paper's numbers: its inception (4a) is stage4_block1.
-FULL = {
+FULL: Plan = {
     3: (Module(64, 96, 128, 16, 32, 32), Module(128, 128, 192, 32, 96, 64)),
     4: (
         Module(192, 96, 208, 16, 48, 64, auxiliary=True),
@@ -45,7 +47,7 @@ FULL = {
     5: (Module(256, 160, 320, 32, 128, 128), Module(384, 192, 384, 48, 128, 128)),
 }
 # Only the stem runs at full size: a module's stride-1 pooling is slow on large maps.
-SMALL = {
+SMALL: Plan = {
     2: (Module(16, 24, 32, 4, 8, 8), Module(32, 32, 48, 8, 16, 16, auxiliary=True)),
     3: (Module(48, 48, 64, 12, 24, 24), Module(64, 64, 96, 16, 32, 32)),
 }
@@ -69,7 +71,7 @@ def inception_v1_small() -> Net:
     return Net("inception_v1_small", summary, build)
 
 
-def _body(x: Tensor, plan: dict[int, tuple[Module, ...]], head: Head) -> Features:
+def _body(x: Tensor, plan: Plan, head: Head) -> Features:
     stages = [x]
     auxiliary: list[Tensor] = []
     for stage, modules in plan.items():

@@ -1,0 +1,56 @@
+"""Preprocessing and pretrained weights. The download is always replaced, so nothing is fetched."""
+
+import numpy as np
+import pytest
+
+from dml.backend import keras
+from dml.errors import InputError
+from dml.nets import NETS
+
+SHAPE = (32, 40, 3)
+PIXELS = np.random.default_rng(0).uniform(0, 255, (2, *SHAPE)).astype("float32")
+GET_FILE = "keras.src.utils.file_utils.get_file"
+
+
+def normalised(net):
+    return np.asarray(keras.layers.Rescaling(net.scale, net.offset)(PIXELS))
+
+
+@pytest.mark.parametrize("name", [name for name, net in NETS.items() if net.pretrained])
+def test_preprocessing_is_that_of_keras(name):
+    module = next(m for m in ("efficientnet", "mobilenet_v3", name) if name.startswith(m))
+    expected = getattr(keras.applications, module).preprocess_input(PIXELS.copy())
+    if name == "resnet50":  # swaps its channels itself
+        expected = expected[..., ::-1]
+    np.testing.assert_allclose(normalised(NETS[name]), expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_pretrained_resnet50_equals_keras_and_survives_saving(tmp_path, monkeypatch, capsys):
+    reference = keras.applications.ResNet50(False, None, input_shape=SHAPE, pooling="avg")
+    reference.save_weights(tmp_path / "made.weights.h5")
+
+    def download(*arguments, **options):
+        print("Downloading")
+        return str(tmp_path / "made.weights.h5")
+
+    monkeypatch.setattr(GET_FILE, download)
+    net, images = NETS["resnet50"], keras.Input(SHAPE)
+    keras.Model(images, net.build(images, 10, True).embedding).save(tmp_path / "net.keras")
+    assert capsys.readouterr().out == ""
+
+    model = keras.saving.load_model(tmp_path / "net.keras", safe_mode=True)
+    expected = reference(keras.applications.resnet50.preprocess_input(PIXELS.copy()))
+    np.testing.assert_allclose(model(normalised(net)), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_failed_download_is_one_line(monkeypatch):
+    def download(file, *arguments, **options):
+        raise Exception(f"URL fetch failure on {file}:\nno network")
+
+    keras.Input(SHAPE)  # Keras must be imported through dml.backend before it is patched
+    monkeypatch.setattr(GET_FILE, download)
+    with pytest.raises(InputError, match=r"^Cannot get .* mobilenet_v3_small: .*\.h5: no network"):
+        NETS["mobilenet_v3_small"].build(keras.Input(SHAPE), 10, True)
