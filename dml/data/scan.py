@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,8 @@ class Files:
 def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say) -> Part:
     """The readable ones among `paths`, which were found in `origin` and have classes `names`."""
     facts = _facts(origin, paths, say)
-    readable = facts["size"].all(axis=1)
-    bad = [os.path.relpath(paths[index], origin) for index in np.flatnonzero(~readable)]
+    readable = facts["size"][:, 0] > 0
+    bad = [os.path.relpath(path, origin) for path in compress(paths, ~readable)]
     if len(bad) > min(len(paths) / 2, max(10, len(paths) / 10)):
         raise InputError(
             f"{len(bad)} of the {len(paths)} images in {origin} cannot be read: {some(bad)}. "
@@ -58,7 +59,7 @@ def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say) -> 
         )
     if bad:
         say(f"Skipping {len(bad)} unreadable of {len(paths)} images in {origin}: {some(bad, 20)}.")
-    files = Files([paths[index] for index in np.flatnonzero(readable)], facts[readable])
+    files = Files(list(compress(paths, readable)), facts[readable])
     return Part.whole(files, np.array(names)[readable])
 
 
@@ -88,7 +89,7 @@ def _facts(origin: Path, paths: Sequence[str], say: Say) -> np.ndarray:
         # Failures are not remembered: a repaired permission changes neither size nor time.
         # An unwritable cache only costs time.
         with suppress(InputError), writing(memo) as file:
-            np.save(file, facts[facts["size"].all(axis=1)])
+            np.save(file, facts[facts["size"][:, 0] > 0])
     return facts
 
 

@@ -1,0 +1,174 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dml.data import labelled, prepare
+from dml.errors import InputError
+
+
+def names(split):
+    return [split.name(index) for index in range(len(split))]
+
+
+def test_each_image_is_in_one_split_with_its_folders_label(tree, load, said):
+    root = tree({"10": 10, "9": 10, "2/nested": 10})
+    data = load(root, need_test=True)
+    assert (data.classes, data.shape) == (["2", "9", "10"], (6, 8, 3))
+    splits = data.train, data.validation, data.test
+    assert [len(split) for split in splits] == [22, 2, 6]
+    assert sorted(n for s in splits for n in names(s)) == sorted(map(str, root.rglob("*.png")))
+    for split in splits:
+        images = split.read(np.arange(len(split)))
+        for name, image, label in zip(names(split), images, split.labels, strict=True):
+            assert np.array_equal(image, Image.open(name))
+            assert Path(name).relative_to(root).parts[0] == data.classes[label]
+    assert "no test split" in said[0] and "no validation split" in said[1]
+    assert load(root).test is None
+    assert names(load(root, seed=1, need_test=True).test) != names(data.test)
+
+
+def test_given_splits_are_used_and_matched_by_class_name(tree, load, said):
+    root = tree({"Train/a": 3, "Train/b": 3, "VALID/a": 2, "test/b": 4, "extra/c": 1})
+    data = load(root)
+    assert (len(data.train), len(data.validation), data.test.labels.tolist()) == (6, 2, [1] * 4)
+    assert len(said) == 1 and "extra" in said[0]
+    assert names(load(root / "Train", test=str(root / "test")).test) == names(data.test)
+
+
+def test_a_class_may_be_called_train(tree, load):
+    assert load(tree({"train": 3, "car": 3})).classes == ["car", "train"]
+
+
+def test_accents_match_however_they_are_spelled(tree, load):
+    root = tree({"train/caf\u00e9": 2, "train/tea": 2, "test/cafe\u0301": 1})
+    assert load(root).test.labels.tolist() == [0]
+
+
+def test_testing_on_the_training_source_never_tests_on_training_images(tree, load):
+    data = load(root := tree({"a": 5, "b": 5}), test=str(root))
+    assert len(data.test) == 2 and not set(names(data.test)) & set(names(data.train))
+
+
+def test_the_resolved_spec_gives_the_same_data_from_anywhere(tree, load, monkeypatch):
+    monkeypatch.chdir(tree({"digits/a": 5, "digits/b": 5}))
+    data = load("digits", augment="photo")
+    assert data.classes == ["a", "b"]
+    monkeypatch.chdir("/")
+    again = prepare(data.spec, 0, False, print)
+    assert (again.spec, again.fingerprint) == (data.spec, data.fingerprint)
+    assert (data.spec.image_size, data.spec.channels) == ((6, 8), 3)
+
+
+def test_the_fingerprint_follows_content_labels_and_splits_only(tree, load, tmp_path):
+    root = tree({"a": 5, "b": 5})
+    first = load(root).fingerprint
+    os.utime(root / "a/0.png", (1, 1))
+    assert load(root).fingerprint == first
+    assert load(shutil.copytree(root, tmp_path / "copy")).fingerprint == first
+    prints = {first, load(root, validation=0.4).fingerprint}
+    shutil.copy(root / "a/1.png", root / "a/0.png")
+    prints.add(load(root).fingerprint)
+    (root / "a/4.png").rename(root / "b/-1.png")  # the same place in the order, another label
+    prints.add(load(root).fingerprint)
+    assert len(prints) == 4
+
+
+def test_size_and_channels_come_from_the_images(tree, load, said):
+    root = tree({"a": 2, "b": 2}, shape=(448, 100))
+    Image.new("RGB", (9, 9), "grey").save(root / "a/grey.png")
+    assert load(root).shape == (224, 50, 1)
+    assert "mixed sizes to 224x50" in said[0]
+    Image.new("RGB", (9, 9), "red").save(root / "a/red.png")
+    assert load(root).shape == (224, 50, 3)
+    assert load(root, image_size="5x4", channels=1).train.read([0, 1]).shape == (2, 5, 4, 1)
+
+
+def test_bad_files_and_empty_classes_are_named_at_every_start(tree, load, said):
+    root = tree({"a": 5, "b": 5, "hollow": 0, ".ipynb_checkpoints": 1, "__MACOSX/a": 1})
+    (root / "a/cut.png").write_bytes((root / "a/0.png").read_bytes()[:100])
+    (root / "b/gone.jpg").symlink_to("nowhere")
+    for clutter in ("._0.png", "Thumbs.db", "notes.txt"):
+        (root / "a" / clutter).write_text("clutter")
+    for _ in range(2):
+        said.clear()
+        data = load(root)
+        assert (data.classes, len(data.train) + len(data.validation)) == (["a", "b"], 10)
+        assert "2 unreadable of 12" in said[0] and "a/cut.png, b/gone.jpg" in said[0]
+        assert "hollow" in said[1]
+    for n in range(10):
+        (root / f"a/{n}.jpg").touch()
+    with pytest.raises(InputError, match="12 of the 22 images"):
+        load(root)
+
+
+def test_a_second_start_trusts_size_and_time(tree, load):
+    root = tree({"a": 3, "b": 3})
+    first = load(root).fingerprint
+    status = (path := root / "a/0.png").stat()
+    path.write_bytes(bytes(status.st_size))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert load(root).fingerprint == first
+    os.utime(path, (1, 1))
+    assert load(root).fingerprint != first
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(tree, load, cache, monkeypatch):
+    root = tree({"a": 3, "b": 3})
+    first = load(root).fingerprint
+    [memo] = cache.rglob("*.npy")
+    memo.write_bytes(memo.read_bytes()[:-5])
+    assert load(root).fingerprint == first
+    monkeypatch.setenv("DML_CACHE", str(memo / "below a file"))
+    assert load(root).fingerprint == first
+
+
+@pytest.mark.parametrize(("size", "kept"), [(8, True), (4096, False)])
+def test_small_data_is_decoded_once_and_large_data_streams(size, kept, tree, load):
+    train = load(tree({"a": 7, "b": 7}), image_size=size).train
+    first = train.read([0])
+    Image.new("RGB", (8, 6)).save(train.name(0))
+    assert np.array_equal(train.read([0]), first) == kept
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ({}, "does not exist"),
+        ({".": 0}, "has no images"),
+        ({".": 2}, "images but no class folders"),
+        ({"train": 2, "test": 2}, "images but no class folders"),
+        ({"a": 3, "b": 0}, "only one class, 'a'"),
+        ({"a": 1, "b": 1}, "to spare for a validation split"),
+        ({"test/a": 2, "test/b": 2}, "no training images"),
+        ({"train/a": 2, "train/b": 2, "test/c": 1}, "test data has classes .* never saw: c"),
+        ({"train/a": 2, "train/b": 2, "val/c": 1}, "validation data has .* never saw: c"),
+        ({"train/a": 2, "val/a": 1, "valid/a": 1}, "Both .* validation split"),
+    ],
+)
+def test_bad_folders_get_one_line(counts, message, tree, load):
+    with pytest.raises(InputError, match=message) as error:
+        load(tree(counts))
+    assert "\n" not in str(error.value)
+
+
+def test_labelled_takes_the_test_split_or_else_everything(tree, said):
+    root = tree({"train/a": 2, "val/b": 1})
+    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0, said.append)
+    assert split.labels.tolist() == [2, 2, 0] and "all 3 images" in said[-1]
+    assert np.array_equal(split.read([2])[0], Image.open(root / "val/b/0.png"))
+    tree({"test/z": 2})
+    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0, said.append)
+    assert split.labels.tolist() == [1, 1] and "test split" in said[-1]
+    with pytest.raises(InputError, match="never saw: z"):
+        labelled(str(root), ["a", "b"], (6, 8, 3), 0, said.append)
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, dml.data; print({'tensorflow', 'keras', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

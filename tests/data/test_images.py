@@ -1,0 +1,88 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dml.data import find_images, load_image
+from dml.data.images import decode
+from dml.errors import InputError
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+
+
+def encoded(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP", "TIFF", "WEBP", "PPM"])
+def test_a_file_its_bytes_and_its_pixels_are_prepared_alike(format, tmp_path):
+    content = encoded(Image.fromarray(PIXELS), format, lossless=True)
+    (path := tmp_path / "misnamed.JPG").write_bytes(content)
+    assert np.array_equal(load_image(path, (6, 8, 3)), PIXELS)
+    for source in (path, content):
+        assert np.array_equal(load_image(source, (4, 3, 1)), load_image(PIXELS, (4, 3, 1)))
+
+
+def palette(**info):
+    image = Image.new("P", (4, 4), 1)
+    image.putpalette([0, 0, 0, 10, 200, 30])
+    return encoded(image, **info)
+
+
+SIXTEEN_BIT = Image.fromarray(np.full((4, 4), 100 * 257, np.uint16))
+LOOKS = {
+    "1-bit": (encoded(Image.new("1", (4, 4), 1)), (255, 255, 255)),
+    "palette": (palette(), (10, 200, 30)),
+    "transparent palette": (palette(transparency=1), (255, 255, 255)),
+    "alpha": (encoded(Image.new("RGBA", (4, 4), (255, 0, 0, 128))), (255, 127, 127)),
+    "grey alpha": (encoded(Image.new("LA", (4, 4), (0, 0))), (255, 255, 255)),
+    "CMYK": (encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "JPEG"), (0, 255, 255)),
+    "16-bit PNG": (encoded(SIXTEEN_BIT), (100, 100, 100)),
+    "16-bit TIFF": (encoded(SIXTEEN_BIT, "TIFF"), (100, 100, 100)),
+    "16-bit PGM": (b"P5 4 4 65535\n" + bytes([100]) * 32, (100, 100, 100)),
+    "float TIFF": (encoded(Image.new("F", (4, 4), 0.2), "TIFF"), (51, 51, 51)),
+}
+
+
+@pytest.mark.parametrize("mode", LOOKS)
+def test_every_mode_looks_as_in_a_viewer(mode):
+    content, colour = LOOKS[mode]
+    assert np.abs(load_image(content, (4, 4, 3)) - np.array(colour)).max() <= 1
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_exif_rotation_is_applied_once(format):
+    stored = np.zeros((16, 32), np.uint8)
+    stored[:8, :8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise to view
+    content = encoded(Image.fromarray(stored), format, exif=exif)
+    assert np.array_equal(load_image(content, (32, 16, 1))[..., 0] > 128, np.rot90(stored, -1) > 0)
+    assert decode(content, at_least=4)[1] == (32, 16)
+
+
+def test_shrinking_is_antialiased():
+    stripes = np.tile(np.array([255, 0, 0, 0], np.uint8), (64, 16))
+    assert np.abs(load_image(stripes, (8, 8, 1))[:, 1:-1] - 63.75).max() < 2
+
+
+@pytest.mark.parametrize("keep", [0, 10, 100])
+def test_a_truncated_file_is_named(keep, tmp_path):
+    (path := tmp_path / "cut.png").write_bytes(encoded(Image.fromarray(PIXELS))[:keep])
+    with pytest.raises(InputError, match=r"cut\.png"):
+        load_image(path, (6, 8, 3))
+
+
+def test_find_images_searches_in_order_past_clutter_and_loops(tree):
+    root = tree({"b/deep": 1, "a": 2, ".hidden": 1, "__MACOSX": 1, "empty": 0})
+    (root / "a/1.png").rename(root / "a/no extension")
+    (root / "a/notes.txt").write_text("not an image")
+    (root / "a/loop").symlink_to(root)
+    assert find_images([root]) == [root / n for n in ("a/0.png", "a/no extension", "b/deep/0.png")]
+    with pytest.raises(InputError, match="no images"):
+        find_images([root / "empty"])
+    with pytest.raises(InputError, match="does not exist"):
+        find_images([root / "missing"])

@@ -1,0 +1,106 @@
+import gzip
+import hashlib
+import io
+import struct
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from dml.data import labelled
+from dml.data.download import fetch
+from dml.errors import InputError
+
+X = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def no_internet(monkeypatch):
+    """A download that a test did not mean to start ends at a closed port on this machine."""
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, "http://127.0.0.1:0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_digits_always_have_the_test_split_that_evaluation_uses(load):
+    data = load("digits", seed=3)
+    rows = [int(data.test.name(i)[7:-1]) for i in range(len(data.test))]
+    images = data.test.read(np.arange(359))
+    assert np.abs(images[..., 0] / 255 - load_digits().images[rows] / 16).max() < 0.002
+    assert np.array_equal(data.test.labels, load_digits().target[rows])
+    again = labelled("digits", data.classes, data.shape, 3, print)
+    assert len(again) == 359 and np.array_equal(again.read(np.arange(359)), images)
+
+
+@pytest.mark.parametrize(("name", "last"), [("mnist", "9"), ("fashion-mnist", "Ankle boot")])
+def test_idx_files(name, last, cache, load):
+    (folder := cache / "downloads" / name).mkdir(parents=True)
+    pixels = X[:, :28, :28, :1]
+    for split in ("train", "t10k"):
+        images = struct.pack(">4I", 2051, 4, 28, 28) + pixels.tobytes()
+        labels = struct.pack(">2I", 2049, 4) + bytes([0, 0, 9, 9])
+        (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        (folder / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+    data = load(name)
+    assert np.array_equal(data.test.read(np.arange(4)), pixels)
+    assert data.classes[data.test.labels[3]] == last and not data.spec.augment["flip"]
+    (folder / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(images[:-1]))
+    with pytest.raises(InputError, match=r"t10k-images.* is damaged"):
+        load(name)
+
+
+@pytest.mark.parametrize(
+    ("size", "names", "batches", "coarse"),
+    [
+        (10, "batches.meta.txt", [*(f"data_batch_{n}" for n in "12345"), "test_batch"], b""),
+        (100, "fine_label_names.txt", ["train", "test"], b"\x07"),
+    ],
+)
+def test_cifar_archives(size, names, batches, coarse, cache, load):
+    records = b"".join(
+        coarse + bytes([n % 2]) + b"".join(image[..., c].tobytes() for c in range(3))
+        for n, image in enumerate(X)
+    )
+    members = {names: b"whale\napple\n\n"} | {f"{batch}.bin": records for batch in batches}
+    path = cache / f"downloads/cifar{size}/cifar-{size}-binary.tar.gz"
+    path.parent.mkdir(parents=True)
+    with tarfile.open(path, "w:gz") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(f"cifar/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    data = load(f"cifar{size}")
+    assert len(data.train) + len(data.validation) == 4 * (len(batches) - 1)
+    assert np.array_equal(data.test.read(np.arange(4)), X)
+    assert [data.classes[label] for label in data.test.labels] == ["whale", "apple"] * 2
+    assert data.spec.augment["preset"] == "photo"
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(InputError, match="is damaged"):
+        load(f"cifar{size}")
+
+
+def test_a_download_is_checked_and_made_once(tmp_path, cache, said):
+    (tmp_path / "set.gz").write_bytes(b"content")
+    md5 = hashlib.md5(b"content").hexdigest()
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{web.server_port}/set.gz"
+        try:
+            with pytest.raises(InputError, match="wrong checksum"):
+                fetch(url, "0" * 32, "set", print)
+            assert not list((cache / "downloads/set").iterdir())
+            assert fetch(url, md5, "set", said.append).read_bytes() == b"content"
+        finally:
+            web.shutdown()
+    assert fetch(url, md5, "set", said.append).read_bytes() == b"content" and len(said) == 1
+    with pytest.raises(InputError, match=f"save it as {cache}/downloads/other/set.gz"):
+        fetch(url, md5, "other", print)
+
+
+def test_a_mistyped_name_gets_the_nearest(load):
+    with pytest.raises(InputError, match="Did you mean 'cifar10'"):
+        load("cifar-10")
