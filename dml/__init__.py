@@ -1,1 +1,23 @@
-"""Deep mutual learning and distillation."""
+"""Deep mutual learning and distillation. The names in `__all__` are public; the rest is not."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dml.api import Run, load, train
+    from dml.config import Config, Data, Peer
+    from dml.errors import InputError, TrainingError
+    from dml.models.model import Model
+
+__all__ = ["Config", "Data", "InputError", "Model", "Peer", "Run", "TrainingError", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `dml --help` does not wait for NumPy and pydantic."""
+    if name not in __all__:
+        raise AttributeError(f"module 'dml' has no attribute '{name}'")
+    return getattr(importlib.import_module("dml.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

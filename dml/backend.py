@@ -4,10 +4,13 @@ Importing TensorFlow takes seconds and fixes settings such as oneDNN for good. E
 `tf` and `keras` from here, so bad input is refused at once and no import can come too early.
 """
 
+import contextlib
 import functools
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +26,24 @@ def _load(name: str) -> ModuleType:
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray Train sets it on its workers
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    return importlib.import_module(name)
+    with _no_banner():
+        return importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def _no_banner() -> Iterator[None]:
+    """Hide the lines that TensorFlow's C++ code prints on import, whatever the log level."""
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+        yield
+        return
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 class _Lazy:

@@ -45,7 +45,7 @@ def split_commas(value: Any) -> Any:
     return value
 
 
-def _losses(value: Any) -> Any:
+def with_options(value: Any) -> Any:
     """Accept `kl`, `kl,dkd` and `[kl, dkd]` for `{kl: {}, dkd: {}}`."""
     value = split_commas(value)
     if isinstance(value, list):
@@ -62,7 +62,7 @@ def _short_for(key: str) -> BeforeValidator:
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
 Name = Annotated[str, AfterValidator(_name)]
-Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(_losses)]
+Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(with_options)]
 Named = Annotated[dict[str, Any], _short_for("name")]
 
 
@@ -115,3 +115,16 @@ class Config(Options):
         if self.epochs and self.steps:
             raise ValueError("Give epochs or steps, not both.")
         return self
+
+
+def flatten(node: Any, prefix: str = "") -> dict[str, Any]:
+    """The dotted keys and values of a raw config, without those that are not set."""
+    if isinstance(node, list) and node and isinstance(node[0], dict):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return {} if node is None else {prefix[:-1]: node}
+    return {
+        key: value
+        for name, child in node.items()
+        for key, value in flatten(child, f"{prefix}{name}.").items()
+    }

@@ -1,0 +1,92 @@
+"""The Python interface. docs/python.md has examples."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dml import plugins
+from dml import recipe as recipes
+from dml.backend import keras
+from dml.config import Config, Data, Peer
+from dml.data import store_arrays
+from dml.errors import InputError, TrainingError
+from dml.launch import Setup, launch
+from dml.models.locate import locate
+from dml.models.model import Model
+from dml.options import Options
+from dml.tracking.display import Display
+
+__all__ = ["Config", "Data", "InputError", "Model", "Peer", "Run", "TrainingError", "load", "train"]
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, and the content of its `summary.json`."""
+
+    folder: str
+    summary: dict[str, Any]
+
+
+def train(
+    recipe: PathLike | Mapping[str, Any] | Config | None = None,
+    *,
+    out: PathLike | None = None,
+    tracking_uri: str | None = None,
+    allow_code: bool = False,
+    **keys: Any,
+) -> Run:
+    """Train a cohort, or resume the one in `out`. Progress goes to stderr.
+
+    `keys` override the recipe. They are its keys, or the flags of `dml train` with underscores.
+    A net may be a function or a Keras model, a loss a function, and `data` a dict of arrays.
+    """
+    taken: set[str] = set()
+    if isinstance(recipe, str | os.PathLike):
+        raw = recipes.read(os.fspath(recipe), allow_code)
+    else:
+        raw = _plain(recipe or {}, taken)
+    config = recipes.make_config(raw, _plain(keys, taken))
+    with Display() as display:
+        run = launch(config, out, Setup(tracking_uri), display)
+    return Run(str(run), run.summary())
+
+
+def load(model: PathLike | Run, *, allow_code: bool = False) -> Model:
+    """Open `RUN_DIR` (its best peer), `RUN_DIR:PEER`, `RUN_DIR:all` or a `.keras` file."""
+    return Model(locate(model.folder if isinstance(model, Run) else os.fspath(model)), allow_code)
+
+
+def _plain(value: Any, taken: set[str]) -> Any:
+    """Turn Python objects into what a recipe can say: paths and `module:function` names."""
+    if isinstance(value, Options):
+        return value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        if any(getattr(item, "ndim", 0) for item in value.values()):
+            return store_arrays(value)
+        return {_plain(key, taken): _plain(item, taken) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, taken) for item in value]
+    if callable(value):
+        is_model = isinstance(value, keras.Model)
+        return plugins.reference(_copier(value) if is_model else value, taken)
+    return value
+
+
+def _copier(model: Any) -> Callable[..., Any]:
+    """Each member trains a copy, so a twin starts equal and the user's model stays as it was."""
+    config, weights = keras.saving.serialize_keras_object(model), model.get_weights()
+    own_classes = {type(layer).__name__: type(layer) for layer in model._flatten_layers()}
+
+    def given_model(input_shape: tuple[int, ...], classes: int) -> Any:
+        copy = keras.saving.deserialize_keras_object(config, own_classes, safe_mode=False)
+        if weights:
+            copy(keras.ops.zeros((1, *input_shape)))
+            copy.set_weights(weights)
+        return copy
+
+    return given_model

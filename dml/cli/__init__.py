@@ -1,0 +1,48 @@
+"""The `dml` command. Each module parses, calls and prints.
+
+They import the rest of the package inside their functions, so that `--help` answers at once.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from dml.cli import evaluate, nets, predict, sync, train, ui
+from dml.errors import InputError, Interrupted, TrainingError
+
+app = typer.Typer(
+    help="Train networks together, so that each learns from the labels and from the others.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            return command(**arguments)
+        except InputError as error:
+            message, status = f"Error: {error}", 2
+        except TrainingError as error:
+            message, status = f"Failed: {error}", 1
+        except Interrupted as error:
+            message, status = str(error), 128 + error.signal
+        print(message, file=sys.stderr)
+        raise typer.Exit(status)
+
+    return run
+
+
+for _command in (train.train, evaluate.evaluate, predict.predict, nets.nets, ui.ui, sync.sync):
+    app.command()(_with_exit_status(_command))
+
+
+def main() -> None:
+    app(prog_name="dml")

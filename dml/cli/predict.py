@@ -1,0 +1,25 @@
+import json
+from typing import Annotated
+
+import typer
+
+from dml.cli.shared import AllowCode, Json, ModelArgument
+
+
+def predict(
+    model: ModelArgument,
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images or folders.")],
+    as_json: Json = False,
+    allow_code: AllowCode = False,
+) -> None:
+    """Label images: a line of path, label and probability for each."""
+    from dml.api import load
+    from dml.data import find_images
+
+    images = find_images(paths)
+    answers = load(model, allow_code=allow_code).predict(images)
+    if as_json:
+        print(json.dumps(answers, indent=2))
+        return
+    for answer in answers:
+        print(f"{answer['path']}\t{answer['label']}\t{answer['probability']:.4f}")

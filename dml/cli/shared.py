@@ -1,0 +1,34 @@
+"""The arguments that several commands take."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+
+def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="RUN_DIR (its best peer), RUN_DIR:PEER, RUN_DIR:all or a .keras file.",
+    ),
+]
+AllowCode = Annotated[
+    bool, option("Run the Python functions that a recipe or a model names.", None, "--allow-code")
+]
+Json = Annotated[bool, option("Print JSON.", None, "--json")]
+TrackingUri = Annotated[
+    str | None,
+    option("The MLflow store. Default: $MLFLOW_TRACKING_URI, or else runs/mlflow.db.", "URI"),
+]
+Settings = Annotated[
+    list[str] | None, option("Set any recipe key. May be repeated.", "KEY=VALUE", "--set")
+]

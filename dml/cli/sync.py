@@ -1,0 +1,15 @@
+from typing import Annotated
+
+import typer
+
+from dml.cli.shared import TrackingUri
+
+
+def sync(
+    run: Annotated[str, typer.Argument(metavar="RUN_DIR")], tracking_uri: TrackingUri = None
+) -> None:
+    """Send MLflow whatever it lacks of a run."""
+    from dml.launch import resend
+
+    tracked = resend(run, tracking_uri)
+    print(f"MLflow at {tracked['tracking_uri']} has all of {run}, as run {tracked['run_id']}.")

@@ -1,0 +1,66 @@
+from typing import Annotated
+
+import typer
+
+from dml.cli.shared import AllowCode, Settings, TrackingUri, option
+
+Text = str | None
+Count = int | None
+
+
+def train(
+    recipe: Annotated[Text, typer.Argument(metavar="[RECIPE.yaml]", show_default=False)] = None,
+    nets: Annotated[Text, option("The peers, as in resnet,inception. See dml nets.", "A,B")] = None,
+    data: Annotated[
+        Text,
+        option(
+            "A folder per class, a .npz, mnist, fashion-mnist, cifar10 or cifar100. "
+            "Default: scikit-learn's digits.",
+            "SRC",
+        ),
+    ] = None,
+    test_data: Annotated[Text, option("Test images, if --data has none.", "SRC")] = None,
+    out: Annotated[
+        Text, option("The run folder. The same one resumes. Default: new, in runs/.", "DIR")
+    ] = None,
+    epochs: Annotated[Count, option("Passes over the training images. Default: 30.", "N")] = None,
+    steps: Annotated[Count, option("Batches to train on, in place of --epochs.", "N")] = None,
+    batch_size: Annotated[Count, option("Images in a step, in all. Default: 64.", "B")] = None,
+    image_size: Annotated[Text, option("Default: the images' own, up to 224.", "28|HxW")] = None,
+    seed: Annotated[Count, option("For weights, splits and batches. Default: 0.", "S")] = None,
+    augment: Annotated[Text, option("none, shift, photo or strong.", "PRESET")] = None,
+    baseline: Annotated[
+        bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
+    ] = False,
+    checkpoint_every: Annotated[Count, option("Default: each epoch.", "STEPS")] = None,
+    tracking_uri: TrackingUri = None,
+    settings: Settings = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Train a cohort of networks, or resume one.
+
+    Flags override the recipe, and --set overrides both.
+    """
+    from dml import recipe as recipes
+    from dml.launch import Setup, launch
+    from dml.tracking.display import Display
+    from dml.tracking.table import print_results
+
+    flags = {
+        "nets": nets,
+        "data": data,
+        "test_data": test_data,
+        "epochs": epochs,
+        "steps": steps,
+        "batch_size": batch_size,
+        "image_size": image_size,
+        "seed": seed,
+        "augment": augment,
+        "baseline": baseline or None,
+        "checkpoint_every": checkpoint_every,
+    }
+    raw = recipes.read(recipe, allow_code) if recipe else {}
+    config = recipes.make_config(raw, flags, settings or ())
+    with Display() as display:
+        run = launch(config, out, Setup(tracking_uri), display)
+    print_results(run)

@@ -1,0 +1,87 @@
+"""From a config to a finished run folder."""
+
+import contextlib
+import signal
+from dataclasses import dataclass
+
+from dml.config import Config
+from dml.data import Dataset
+from dml.errors import Interrupted, TrainingError
+from dml.events import Event, Listener, Note, Started
+from dml.launch import folder
+from dml.launch.ledger import Ledger
+from dml.launch.signals import Signals
+from dml.run_folder import RunFolder
+from dml.tracking import store
+from dml.tracking.sender import sending
+from dml.training import plan
+from dml.training.loop import Loop
+from dml.training.towers import Towers
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where a run executes and is recorded. None of it changes what is learned."""
+
+    tracking_uri: str | None = None
+
+
+def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:
+    """Train `config` to the end in `out` (None for a new folder), from where it stands there."""
+
+    def say(text: str) -> None:
+        listener(Note(text))
+
+    store.choose(setup.tracking_uri)
+    with Signals() as signals, folder.claimed(out) as run:
+        folder.check_usable(run)
+        config, dataset = plan.resolve(config, say)
+        earlier = folder.earlier(run, config, dataset)
+        uri = store.choose(setup.tracking_uri, earlier)
+        try:
+            ledger = Ledger(run, earlier or folder.begin(run, config, dataset))
+            if uri != store.OFF and store.redact(uri) != store.recorded(ledger.summary):
+                ledger.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
+            with sending(run, uri, lambda where: ledger.update(mlflow=where), say):
+                if ledger.summary["status"] == "finished":
+                    say(f"{run} has already finished, so nothing is trained.")
+                else:
+                    _train(config, dataset, run, ledger, signals, listener)
+        except OSError as error:
+            raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
+    return run
+
+
+def _train(
+    config: Config,
+    dataset: Dataset,
+    run: RunFolder,
+    ledger: Ledger,
+    signals: Signals,
+    listener: Listener,
+) -> None:
+    def hear(event: Event) -> None:
+        if isinstance(event, Started):
+            signals.defer()
+        ledger.hear(event)
+        listener(event)
+
+    try:
+        results = Loop(config, dataset, run, Towers(), hear).fit(signals.should_stop)
+        if results is None:
+            raise Interrupted(
+                f"Saved at step {ledger.summary['steps']}. "
+                f"The same command with --out {run} resumes.",
+                signals.received or signal.SIGINT,
+            )
+    except BaseException as error:
+        with contextlib.suppress(OSError):  # the disk may be what failed
+            if ledger.started and isinstance(error, KeyboardInterrupt):
+                ledger.update(status="interrupted")
+            elif ledger.started:
+                ledger.update(status="failed", error=str(error))
+            elif "peers" not in ledger.summary:  # it never began, so the folder is free again
+                run.config_file.remove()
+                run.summary_file.remove()
+        raise
+    ledger.update(status="finished", **results)

@@ -1,0 +1,31 @@
+"""Bring MLflow up to date with a run that is not training."""
+
+import contextlib
+import sys
+import threading
+from typing import Any
+
+from dml.errors import InputError, TrainingError
+from dml.run_folder import RunFolder
+from dml.storage import place
+from dml.tracking import sender, store
+
+
+def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
+    """Returns the summary's `mlflow` entry."""
+    run = RunFolder(place(folder))
+    summary = run.summary()
+    uri = store.choose(tracking_uri, summary)
+    if uri == store.OFF:
+        raise InputError("Tracking is off. Name a store with --tracking-uri.")
+    if "peers" not in summary:
+        raise InputError(f"{run} has not trained yet, so there is nothing to send.")
+    ended = threading.Event()
+    ended.set()
+    state: dict[str, Any] = {}
+    with run.root.lock(), contextlib.redirect_stdout(sys.stderr):
+        if not sender.send(run, uri, ended, state.update):
+            raise TrainingError(f"MLflow at {store.redact(uri)} failed: {state['problem']}.")
+        tracked = {"tracking_uri": store.redact(uri), "run_id": state["run_id"]}
+        run.write_summary(run.summary() | {"mlflow": tracked})
+    return tracked

@@ -1,0 +1,1 @@
+"""A peer as a Keras model: building, saving, loading and using it."""

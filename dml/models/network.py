@@ -1,0 +1,65 @@
+"""Assemble a peer from stock Keras layers: uint8 images, preprocessing, backbone, classifier."""
+
+from dml import nets
+from dml.backend import Model, Tensor, keras, tf
+from dml.config import Peer
+from dml.data import Shape
+from dml.losses import Outputs
+
+
+def build_network(peer: Peer, shape: Shape, classes: int, seed: int) -> Model:
+    """A model from uint8 [b, *shape] to a dict of everything that `read_outputs` needs."""
+    size = peer.image_size or shape[:2]
+    net = nets.find(peer.net, size)
+    layers = keras.layers
+    keras.utils.set_random_seed(seed)
+
+    images = keras.Input(shape, dtype="uint8", name="images")
+    x = layers.Rescaling(1.0, name="input_float")(images)
+    if size != shape[:2]:
+        x = layers.Resizing(*size, name="input_resize")(x)
+    if net.rgb and shape[2] == 1:
+        x = layers.Concatenate(name="input_rgb")([x, x, x])
+    x = layers.Rescaling(net.scale, net.offset, name="input_normalise")(x)
+    features = net.build(x, classes, peer.init == "imagenet")
+
+    def mark(name: str, tensor: Tensor) -> Tensor:
+        return layers.Activation("linear", name=name, dtype="float32")(tensor)
+
+    def classify(name: str, tensor: Tensor) -> Tensor:
+        return layers.Dense(classes, name=name, dtype="float32")(tensor)
+
+    outputs = {"embedding": mark("embedding", features.embedding)}
+    if features.logits is None:
+        outputs["logits"] = classify("logits", outputs["embedding"])
+    else:
+        outputs["logits"] = mark("logits", features.logits)
+    for i, stage in enumerate(features.stages):
+        outputs[f"stage_{i}"] = stage
+    for i, auxiliary in enumerate(features.auxiliary):
+        outputs[f"aux_{i}"] = classify(f"aux_{i}", auxiliary)
+    return keras.Model(images, outputs, name="network")
+
+
+def read_outputs(outputs: dict[str, Tensor]) -> Outputs:
+    def series(prefix: str) -> tuple[Tensor, ...]:
+        count = sum(name.startswith(prefix) for name in outputs)
+        return tuple(outputs[f"{prefix}{i}"] for i in range(count))
+
+    raw = Outputs(outputs["logits"], outputs["embedding"], series("stage_"), series("aux_"))
+    return raw.map(lambda tensor: tf.cast(tensor, tf.float32))
+
+
+def for_serving(network: Model) -> Model:
+    """The same layers without the auxiliary heads, giving `probabilities` and `embedding`."""
+    softmax = keras.layers.Softmax(name="probabilities", dtype="float32")
+    outputs = {
+        "probabilities": softmax(network.output["logits"]),
+        "embedding": network.output["embedding"],
+    }
+    return keras.Model(network.input, outputs, name="peer")
+
+
+def all_layers(model: Model) -> list[Model]:
+    """The layers of a model and of the models inside it."""
+    return list(model._flatten_layers())  # `model.layers` does not look inside custom layers

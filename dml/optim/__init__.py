@@ -1,0 +1,24 @@
+"""Optimizers, learning-rate schedules and weight averaging."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dml.errors import unknown
+from dml.optim.average import MovingAverage
+from dml.optim.optimizer import Optimizer
+from dml.optim.rules import SGD, Adam, Rule
+
+__all__ = ["MovingAverage", "Optimizer", "Rule", "rule"]
+
+RULES: dict[str, type[Rule]] = {"adam": Adam, "sgd": SGD}
+
+
+def rule(shared: Mapping[str, Any], own: Mapping[str, Any], where: str) -> Rule:
+    """A peer's `own` optimizer block laid over the run's `shared` one."""
+    name = shared.get("name", "adam")
+    if own.get("name", name) != name:  # one optimizer's constants mean nothing to another
+        name = own["name"]
+        shared = {key: value for key, value in shared.items() if key in Rule.model_fields}
+    if str(name).lower() not in RULES:
+        raise unknown("optimizer", str(name), RULES)
+    return RULES[name.lower()].parse({**shared, **own, "name": name.lower()}, where)

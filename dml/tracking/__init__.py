@@ -1,0 +1,1 @@
+"""What people see of a run: MLflow, the progress display and the results."""

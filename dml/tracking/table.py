@@ -1,0 +1,76 @@
+"""A finished run's results, for the terminal."""
+
+import shlex
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from dml.models.locate import best_peer
+from dml.run_folder import RunFolder, Summary
+from dml.tracking import store
+from dml.tracking.display import console
+
+
+def verdict(baseline: dict[str, Any]) -> str:
+    low, high = baseline["interval"]
+    return "gain" if low > 0 else "worse" if high < 0 else "no clear gain"
+
+
+def gain_text(baseline: dict[str, Any]) -> str:
+    low, high = baseline["interval"]
+    return f"{100 * baseline['gain']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def print_results(run: RunFolder) -> None:
+    summary, out = run.summary(), console()
+    out.print(_accuracies(summary), soft_wrap=False)
+    if "baseline" in summary["peers"][0]:
+        out.print()
+        out.print(_gains(summary), soft_wrap=False)
+        out.print(
+            f"Gains are in points, with a paired 95% interval over the "
+            f"{summary['images']['test']:,} test images. It leaves out the spread between seeds."
+        )
+    elif "test" not in summary["images"]:
+        out.print("There was no test data. Validation chose each model, so it flatters them.")
+    out.print(f"\nRun folder: {run}")
+    out.print(f"Best model: {run.model_file(best_peer(summary))}")
+    if tracked := summary["mlflow"]:
+        out.print(f"MLflow:     {_how_to_open(tracked['tracking_uri'])}")
+
+
+def new_table(first: str, *numeric: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column(first, overflow="fold")
+    for title in numeric:
+        table.add_column(title, justify="right", overflow="fold")
+    return table
+
+
+def _accuracies(summary: Summary) -> Table:
+    splits = [split for split in ("validation", "test") if split in summary["images"]]
+    table = new_table("peer", "parameters", *(f"{split} accuracy" for split in splits))
+    members = list(summary["peers"])
+    if ensemble := summary.get("ensemble"):
+        total = sum(peer["parameters"] for peer in members)
+        members.append(ensemble | {"name": "all (ensemble)", "parameters": total})
+    for member in members:
+        scores = (f"{member[split]['accuracy']:.2%}" for split in splits)
+        table.add_row(member["name"], f"{member['parameters']:,}", *scores)
+    return table
+
+
+def _gains(summary: Summary) -> Table:
+    table = new_table("peer", "alone", "together", "gain (95%)", "verdict")
+    for peer in summary["peers"]:
+        twin = peer["baseline"]
+        scores = (f"{member['test']['accuracy']:.2%}" for member in (twin, peer))
+        table.add_row(peer["name"], *scores, gain_text(twin), verdict(twin))
+    return table
+
+
+def _how_to_open(uri: str) -> str:
+    if uri.startswith(("http", "databricks")):
+        return uri
+    return "dml ui" if uri == store.default() else f"dml ui --tracking-uri {shlex.quote(uri)}"

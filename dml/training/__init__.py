@@ -1,0 +1,1 @@
+"""The cohort, its one training step, its one loop and its checkpoints."""

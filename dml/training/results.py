@@ -1,0 +1,41 @@
+"""The entries of `summary.json` that describe the members and how well they did."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dml.evaluation.classify import Answers, paired_gain
+from dml.training.cohort import Cohort
+from dml.training.judge import ENSEMBLE
+
+
+def describe(cohort: Cohort) -> dict[str, Any]:
+    peers = []
+    for peer in cohort.peers:
+        entry = {"name": peer.name, "net": peer.card.net, "parameters": peer.served.count_params()}
+        if twin := cohort.twins.get(peer.name):
+            entry["baseline"] = {"name": twin.name}
+        peers.append(entry)
+    return {"peers": peers}
+
+
+def results(
+    cohort: Cohort,
+    best_steps: Mapping[str, int],
+    answers: Mapping[str, Mapping[str, Answers]],
+) -> dict[str, Any]:
+    """`answers` has, for "validation" and perhaps "test", those of each member at its best."""
+
+    def scores(name: str) -> dict[str, Any]:
+        return {split: given[name].metrics() for split, given in answers.items()}
+
+    summary = describe(cohort)
+    for peer in summary["peers"]:
+        peer |= {"best_step": best_steps[peer["name"]], **scores(peer["name"])}
+        if twin := peer.get("baseline"):
+            correct = (answers["test"][member["name"]].correct for member in (peer, twin))
+            gain, interval = paired_gain(*correct)
+            twin |= {"best_step": best_steps[twin["name"]], **scores(twin["name"])}
+            twin |= {"gain": gain, "interval": interval}
+    if len(cohort.peers) > 1:
+        summary["ensemble"] = scores(ENSEMBLE)
+    return summary
