@@ -14,7 +14,7 @@ from dml.launch.signals import Signals
 from dml.run_folder import RunFolder
 from dml.tracking import store
 from dml.tracking.sender import sending
-from dml.training import plan
+from dml.training import devices, plan
 from dml.training.loop import Loop
 from dml.training.towers import Towers
 
@@ -67,6 +67,7 @@ def _train(
         listener(event)
 
     try:
+        devices.tune_cpu(devices.cores())
         results = Loop(config, dataset, run, Towers(), hear).fit(signals.should_stop)
         if results is None:
             raise Interrupted(

@@ -1,7 +1,5 @@
 """Bring MLflow up to date with a run that is not training."""
 
-import contextlib
-import sys
 import threading
 from typing import Any
 
@@ -23,7 +21,7 @@ def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
     ended = threading.Event()
     ended.set()
     state: dict[str, Any] = {}
-    with run.root.lock(), contextlib.redirect_stdout(sys.stderr):
+    with run.root.lock(), store.hushed():
         if not sender.send(run, uri, ended, state.update):
             raise TrainingError(f"MLflow at {store.redact(uri)} failed: {state['problem']}.")
         tracked = {"tracking_uri": store.redact(uri), "run_id": state["run_id"]}

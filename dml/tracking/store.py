@@ -1,8 +1,12 @@
 """Which MLflow store to use, and how to open it. MLflow itself is imported only when needed."""
 
+import contextlib
+import io
 import os
 import re
 import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -79,6 +83,13 @@ def import_mlflow() -> Any:
     return mlflow
 
 
+@contextlib.contextmanager
+def hushed() -> Iterator[None]:
+    """MLflow prints links to stdout, which is for results, and warns of its own internals."""
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        yield
+
+
 def connect(uri: str) -> Any:
     """An `MlflowClient`. A new SQLite store appears whole, so that two first runs cannot race."""
     mlflow = import_mlflow()
@@ -94,7 +105,6 @@ def connect(uri: str) -> Any:
                 draft = Path(folder, file.name)
                 SqlAlchemyStore(SQLITE + str(draft), artifact_root(file)).engine.dispose()
                 draft.replace(file)
-    mlflow.set_tracking_uri(uri)  # artifact downloads and uploads look here, not at the client
     return mlflow.MlflowClient(uri, uri)
 
 

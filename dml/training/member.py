@@ -12,6 +12,7 @@ from dml.data import Dataset
 from dml.losses import Outputs
 from dml.models.model_file import Card, model_bytes
 from dml.models.network import all_layers, build_network, for_serving, read_outputs
+from dml.training.kernels import speed_up
 
 
 class Member:
@@ -19,6 +20,7 @@ class Member:
         self.name = name
         seed = int(np.random.SeedSequence([config.seed, peer.seed or 0]).generate_state(1)[0] >> 2)
         self.network = build_network(peer, dataset.shape, len(dataset.classes), seed)
+        speed_up(self.network)
         self.served = for_serving(self.network)
         self.card = Card(
             name=name,

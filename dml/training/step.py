@@ -32,7 +32,10 @@ class Step:
         members, clock = self._cohort.members, self._clock
         rates = [m.optimizer.rate(clock.epoch(step), clock.epoch(clock.steps)) for m in members]
         watched, stops = self._run(
-            [batch.images, batch.labels], np.int64(step), np.array(rates, np.float32), np.float32(stop)
+            [batch.images, batch.labels],
+            np.int64(step),
+            np.array(rates, np.float32),
+            np.float32(stop),
         )
         reports = {
             member.name: Report(

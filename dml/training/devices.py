@@ -1,0 +1,34 @@
+"""Set up this process's processors and GPUs for training."""
+
+import contextlib
+import ctypes
+import os
+import platform
+
+from dml.backend import tf
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def tune_cpu(threads: int) -> None:
+    """Has no effect on TensorFlow once it has run an op, or where the user has chosen threads.
+
+    The choice must not depend on the cohort: threads change the order of sums, and a twin has to
+    equal the same net trained alone.
+    """
+    if platform.libc_ver()[0] == "glibc":  # else each step maps and zeroes its activations anew
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    if {"TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"} & set(os.environ):
+        return
+    with contextlib.suppress(RuntimeError):
+        # On two cores, whole ops side by side beat splitting each op.
+        tf.config.threading.set_intra_op_parallelism_threads(1 if threads <= 2 else threads)
+        tf.config.threading.set_inter_op_parallelism_threads(threads)

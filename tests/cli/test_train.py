@@ -1,0 +1,125 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dml.storage import place
+from dml.tracking.table import verdict
+from tests import helpers
+from tests.helpers import LINEAR, cli, refusal
+
+QUICK = ("--steps", 4, "--batch-size", 16, "--tracking-uri", "none")
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, dml.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "pydantic", "tensorflow", "mlflow", "ray"} & set(loaded)
+    assert "--baseline" in cli("train", "--help").stdout
+    assert "--epochs" in cli("train", "--epoch", 3).stderr
+
+
+def test_the_demo_says_what_it_does_and_keeps_results_apart_from_progress():
+    result = cli("train", "--nets", f"resnet,{LINEAR}", "--baseline", *QUICK)
+
+    (folder,) = Path("runs").iterdir()
+    summary = helpers.summary(folder)
+    assert result.exit_code == 0
+    assert "handwritten digits" in result.stderr and "'resnet' is resnet8" in result.stderr
+    assert "step 4/4" in result.stderr and "step 4/4" not in result.stdout
+    assert "\x1b" not in result.output
+    assert sum(summary["images"].values()) == 1797
+    peer = summary["peers"][0]
+    twin = peer["baseline"]
+    assert twin["gain"] == pytest.approx(peer["test"]["accuracy"] - twin["test"]["accuracy"])
+    row = rf"resnet8-0 +{twin['test']['accuracy']:.2%} +{peer['test']['accuracy']:.2%}"
+    assert re.search(row, result.stdout)
+    assert "spread between seeds" in result.stdout and str(folder) in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("interval", "word"),
+    [([0.001, 0.03], "gain"), ([-0.001, 0.03], "no clear gain"), ([-0.03, -0.001], "worse")],
+)
+def test_a_gain_counts_only_when_its_interval_is_clear_of_zero(interval, word):
+    assert verdict({"interval": interval}) == word
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Name the nets"),
+        (["--nets", "resent20"], "Unknown net 'resent20'. Did you mean 'resnet20'?"),
+        (["--nets", "nowhere:net"], "Cannot import nowhere:net"),
+        (["--nets", "resnet", "--set", "optimiser.name=sgd"], "Did you mean 'optimizer'?"),
+        (["--nets", "resnet", "--set", "mutual.kl.temp=2"], "'mutual.kl.temperature'?"),
+        (["--nets", "resnet", "--data", "absent"], "does not exist"),
+        (["--nets", "resnet", "--data", "."], "has no images"),
+        (["--nets", "resnet", "--baseline"], "Add a second net"),
+        (["--nets", "resnet", "--epochs", 1, "--steps", 1], "not both"),
+        (["--nets", "resnet", "--image-size", "big"], "is no size"),
+        (["--nets", "resnet", "--tracking-uri", "./mlruns"], "is no tracking URI"),
+        (["absent.yaml"], "Cannot read the recipe"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_no_run(arguments, message):
+    assert message in refusal("train", "--tracking-uri", "none", *arguments)
+    assert not list(Path().glob("runs/*"))
+
+
+def test_a_batch_larger_than_the_data_shrinks_and_no_test_split_is_invented(shapes):
+    result = cli("train", "--nets", LINEAR, "--data", shapes / "test", *QUICK, "--batch-size", 999)
+    (folder,) = Path("runs").iterdir()
+    assert "only 41 training images" in result.stderr
+    assert "test" not in helpers.summary(folder)["peers"][0]
+
+
+class TestTheSameOut:
+    @pytest.fixture
+    def command(self, shapes):
+        shutil.copytree(shapes, "data")
+        command = ("train", "--nets", LINEAR, "--data", "data", "--out", "run", *QUICK)
+        self.first, self.files = cli(*command), self.contents()
+        yield command
+        assert self.contents() == self.files
+
+    def contents(self):
+        return {path: path.read_bytes() for path in Path("run").rglob("[!.]*.*")}
+
+    def test_reprints_a_finished_run(self, command):
+        assert cli(*command).stdout == self.first.stdout
+        again = cli("train", "run/config.yaml", "--out", "run", "--allow-code", *QUICK)
+        assert again.stdout == self.first.stdout
+
+    def test_refuses_a_change_by_name(self, command):
+        assert "steps was 4 and is now 9" in refusal(*command, "--steps", 9)
+        Path("data/test/down/0.png").unlink()
+        assert "images or their labels have changed" in refusal(*command)
+
+    def test_refuses_a_second_process(self, command):
+        with place("run").lock():
+            second = helpers.run(*command)
+        assert second.returncode == 2
+        assert second.stderr.startswith("Error: Another process is using")
+
+
+def test_a_folder_with_other_things_is_left_alone():
+    Path("mine").mkdir()
+    Path("mine/config.yaml").write_text("mine")
+    assert "is not a run folder" in refusal("train", "--nets", "resnet", "--out", "mine")
+    assert Path("mine/config.yaml").read_text() == "mine"
+
+
+def test_a_run_from_a_newer_release_is_refused():
+    Path("run").mkdir()
+    Path("run/summary.json").write_text(json.dumps({"format": 99}))
+    assert "Upgrade dml" in refusal("train", "--nets", "resnet", "--out", "run")
+
+
+def test_nets_lists_families_and_nets():
+    listed = cli("nets").stdout.split()
+    assert {"resnet", "resnet110", "wrn_28_10", "efficientnet_b0*"} <= set(listed)

@@ -1,0 +1,90 @@
+"""Every test, and every process that it starts, stays on this machine."""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import helpers
+
+CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # pytest-xdist's workers inherit all of this
+        return
+    for name in list(os.environ):
+        if name.startswith(("MLFLOW_", "RAY_", "AWS_")):
+            del os.environ[name]
+    os.environ |= {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
+    if config.option.markexpr == "hub":  # these download a model, and start no server
+        return
+    home = tempfile.TemporaryDirectory(prefix="dml-home-")
+    config.add_cleanup(home.cleanup)
+    # Without this file, a Ray head asks cloud metadata services where it runs.
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["HOME"] = home.name
+    os.environ["DML_CACHE"] = str(Path(home.name, "cache"))
+    # With the right to, also move into a network namespace that has nothing but loopback.
+    if sys.platform == "linux" and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
+        with socket.socket() as handle:
+            fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _devices(request):
+    """TensorFlow fixes these at its first op, so they are set before any test that may care."""
+    if any(not item.nodeid.startswith("tests/data/") for item in request.session.items):
+        from dml.backend import tf
+        from dml.training import devices
+
+        devices.tune_cpu(devices.cores())
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], halves
+        )
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A folder with train/ and test/, and three classes of 12x12 images in each."""
+    return helpers.write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """A finished run of two peers and their twins, with its own MLflow store. Do not change it."""
+    import dml
+
+    root = tmp_path_factory.mktemp("trained")
+    return dml.train(
+        peers=[{"net": "resnet8", "name": "big"}, {"net": helpers.NORMED, "name": "small"}],
+        data=shapes,
+        epochs=12,
+        batch_size=16,
+        baseline=True,
+        out=root / "run",
+        tracking_uri=f"sqlite:///{root}/mlflow.db",
+    )

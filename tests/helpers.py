@@ -1,0 +1,168 @@
+"""Small data, short runs and real processes, for all the tests."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+LINEAR, PLAIN, NORMED = (f"tests.tiny:{name}" for name in ("linear", "plain", "normed"))
+CLASSES = ["across", "down", "square"]
+DML = [sys.executable, "-m", "dml"]
+
+
+def shape_image(kind, random):
+    """A noisy bar or square, as uint8 [12, 12, 3]."""
+    image = random.integers(0, 110, (12, 12, 3))
+    at = random.integers(3, 7)
+    band = slice(at, at + 3)
+    image[[(band, slice(None)), (slice(None), band), (band, band)][kind]] += 140
+    return image.astype(np.uint8)
+
+
+def write_shapes(root, counts=(("train", 40), ("test", 15)), classes=CLASSES, seed=0):
+    random = np.random.default_rng(seed)
+    for split, count in counts:
+        for kind, name in enumerate(classes):
+            (root / split / name).mkdir(parents=True)
+            for index in range(count):
+                Image.fromarray(shape_image(kind, random)).save(
+                    root / split / name / f"{index}.png"
+                )
+    return root
+
+
+def train(**keys):
+    """A short, untracked run in this process."""
+    import dml
+
+    length = {} if "epochs" in keys else {"steps": 6}
+    return dml.train(**{"tracking_uri": "none", "batch_size": 16} | length | keys)
+
+
+def resolved(**keys):
+    from dml import recipe
+    from dml.training import plan
+
+    return plan.resolve(recipe.make_config({}, keys), lambda _: None)
+
+
+def last_checkpoint(folder):
+    """Every array of the newest checkpoint, by `member/group/index`."""
+    newest = max(Path(folder, "checkpoints").iterdir())
+    return {
+        f"{file.stem}/{key}": array
+        for file in newest.glob("*.npz")
+        for key, array in np.load(file).items()
+    }
+
+
+def assert_same_arrays(actual, expected, atol=0.0):
+    assert expected
+    assert actual.keys() == expected.keys()
+    for key in expected:
+        np.testing.assert_allclose(actual[key], expected[key], rtol=0, atol=atol, err_msg=key)
+
+
+def summary(folder):
+    file = Path(folder, "summary.json")
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def cli(*arguments):
+    """The command in this process. The result has `exit_code`, `stdout` and `stderr`."""
+    from typer.testing import CliRunner
+
+    from dml.cli import app
+
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def refusal(*arguments):
+    """The one-line message with which the command refuses its input."""
+    result = cli(*arguments)
+    assert (result.exit_code, result.stdout) == (2, ""), result.output
+    message = result.stderr.splitlines()[-1]
+    assert message.startswith("Error: "), result.stderr
+    return message
+
+
+def run(*arguments, **options):
+    """The command in a process of its own."""
+    command = [*DML, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+
+
+@contextlib.contextmanager
+def started(command, log="log.txt", **options):
+    """A background process, whose whole group is ended afterwards."""
+    with Path(log).open("a") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, start_new_session=True, **options
+        )
+    try:
+        yield process
+    except BaseException:
+        print(Path(log).read_text()[-4000:])
+        raise
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for(condition, process=None, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert process is None or process.poll() is None, "the process ended early"
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+def mlflow_runs(folder, uri=None):
+    """The client, the parent run, and the children by name."""
+    from dml.tracking import store
+
+    tracked = summary(folder)["mlflow"]
+    client = store.connect(uri or tracked["tracking_uri"])
+    parent = client.get_run(tracked["run_id"])
+    query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
+    children = client.search_runs([parent.info.experiment_id], query)
+    assert len({child.info.run_name for child in children}) == len(children)
+    return client, parent, {child.info.run_name: child for child in children}
+
+
+def assert_mirrored(folder, uri=None):
+    """MLflow has each point of the run's curves exactly once, and says FINISHED."""
+    client, parent, children = mlflow_runs(folder, uri)
+    records = list(map(json.loads, Path(folder, "history.jsonl").read_text().splitlines()))
+    assert children
+    for name, child in children.items():
+        for metric in ("train/loss", "val/accuracy"):
+            steps = [r["step"] for r in records if r["member"] == name and metric in r["metrics"]]
+            logged = client.get_metric_history(child.info.run_id, metric)
+            assert sorted(point.step for point in logged) == steps == sorted(set(steps))
+    assert {run.info.status for run in [parent, *children.values()]} == {"FINISHED"}

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dml import optim
+from dml.backend import keras, tf
+from dml.optim.schedules import parse_schedule
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "constants"),
+    [
+        ("adam", "Adam", {}),
+        ("adam", "Adam", {"beta_1": 0.5, "beta_2": 0.9, "epsilon": 1.0}),
+        ("sgd", "SGD", {}),
+        ("sgd", "SGD", {"momentum": 0.9}),
+        ("sgd", "SGD", {"momentum": 0.9, "nesterov": True}),
+    ],
+)
+def test_rules_match_keras(name, reference, constants):
+    random = np.random.default_rng(0)
+    start = random.normal(size=(4, 3)).astype(np.float32)
+    ours, theirs = tf.Variable(start), keras.Variable(start)
+    optimizer = optim.Optimizer(optim.rule({"name": name, **constants}, {}, ""), [ours])
+    expected = getattr(keras.optimizers, reference)(0.1, **constants)
+    for step in range(8):
+        gradient = tf.constant(random.normal(size=start.shape), tf.float32)
+        expected.learning_rate = rate = 0.1 / (step + 1)
+        expected.apply([gradient], [theirs])
+        optimizer.apply([gradient], tf.constant(rate), tf.constant(step))
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
+
+
+def test_weight_decay_is_half_the_squared_norm_of_the_kernels():
+    variables = [tf.Variable([[3.0, 4.0]]), tf.Variable([100.0])]
+    optimizer = optim.Optimizer(optim.rule({"weight_decay": 0.1}, {}, ""), variables)
+    assert float(optimizer.penalty()) == pytest.approx(0.1 * 25 / 2)
+
+
+def test_a_peer_with_another_optimizer_keeps_only_the_common_keys():
+    rule = optim.rule({"beta_1": 0.5, "learning_rate": 0.3}, {"name": "SGD"}, "")
+    assert (rule.name, rule.learning_rate) == ("sgd", 0.3)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("constant", {0: 1, 199: 1}),
+        ("cosine", {0: 1, 100: 0.5, 200: 0}),
+        ("one_cycle", {0: 0.04, 30: 0.52, 60: 1, 130: 0.5, 200: 0}),
+        ({"name": "step", "every": 60}, {59.9: 1, 60: 0.1, 199: 0.001}),
+    ],
+)
+def test_schedules(schedule, shares):
+    assert {at: parse_schedule(schedule).share(at, 200) for at in shares} == pytest.approx(shares)
+
+
+@given(st.lists(st.floats(-5, 5), min_size=1, max_size=12), st.floats(0.05, 0.999))
+def test_the_average_follows_its_formula(values, decay):
+    weight = tf.Variable(1.0)
+    average, expected = optim.MovingAverage(decay, [weight]), 1.0
+    for step, value in enumerate(values):
+        weight.assign(value)
+        average.update(tf.constant(step))
+        now = min(decay, (2 + step) / (11 + step))
+        expected = now * expected + (1 - now) * value
+    assert float(average.state[0]) == pytest.approx(expected, abs=1e-5)

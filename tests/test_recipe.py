@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dml import recipe
+from dml.errors import InputError
+from tests.helpers import resolved
+
+CLEAN = "peers: [resnet8, resnet20]\noptimizer:\n  learning_rate: 0.001\n"
+
+
+def read(content, allow_code=False):
+    Path("r.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return recipe.make_config(recipe.read("r.yaml", allow_code), {})
+
+
+def test_settings_beat_flags_which_beat_the_recipe():
+    raw = {"seed": 1, "batch_size": 8, "epochs": 3, "peers": ["a"], "data": {"image_size": 9}}
+    flags = {"seed": 2, "batch_size": 4, "steps": 5, "data": "here", "nets": "b,c"}
+    config = recipe.make_config(raw, flags, ["seed=3", "peers.1.optimizer.learning_rate=1e-3"])
+    assert (config.seed, config.batch_size, config.epochs, config.steps) == (3, 4, None, 5)
+    assert (config.data.source, config.data.image_size) == ("here", (9, 9))
+    assert [(p.net, p.optimizer) for p in config.peers] == [
+        ("b", {}),
+        ("c", {"learning_rate": 1e-3}),
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("0.001", "1e-3"),
+        CLEAN.replace("[resnet8, resnet20]", "resnet8, resnet20"),
+        f"# A title\n---\n\n{CLEAN}\n\n",
+    ],
+)
+def test_a_recipe_saved_another_way_means_the_same(content):
+    assert read(content) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("epoch: 3", "Unknown key 'epoch'. Did you mean 'epochs'"),
+        ("Epochs: 3", "Did you mean 'epochs'"),
+        ("data: {imagesize: 3}", "Did you mean 'data.image_size'"),
+        ("peers: [{net: a, nmae: b}]", "Did you mean 'peers.0.name'"),
+        ("epochs: 0", "epochs: Input should be greater than 0"),
+        ("epochs: 1\nsteps: 1", "not both"),
+        ("seed: 1\nseed: 2", "line 2: the key 'seed' is given twice"),
+        ("data:\n\tsource: a", "line 2"),
+        ("- resnet8", "is not a recipe"),
+        ("data: café".encode("cp1252"), "UTF-8"),
+        ("peers: [{net: a, name: ../up}]", "cannot be a name"),
+        ("peers: [os:getcwd]", "--allow-code"),
+        ("loss: {'os:getcwd': {}}", "--allow-code"),
+        ("seed: !!python/object/apply:os.getpid []", "constructor"),
+        ("a: " + "[" * 5000, "nested more than"),
+        ("a: &a [*a]", "nested more than"),
+        ("#" * 2**21, "larger than a recipe can be"),
+        (
+            "a0: &a0 [1]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
+            "expands to more than",
+        ),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_recipe_names_the_cause(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_resolved_config_is_a_recipe_for_itself(shapes):
+    peers = ["resnet", {"net": "inception_v3", "optimizer": "sgd"}]
+    config, _ = resolved(data=str(shapes), peers=peers, augment="strong", baseline=True)
+    again, _ = resolved(**read(yaml.safe_dump(config.model_dump(mode="json"))).model_dump())
+    assert again == config

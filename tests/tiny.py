@@ -1,0 +1,49 @@
+"""Nets and losses that build and train in a moment. Tests name them as `module:function`."""
+
+from dml.backend import keras, tf
+
+
+def linear(input_shape, classes):
+    layers = keras.layers
+    return keras.Sequential([keras.Input(input_shape), layers.Flatten(), layers.Dense(classes)])
+
+
+def plain(input_shape):
+    """Without batch norm or dropout, so the number of towers cannot matter."""
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input(input_shape),
+            layers.Conv2D(6, 3, 2, activation="tanh"),
+            layers.Flatten(),
+            layers.Dense(12, "tanh"),
+        ]
+    )
+
+
+def normed(input_shape):
+    """With every kind of state: weights, batch-norm statistics and dropout."""
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input(input_shape),
+            layers.Conv2D(8, 3, 2, use_bias=False),
+            layers.BatchNormalization(momentum=0.8),
+            layers.ReLU(),
+            layers.Dropout(0.2),
+            layers.Flatten(),
+        ]
+    )
+
+
+def with_own_layer(input_shape):
+    class Doubled(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    layers = [keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(5), Doubled()]
+    return keras.Sequential(layers)
+
+
+def squared_error(labels, logits):
+    return tf.square(labels - tf.nn.softmax(logits))
