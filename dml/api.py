@@ -35,6 +35,9 @@ def train(
     *,
     out: PathLike | None = None,
     tracking_uri: str | None = None,
+    workers: int | None = None,
+    gpus_per_worker: int | None = None,
+    address: str | None = None,
     allow_code: bool = False,
     **keys: Any,
 ) -> Run:
@@ -49,8 +52,9 @@ def train(
     else:
         raw = _plain(recipe or {}, taken)
     config = recipes.make_config(raw, _plain(keys, taken))
+    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address)
     with Display() as display:
-        run = launch(config, out, Setup(tracking_uri), display)
+        run = launch(config, out, setup, display)
     return Run(str(run), run.summary())
 
 

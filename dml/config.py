@@ -105,6 +105,7 @@ class Config(Options):
     loss: Losses = Field({"softmax": {}}, min_length=1)
     mutual: Losses = {"kl": {}}
     average: float | None = Field(None, gt=0, lt=1)
+    precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from dml.errors import InputError
 
 # Functions handed over from Python, which may be closures that no import can reach.
-_given: dict[str, Callable[..., Any]] = {}
+given: dict[str, Callable[..., Any]] = {}
 
 
 def is_reference(name: str) -> bool:
@@ -21,17 +21,17 @@ def reference(function: Callable[..., Any], taken: set[str]) -> str:
     """Name `function` so that `resolve` finds it. `taken` holds the names in the same recipe."""
     label = re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))
     name = f"{function.__module__}:{label}"
-    while name in taken and _given[name] is not function:
+    while name in taken and given[name] is not function:
         name += "_"
     taken.add(name)
-    _given[name] = function
+    given[name] = function
     return name
 
 
 def resolve(name: str) -> Callable[..., Any]:
     """Import the function, from the installed packages or else the current folder."""
-    if name in _given:
-        return _given[name]
+    if name in given:
+        return given[name]
     module, function = name.split(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -41,8 +41,12 @@ class Place(Protocol):
 
 
 def place(address: str | os.PathLike[str]) -> Place:
+    if str(address).startswith("s3://"):
+        from dml.s3 import InS3  # slow to import
+
+        return InS3(str(address))
     if "://" in str(address):
-        raise InputError(f"{address} is not a local path.")
+        raise InputError(f"{address} is neither a path nor s3://BUCKET/PATH.")
     return OnDisk(Path(address).expanduser().absolute())
 
 

@@ -166,3 +166,16 @@ def assert_mirrored(folder, uri=None):
             logged = client.get_metric_history(child.info.run_id, metric)
             assert sorted(point.step for point in logged) == steps == sorted(set(steps))
     assert {run.info.status for run in [parent, *children.values()]} == {"FINISHED"}
+
+
+def fit_on_towers(folder, finish=True, **keys):
+    """Train on two logical CPU devices. Without `finish`, stop after one step and its save."""
+    from dml.backend import tf
+    from dml.run_folder import RunFolder
+    from dml.storage import place
+    from dml.training.loop import Loop
+    from dml.training.towers import Towers
+
+    towers = Towers(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+    loop = Loop(*resolved(**keys), RunFolder(place(folder)), towers, lambda event: None)
+    return loop, loop.fit(lambda: not finish)

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from dml.cli import evaluate, nets, predict, sync, train, ui
+from dml.cli import evaluate, nets, predict, submit, sync, train, ui
 from dml.errors import InputError, Interrupted, TrainingError
 
 app = typer.Typer(
@@ -32,6 +32,10 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
             message, status = f"Error: {error}", 2
         except TrainingError as error:
             message, status = f"Failed: {error}", 1
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):  # as under `| head`
+                raise
+            message, status = f"Failed: {error}", 1
         except Interrupted as error:
             message, status = str(error), 128 + error.signal
         print(message, file=sys.stderr)
@@ -40,7 +44,15 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (train.train, evaluate.evaluate, predict.predict, nets.nets, ui.ui, sync.sync):
+for _command in (
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    nets.nets,
+    submit.submit,
+    ui.ui,
+    sync.sync,
+):
     app.command()(_with_exit_status(_command))
 
 

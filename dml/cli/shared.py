@@ -32,3 +32,11 @@ TrackingUri = Annotated[
 Settings = Annotated[
     list[str] | None, option("Set any recipe key. May be repeated.", "KEY=VALUE", "--set")
 ]
+Workers = Annotated[int | None, option("Ray Train workers that share each batch.", "N")]
+GpusPerWorker = Annotated[
+    int | None, option("Default: all local GPUs, or on Ray one if it has any.", "K")
+]
+Address = Annotated[
+    str | None,
+    option("The Ray head for --workers. Default: $RAY_ADDRESS, or a private Ray.", "HOST:PORT"),
+]

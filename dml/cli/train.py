@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from dml.cli.shared import AllowCode, Settings, TrackingUri, option
+from dml.cli.shared import Address, AllowCode, GpusPerWorker, Settings, TrackingUri, Workers, option
 
 Text = str | None
 Count = int | None
@@ -33,6 +33,9 @@ def train(
         bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
     ] = False,
     checkpoint_every: Annotated[Count, option("Default: each epoch.", "STEPS")] = None,
+    workers: Workers = None,
+    gpus_per_worker: GpusPerWorker = None,
+    address: Address = None,
     tracking_uri: TrackingUri = None,
     settings: Settings = None,
     allow_code: AllowCode = False,
@@ -61,6 +64,7 @@ def train(
     }
     raw = recipes.read(recipe, allow_code) if recipe else {}
     config = recipes.make_config(raw, flags, settings or ())
+    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address)
     with Display() as display:
-        run = launch(config, out, Setup(tracking_uri), display)
+        run = launch(config, out, setup, display)
     print_results(run)

@@ -34,6 +34,12 @@ class Dataset:
     test: Split | None
     fingerprint: str
 
+    def probe(self) -> None:
+        """Read an image of each split, to learn early that this machine cannot see them."""
+        for split in (self.train, self.validation, self.test):
+            if split is not None:
+                split.read(np.zeros(1, int))
+
 
 def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
     """Read and check the source, and make the splits that it lacks."""

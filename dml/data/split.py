@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,18 @@ class Split:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in part.names.tolist()], np.int32)
         self._store, self._rows, self._shape = part.store, part.rows, shape
+        self._fits = len(part) * math.prod(shape) <= budget
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the index goes to a worker, which then decodes its own share."""
+        return vars(self) | {"_kept": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
         # The system backs these pages only once they are written.
-        fits = len(part) * math.prod(shape) <= budget
-        self._kept = np.empty((len(part), *shape), np.uint8) if fits else None
-        self._is_kept = np.zeros(len(part), bool)
+        self._kept = np.empty((len(self), *self._shape), np.uint8) if self._fits else None
+        self._is_kept = np.zeros(len(self), bool)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -72,6 +72,15 @@ class Arrays:
     def __len__(self) -> int:
         return len(self.pixels)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker maps a large array for itself."""
+        pixels = self.pixels
+        if not isinstance(pixels, np.memmap):
+            return Arrays, (self.key, pixels, self.known_digest)
+        order = "C" if pixels.flags.c_contiguous else "F"
+        where = (pixels.filename, pixels.dtype, "r", pixels.offset, pixels.shape, order)
+        return _mapped, (self.key, where, self.known_digest)
+
     def name(self, index: int) -> str:
         return f"{self.key}[{index}]"
 
@@ -95,6 +104,10 @@ class Arrays:
     def _chunks(self) -> Iterator[np.ndarray]:
         rows = max(1, 2**22 // self.pixels[0].size)
         return (self.pixels[start : start + rows] for start in range(0, len(self), rows))
+
+
+def _mapped(key: str, where: tuple[Any, ...], digest: bytes | None) -> Arrays:
+    return Arrays(key, np.memmap(*where), digest)
 
 
 class Joined:

@@ -19,7 +19,7 @@ from dml.training import plan
 def claimed(out: object) -> Iterator[RunFolder]:
     """Lock `out`, or a new folder. One that is made here and then left empty is removed again."""
     root = place(str(out)) if out else _new_folder()
-    made = not out or not root.exists()
+    made = not out or not ("://" in str(out) or root.exists())
     with root.lock():
         try:
             yield RunFolder(root)

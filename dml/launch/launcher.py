@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-from dataclasses import dataclass
 
 from dml.config import Config
 from dml.data import Dataset
@@ -10,20 +9,12 @@ from dml.errors import Interrupted, TrainingError
 from dml.events import Event, Listener, Note, Started
 from dml.launch import folder
 from dml.launch.ledger import Ledger
+from dml.launch.setup import Setup
 from dml.launch.signals import Signals
 from dml.run_folder import RunFolder
 from dml.tracking import store
 from dml.tracking.sender import sending
-from dml.training import devices, plan
-from dml.training.loop import Loop
-from dml.training.towers import Towers
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Where a run executes and is recorded. None of it changes what is learned."""
-
-    tracking_uri: str | None = None
+from dml.training import plan
 
 
 def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:
@@ -32,12 +23,12 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
     def say(text: str) -> None:
         listener(Note(text))
 
-    store.choose(setup.tracking_uri)
+    setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
         folder.check_usable(run)
         config, dataset = plan.resolve(config, say)
         earlier = folder.earlier(run, config, dataset)
-        uri = store.choose(setup.tracking_uri, earlier)
+        uri = setup.store(run, earlier)
         try:
             ledger = Ledger(run, earlier or folder.begin(run, config, dataset))
             if uri != store.OFF and store.redact(uri) != store.recorded(ledger.summary):
@@ -46,7 +37,7 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
                 if ledger.summary["status"] == "finished":
                     say(f"{run} has already finished, so nothing is trained.")
                 else:
-                    _train(config, dataset, run, ledger, signals, listener)
+                    _train(config, dataset, run, setup, ledger, signals, listener)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     return run
@@ -56,6 +47,7 @@ def _train(
     config: Config,
     dataset: Dataset,
     run: RunFolder,
+    setup: Setup,
     ledger: Ledger,
     signals: Signals,
     listener: Listener,
@@ -67,8 +59,7 @@ def _train(
         listener(event)
 
     try:
-        devices.tune_cpu(devices.cores())
-        results = Loop(config, dataset, run, Towers(), hear).fit(signals.should_stop)
+        results = setup.fit(config, dataset, run, hear, signals.should_stop)
         if results is None:
             raise Interrupted(
                 f"Saved at step {ledger.summary['steps']}. "

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,8 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
         store.connect(uri)
     mirror, reported = None, None
     # The sender of a killed process must be done before that of the resumed one begins.
-    with filelock.FileLock(Path(tempfile.gettempdir(), f"dml-{run.summary()['id']}.lock")):
+    locks = Path(tempfile.gettempdir(), f"dml-senders-{os.getuid()}")
+    with filelock.FileLock(locks / uuid.UUID(run.summary()["id"]).hex):
         while True:
             last = ended.is_set()
             if not run.summary_file.exists():  # it was refused before it began

@@ -30,9 +30,10 @@ QUIET_AND_IMPATIENT = {
 }
 
 
-def choose(given: str | None, summary: Summary | None = None) -> str:
+def choose(given: str | None, summary: Summary | None = None, fallback: str | None = None) -> str:
     """The flag, else the environment, else where this run was recorded, else the local store."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary or {}) or default()
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary or {})
+    uri = uri or fallback or default()
     if uri.lower() == OFF:
         return OFF
     if uri.startswith(SQLITE):

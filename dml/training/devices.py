@@ -6,6 +6,8 @@ import os
 import platform
 
 from dml.backend import tf
+from dml.errors import InputError
+from dml.training.towers import Towers
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -14,6 +16,32 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def local_towers(gpus: int | None) -> Towers:
+    """A tower for each of `gpus` of this machine's GPUs (None for all), or else the CPU."""
+    gpus = set_up(cores(), gpus)
+    devices = [f"GPU:{index}" for index in range(gpus)]
+    return Towers(tf.distribute.MirroredStrategy(devices) if gpus > 1 else None)
+
+
+def set_up(threads: int, gpus: int | None) -> int:
+    """Returns the number of GPUs in use."""
+    tune_cpu(threads)
+    present = tf.config.list_physical_devices("GPU")
+    if gpus and gpus > len(present):
+        raise InputError(
+            f"TensorFlow sees {len(present)} GPUs here, not {gpus}. Lower --gpus-per-worker, "
+            "or install the gpu extra and NVIDIA's driver."
+        )
+    used = present[:gpus]
+    with contextlib.suppress(RuntimeError):  # the user's own code has already set them up
+        tf.config.set_visible_devices(used, "GPU")
+        for gpu in used:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if used:  # on CPUs XLA is slower than oneDNN
+        tf.config.optimizer.set_jit("autoclustering")
+    return len(used)
 
 
 def tune_cpu(threads: int) -> None:

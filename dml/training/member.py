@@ -1,6 +1,7 @@
 """A trainable net in a cohort, with its optimizer and all else that a checkpoint must hold."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -19,9 +20,13 @@ class Member:
     def __init__(self, name: str, peer: Peer, config: Config, dataset: Dataset) -> None:
         self.name = name
         seed = int(np.random.SeedSequence([config.seed, peer.seed or 0]).generate_state(1)[0] >> 2)
-        self.network = build_network(peer, dataset.shape, len(dataset.classes), seed)
+        build = functools.partial(build_network, peer, dataset.shape, len(dataset.classes), seed)
+        self.network = self._plain = build()
+        if config.precision == "bfloat16":  # what is saved stays float32, which runs anywhere
+            with _policy("mixed_bfloat16"):
+                self.network = build()
         speed_up(self.network)
-        self.served = for_serving(self.network)
+        self.served = for_serving(self._plain)
         self.card = Card(
             name=name,
             net=peer.net,
@@ -96,6 +101,8 @@ class Member:
         self.best = [arrays[f"best/{index}"] for index in range(len(self.best))]
 
     def model_bytes(self) -> bytes:
+        if self._plain is not self.network:
+            self._plain.set_weights(self.read_weights())
         return model_bytes(self.served, self.card)
 
     def _variables(self) -> dict[str, Variable]:
@@ -105,6 +112,16 @@ class Member:
             "average": self.average.state if self.average else [],
         }
         return {f"{name}/{i}": v for name, group in groups.items() for i, v in enumerate(group)}
+
+
+@contextlib.contextmanager
+def _policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 def _values(weights: Sequence[Variable]) -> list[Variable]:

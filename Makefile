@@ -1,0 +1,38 @@
+# Needs Python 3.11 or newer. Everything is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test quick test-hub lint requirements
+
+demo: install
+	$(BIN)/dml train --nets resnet,inception
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraint requirements.txt --editable .
+	touch $@
+
+.venv/developing: .venv/installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraint requirements.txt --editable '.[dev]'
+	touch $@
+
+test: .venv/developing
+	$(BIN)/pytest -n 2
+
+quick: .venv/developing
+	$(BIN)/pytest -n 2 -m 'not slow and not hub'
+
+lint: .venv/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+requirements: .venv/installed
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --output-file requirements.txt

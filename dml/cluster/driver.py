@@ -1,0 +1,122 @@
+"""The Ray driver: join or start a Ray, run Ray Train, and pass its events on."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.tensorflow import TensorflowTrainer
+
+from dml.cluster import capacity, guard, worker
+from dml.cluster.mailbox import Mailbox
+from dml.cluster.messages import Connected, Ended, Job
+from dml.errors import InputError, TrainingError
+from dml.events import Note
+from dml.training.devices import cores
+from dml.training.towers import check_split
+
+RESTARTS = 5
+SECONDS_BETWEEN_POLLS = 0.2
+SECONDS_BEFORE_COMPLAINT = 30
+
+
+def _join(job: Job, folder: Path) -> None:
+    if job.address:
+        try:
+            ray.init(job.address, log_to_driver=False)
+        except Exception as error:
+            if "authenticat" in repr(error).lower():
+                raise InputError(f"Ray at {job.address} refused us. {guard.TOKEN_CURE}") from error
+            raise InputError(f"Cannot join Ray at {job.address}: {error!s:.300}") from error
+        return
+    ray.init(
+        "local",
+        num_cpus=max(job.workers, cores()),
+        include_dashboard=False,
+        log_to_driver=False,
+        object_store_memory=(100 << 20) + 2 * len(job.dataset),
+        _temp_dir=str(folder),
+    )
+
+
+def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -> Ended:
+    gpus = capacity.gpus_per_worker(job.workers, job.gpus_per_worker)
+    check_split(job.config.batch_size, job.workers * max(gpus, 1))
+    needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+    trainer = TensorflowTrainer(
+        worker.work,
+        train_loop_config={"job": ray.put(job), "mailbox": mailbox, "gpus": gpus},
+        scaling_config=ScalingConfig(
+            num_workers=job.workers, use_gpu=gpus > 0, resources_per_worker=needs
+        ),
+        # The run folder has the checkpoints, so Ray's own storage stays empty and is never reused.
+        run_config=RunConfig(
+            name=f"dml-{uuid.uuid4().hex}",
+            storage_path=str(folder),
+            failure_config=FailureConfig(max_failures=RESTARTS),
+        ),
+    )
+    fitting = ThreadPoolExecutor(1).submit(trainer.fit)
+    heard: float | None = time.monotonic()
+    while True:
+        over = fitting.done()
+        for message in ray.get(mailbox.collect.remote(stop.is_set())):
+            if isinstance(message, Ended):
+                return message
+            channel.send(message)
+            heard = time.monotonic()
+        if over:
+            cause = str(fitting.exception()).strip().splitlines()[-1]
+            raise TrainingError(
+                f"The workers were restarted {RESTARTS} times in vain: {cause:.400}"
+            )
+        if heard and time.monotonic() - heard > SECONDS_BEFORE_COMPLAINT and capacity.waiting():
+            channel.send(Note(f"Waiting for the cluster to have room for {job.workers} × {needs}."))
+            heard = None
+        time.sleep(SECONDS_BETWEEN_POLLS)
+
+
+def _main(channel: Connection, folder: Path) -> None:
+    job: Job = channel.recv()
+    stop = threading.Event()
+
+    def listen() -> None:
+        try:
+            while channel.recv():
+                stop.set()
+        except (EOFError, OSError):
+            signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        _join(job, folder)
+        channel.send(Connected())
+        ended = _train(job, folder, channel, stop)
+    except (InputError, TrainingError) as error:
+        ended = Ended(error=error)
+    except Exception as error:
+        ended = Ended(error=TrainingError(f"Ray failed: {type(error).__name__}: {error!s:.400}"))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    channel.send(ended)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        _main(Connection(int(sys.argv[1])), Path(sys.argv[2]))
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        ray.shutdown()
+        shutil.rmtree(sys.argv[2], ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)  # ourselves, and whatever a half-started Ray left

@@ -1,0 +1,27 @@
+"""Keep Ray from calling out, and a private Ray from being reachable."""
+
+import secrets
+import site
+from pathlib import Path
+
+NO_CALLS_HOME = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one ping is sent even when they are off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
+}
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """For the process that starts a private Ray. `home` is an empty folder of its own."""
+    # A head asks cloud metadata services where it runs, unless its home folder has this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return NO_CALLS_HOME | {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` depends on the real home
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the one setting that binds loopback on Linux
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+TOKEN_CURE = "Put the cluster's token in RAY_AUTH_TOKEN."

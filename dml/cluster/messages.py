@@ -1,0 +1,33 @@
+"""What passes between the user's process, the Ray driver and the workers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dml.config import Config
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    out: str
+    run_id: str
+    cwd: str
+    dataset: bytes  # pickled, since only workers should open it
+    functions: bytes  # likewise: those that were handed over from Python
+    address: str | None  # None starts a private Ray
+    workers: int
+    gpus_per_worker: int | None  # None is one if the cluster has any
+    environment: dict[str, str]  # for the workers
+
+
+@dataclass(frozen=True)
+class Connected:
+    pass
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The last message. With neither results nor an error, the run saved and stopped."""
+
+    results: dict[str, Any] | None = None
+    error: Exception | None = None

@@ -1,0 +1,134 @@
+"""Train on Ray, as the user's process sees it: start the driver and relay what it says."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from dml import plugins
+from dml.cluster import guard
+from dml.cluster.messages import Connected, Ended, Job
+from dml.config import Config
+from dml.data import Dataset
+from dml.errors import InputError, TrainingError
+from dml.events import Listener
+from dml.run_folder import RunFolder
+
+SECONDS_TO_REACH = 5
+SECONDS_TO_JOIN = 40
+SECONDS_TO_LEAVE = 30
+
+
+def check_address(address: str) -> None:
+    """Ray itself would keep trying for many minutes."""
+    if "://" in address:
+        raise InputError(
+            f"{address} is not the HOST:PORT of a Ray head, whose port is usually 6379. "
+            "To go through the dashboard's address, use dml submit."
+        )
+    if address != "auto" and not reachable(address):
+        raise InputError(
+            f"No Ray head answers at {address}. Check --address or RAY_ADDRESS, which is HOST:PORT."
+        )
+
+
+def reachable(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_REACH).close()
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def fit(
+    config: Config,
+    dataset: Dataset,
+    run: RunFolder,
+    listener: Listener,
+    should_stop: Callable[[], bool],
+    *,
+    address: str | None,
+    workers: int,
+    gpus_per_worker: int | None,
+) -> dict[str, Any] | None:
+    """As `Loop.fit`, on `workers` Ray workers."""
+    environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+    job = Job(
+        config=config,
+        out=str(run),
+        run_id=run.summary()["id"],
+        cwd=str(Path.cwd()),
+        dataset=pickle.dumps(dataset),
+        functions=cloudpickle.dumps(plugins.given),
+        address=address,
+        workers=workers,
+        gpus_per_worker=gpus_per_worker,
+        environment=environment | ({} if address else {"HOME": str(Path.home())}),
+    )
+    with _driver(private=not address) as (channel, log):
+        deadline = time.monotonic() + SECONDS_TO_JOIN if address else None
+        stopping = False
+        try:
+            channel.send(job)
+            while True:
+                if should_stop() and not stopping:
+                    channel.send(stopping := True)
+                if deadline and time.monotonic() > deadline:
+                    raise InputError(
+                        f"Ray at {address} did not let this machine join. Run this on a node of "
+                        "the cluster, or use dml submit."
+                    )
+                match channel.recv() if channel.poll(0.2) else None:
+                    case None:
+                        pass
+                    case Connected():
+                        deadline = None
+                    case Ended(error=Exception() as error):
+                        raise error
+                    case Ended(results=results):
+                        return results
+                    case event:
+                        listener(event)
+        except (EOFError, ConnectionError):
+            said = " ".join(log.read_text(errors="replace").splitlines()[-3:])
+            raise TrainingError(f"Ray ended without a result. {said:.600}") from None
+
+
+@contextlib.contextmanager
+def _driver(private: bool) -> Iterator[tuple[Connection, Path]]:
+    """The driver ends when its channel closes, which it does however this process ends."""
+    folder = Path(tempfile.mkdtemp(prefix="dml-"))  # the driver removes it
+    environment = guard.private_environment(folder) if private else guard.NO_CALLS_HOME
+    ours, theirs = Pipe()
+    with theirs, (folder / "driver.log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "dml.cluster.driver", str(theirs.fileno()), folder],
+            env=os.environ | environment,
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # out of reach of Ctrl-C, so that the workers can save
+        )
+    try:
+        with ours:
+            yield ours, folder / "driver.log"
+    finally:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(SECONDS_TO_LEAVE)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

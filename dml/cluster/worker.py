@@ -1,0 +1,84 @@
+"""What each Ray Train worker runs: the same loop as a lone process."""
+
+import os
+import pickle
+import re
+import socket
+import sys
+import traceback
+from typing import Any
+
+import ray
+import ray.train
+
+from dml import plugins
+from dml.backend import tf
+from dml.cluster.messages import Ended, Job
+from dml.data import Dataset
+from dml.errors import InputError, TrainingError
+from dml.events import Note
+from dml.run_folder import RunFolder
+from dml.storage import place
+from dml.training import devices
+from dml.training.loop import Loop
+from dml.training.towers import Towers
+
+# How TensorFlow reports that another worker is gone. Only then is a restart of any use.
+_LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
+
+
+def work(given: dict[str, Any]) -> None:
+    job: Job = ray.get(given["job"])
+    mailbox, context, stop = given["mailbox"], ray.train.get_context(), False
+    is_chief = context.get_world_rank() == 0
+
+    def post(message: object) -> None:
+        nonlocal stop
+        stop = ray.get(mailbox.post.remote(message))
+
+    if is_chief and ray.get(mailbox.begin.remote()) > 1:
+        post(Note("A worker was lost, so all of them restart from the last checkpoint."))
+    os.environ.update(job.environment)
+    sys.path.append(job.cwd)
+    try:
+        run, dataset = _open(job)
+        threads = min(devices.cores(), _cpus_of_this_node()) // context.get_local_world_size()
+        devices.set_up(max(threads, 1), given["gpus"])
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
+        towers = Towers(strategy, context.get_world_rank(), job.workers)
+        results = Loop(job.config, dataset, run, towers, post).fit(lambda: stop)
+        if is_chief:
+            post(Ended(results))
+    except (InputError, TrainingError) as error:
+        post(Ended(error=error))
+    except Exception as error:
+        if re.fullmatch(_LOST_PEER, type(error).__name__):
+            raise
+        post(Ended(error=TrainingError(f"A worker failed.\n{traceback.format_exc()}")))
+
+
+def _open(job: Job) -> tuple[RunFolder, Dataset]:
+    def unseen(what: str, error: Exception) -> InputError:
+        return InputError(
+            f"The worker on {socket.gethostname()} cannot see {what}. Put it on storage that "
+            f"every node has at the same path. ({error})"
+        )
+
+    try:
+        run = RunFolder(place(job.out))
+        if run.summary()["id"] != job.run_id:
+            raise InputError("Another run is there.")
+    except (InputError, OSError) as error:
+        raise unseen(f"the run folder {job.out}", error) from error
+    try:
+        dataset = pickle.loads(job.dataset)
+        dataset.probe()
+    except (InputError, OSError) as error:
+        raise unseen(f"the data {job.config.data.source}", error) from error
+    return run, dataset
+
+
+def _cpus_of_this_node() -> int:
+    here = ray.get_runtime_context().get_node_id()
+    return int(next(node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == here))

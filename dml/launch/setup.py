@@ -1,0 +1,76 @@
+"""Where a run executes and is recorded. None of it changes what is learned."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from dml.cluster import training as on_ray
+from dml.config import Config
+from dml.data import Dataset
+from dml.errors import InputError
+from dml.events import Listener
+from dml.options import Options
+from dml.run_folder import RunFolder, Summary
+from dml.tracking import store
+from dml.training import devices
+from dml.training.loop import Loop
+from dml.training.towers import check_split
+
+_JOB_FOLDERS = "runtime_resources"  # where Ray unpacks a job's working folder, for a while
+
+
+class Setup(Options):
+    tracking_uri: str | None = None
+    workers: PositiveInt | None = None
+    gpus_per_worker: NonNegativeInt | None = None
+    address: str | None = None
+
+    @classmethod
+    def of(cls, *values: object) -> Self:
+        return cls.parse(dict(zip(cls.model_fields, values, strict=True)))
+
+    def check(self, out: object) -> None:
+        """What can be refused before anything is read or written."""
+        store.choose(self.tracking_uri)
+        if address := self._cluster():
+            on_ray.check_address(address)
+        if "://" not in str(out) and _temporary(Path(str(out or "."))):
+            raise InputError(
+                "This Ray job's working folder is temporary. Give a durable --out: "
+                "a folder that every node has, or s3://BUCKET/PATH."
+            )
+
+    def store(self, out: object, summary: Summary | None = None) -> str:
+        """In a Ray job's temporary folder, the default store moves next to `out`."""
+        if not _temporary(Path()):
+            return store.choose(self.tracking_uri, summary)
+        beside = store.SQLITE + str(Path(str(out)).with_name("mlflow.db"))
+        return store.choose(self.tracking_uri, summary, store.OFF if "://" in str(out) else beside)
+
+    def fit(
+        self,
+        config: Config,
+        dataset: Dataset,
+        run: RunFolder,
+        listener: Listener,
+        should_stop: Callable[[], bool],
+    ) -> dict[str, Any] | None:
+        workers, gpus, address = self.workers or 1, self.gpus_per_worker, self._cluster()
+        check_split(config.batch_size, workers * (gpus or 1))
+        if workers == 1 and not address:
+            return Loop(config, dataset, run, devices.local_towers(gpus), listener).fit(should_stop)
+        where = {"address": address, "workers": workers, "gpus_per_worker": gpus}
+        return on_ray.fit(config, dataset, run, listener, should_stop, **where)  # type: ignore[arg-type]
+
+    def _cluster(self) -> str | None:
+        """RAY_ADDRESS alone does not move a plain run onto a cluster."""
+        asked = self.workers or self.gpus_per_worker
+        address = self.address or (os.environ.get("RAY_ADDRESS") if asked else None)
+        return None if address == "local" else address
+
+
+def _temporary(folder: Path) -> bool:
+    return _JOB_FOLDERS in folder.absolute().parts

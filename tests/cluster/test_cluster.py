@@ -1,0 +1,105 @@
+"""Against a real Ray cluster with a token."""
+
+import pickle
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dml
+from dml.cluster import capacity
+from dml.data import Batches
+from tests import helpers
+from tests.helpers import LINEAR, refusal, started, summary, wait_for
+
+pytestmark = pytest.mark.xdist_group("cluster")
+TRAIN = ("train", "--nets", LINEAR, "--tracking-uri", "none")
+
+
+@pytest.mark.slow
+def test_a_job_streams_its_log_and_returns_its_status(cluster, shapes, tmp_path):
+    Path("my recipe.yaml").write_text(f"data: {shapes}\nsteps: 3\n")
+    submit = ("submit", "--address", cluster.url, "--", "train", "my recipe.yaml", "--nets")
+    out = tmp_path / "it's; $HOME"
+
+    done = helpers.run(*submit, LINEAR, "--out", out)
+    refused = helpers.run(*submit, LINEAR, "--out", "temporary")
+
+    assert done.returncode == 0, done.stderr + done.stdout
+    assert "test accuracy" in done.stdout and summary(out)["steps"] == 3
+    helpers.assert_mirrored(out)
+    assert summary(out)["mlflow"]["tracking_uri"] == f"sqlite:///{tmp_path}/mlflow.db"
+    assert refused.returncode == 2 and "Give a durable --out" in refused.stdout
+
+
+@pytest.mark.slow
+def test_sigterm_saves_on_all_workers(cluster, shapes):
+    command = [*TRAIN, "--data", shapes, "--steps", 10**6, "--checkpoint-every", 10**6]
+    command += ["--out", "run", "--workers", 2, "--address", cluster.address]
+    with started([*helpers.DML, *command]) as process:
+        wait_for(lambda: "step 1/" in Path("log.txt").read_text(), process)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(120) == 143
+    assert Path(f"run/checkpoints/step-{summary('run')['steps']:09d}/checkpoint.json").exists()
+
+
+@pytest.mark.slow
+def test_a_nan_is_not_retried_and_python_functions_reach_the_workers(cluster, shapes, capsys):
+    def not_a_number(labels, logits):
+        return logits * float("nan")
+
+    with pytest.raises(dml.TrainingError, match="linear-0 is NaN or infinite at step 1"):
+        helpers.train(nets=LINEAR, data=shapes, loss={not_a_number: {}}, address=cluster.address)
+    assert capsys.readouterr().err.count("Training linear-0") == 1
+
+
+@pytest.mark.slow
+def test_data_that_a_worker_cannot_see(cluster, tmp_path, monkeypatch):
+    helpers.write_shapes(tmp_path / "data")
+    dumps = pickle.dumps
+
+    def unmount_first(value):  # the driver has read the folder by now
+        (tmp_path / "data").rename(tmp_path / "elsewhere")
+        return dumps(value)
+
+    monkeypatch.setattr("dml.cluster.training.pickle.dumps", unmount_first)
+    message = refusal(*TRAIN, "--data", "data", "--address", cluster.address)
+    assert f"cannot see the data {tmp_path / 'data'}" in message
+
+
+@pytest.mark.slow
+def test_what_the_cluster_cannot_do_is_refused(cluster, shapes, monkeypatch):
+    train = (*TRAIN, "--data", shapes, "--address", cluster.address)
+    assert "It has no GPU" in refusal(*train, "--workers", 2, "--gpus-per-worker", 1)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    assert "RAY_AUTH_TOKEN" in refusal(*train)
+    job = helpers.run("submit", "--address", cluster.url, "--", "nets")
+    assert job.returncode == 2 and "RAY_AUTH_TOKEN" in job.stderr
+    assert not list(Path().glob("runs/*"))
+
+
+def test_mistakes_are_refused_before_ray_starts(shapes):
+    nowhere = f"127.0.0.1:{helpers.free_port()}"
+    assert "No Ray head answers" in refusal(*TRAIN, "--workers", 2, "--address", nowhere)
+    assert "use dml submit" in refusal(*TRAIN, "--address", f"http://{nowhere}")
+    assert "--batch-size 63" in refusal(*TRAIN, "--data", shapes, "--workers", 3)
+    assert "greater than 0" in refusal(*TRAIN, "--workers", 0)
+    assert "No Ray cluster answers" in refusal("submit", "--address", nowhere, "--", "nets")
+    assert "durable --out" in refusal("submit", "--address", nowhere, "--", *TRAIN)
+
+
+def test_room_is_counted_node_by_node_and_includes_what_an_autoscaler_can_add():
+    now = [({"CPU": 8, "GPU": 3}, 2), ({"CPU": 4}, 1)]
+    assert capacity.check([now], 6, None) == 1
+    with pytest.raises(dml.InputError, match="room for 2 workers with a CPU and 2 GPUs each"):
+        capacity.check([now], 3, 2)
+    assert capacity.check([now, [({"CPU": 8, "GPU": 3}, 3), ({"CPU": 4}, np.inf)]], 3, 2) == 2
+
+
+def test_a_worker_gets_the_index_and_decodes_only_its_share(shapes):
+    _, dataset = helpers.resolved(nets=LINEAR, data=str(shapes))
+    whole = Batches(dataset, 16, seed=0).at(0)
+    copy = pickle.loads(pickle.dumps(dataset))
+    np.testing.assert_array_equal(Batches(copy, 16, 0).at(0, slice(8, 16)).images, whole.images[8:])
+    assert copy.train._is_kept.sum() == 8

@@ -1,0 +1,91 @@
+"""`--workers 2` with no cluster, as real processes."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import helpers
+from tests.helpers import DML, LINEAR, PLAIN, last_checkpoint, started, summary, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("private")]
+
+
+def has_only_loopback():
+    return set(psutil.net_if_addrs()) == {"lo"}
+
+
+def alive(processes):
+    return [p for p in psutil.wait_procs(processes, 0)[1] if p.status() != psutil.STATUS_ZOMBIE]
+
+
+def ray_workers(process):
+    below = psutil.Process(process.pid).children(recursive=True)
+    return [p for p in below if p.name().startswith("ray::RayTrainW")]
+
+
+def test_a_killed_worker_and_a_killed_driver_change_nothing(shapes, trained):
+    # SGD forgets rounding errors, which Adam can blow up over many steps.
+    command = ["train", "--nets", f"{PLAIN},{LINEAR}", "--data", shapes, "--steps", 1500]
+    command += ["--batch-size", 16, "--checkpoint-every", 100, "--set", "validate_every=70"]
+    command += ["--set", "optimizer={name: sgd, learning_rate: 0.01}"]
+    tracked = [
+        *command,
+        "--out",
+        "run",
+        "--tracking-uri",
+        trained.summary["mlflow"]["tracking_uri"],
+    ]
+
+    with started([*DML, *tracked, "--workers", 2]) as process:
+        wait_for(lambda: summary("run").get("steps"), process)
+        ray_workers(process)[-1].kill()
+        wait_for(lambda: "Resuming from step" in Path("log.txt").read_text(), process)
+        restarted_at = summary("run")["steps"]
+        wait_for(lambda: summary("run")["steps"] > restarted_at + 100, process)
+        everyone = psutil.Process(process.pid).children(recursive=True)
+        assert len(ray_workers(process)) == 2
+        process.kill()
+        wait_for(lambda: not alive(everyone), seconds=90)
+    assert "A worker was lost" in Path("log.txt").read_text()
+
+    assert helpers.cli(*tracked).exit_code == 0  # now with one worker
+    assert helpers.cli(*command, "--out", "whole", "--tracking-uri", "none").exit_code == 0
+    assert restarted_at < summary("run")["resumed_from"] < 1500
+    helpers.assert_same_arrays(last_checkpoint("run"), last_checkpoint("whole"), atol=1e-4)
+    helpers.assert_mirrored("run")
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes, tmp_path):
+    if not has_only_loopback():
+        pytest.skip("runs without the tests' own guard, so it needs a network namespace")
+    (tmp_path / "home").mkdir()
+    bare = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "AWS_"))}
+    command = ["train", "--nets", f"{PLAIN},{LINEAR}", "--data", shapes, "--steps", 20]
+    command += ["--batch-size", 16, "--augment", "strong"]
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", "trace.txt"]
+
+    result = subprocess.run(
+        [*trace, *DML, *map(str, command), "--out", "two", "--workers", "2"],
+        env=bare | {"HOME": str(tmp_path / "home")},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+    assert result.returncode == 0, result.stderr
+    calls = [line for line in Path("trace.txt").read_text().splitlines() if "AF_INET" in line]
+    loopback = r'"(127\.0\.0\.1|::1|::ffff:127\.0\.0\.1)"'
+    assert calls
+    assert [call for call in calls if not re.search(loopback, call) or "htons(53)" in call] == []
+    assert not list((tmp_path / "home").glob("*ray*"))
+    assert helpers.cli(*command, "--out", "one", "--tracking-uri", "none").exit_code == 0
+    helpers.assert_same_arrays(last_checkpoint("two"), last_checkpoint("one"), atol=2e-5)
+    two, one = (summary(folder)["peers"][0]["test"] for folder in ("two", "one"))
+    assert two == pytest.approx(one, abs=1e-5)
+    helpers.assert_mirrored("two")

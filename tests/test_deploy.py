@@ -1,0 +1,44 @@
+"""The deployment files, as far as they can be checked without Docker or Kubernetes."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+import typer
+import yaml
+from kubernetes_validate import validate
+
+from dml.cli import app
+from tests.helpers import ROOT
+
+SECRETS = {"RAY_AUTH_TOKEN": "a", "POSTGRES_PASSWORD": "b"}
+
+
+def compose(secrets):
+    command = ["docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", "--format", "json"]
+    return subprocess.run(command, env=os.environ | secrets, capture_output=True, text=True)
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs Docker Compose")
+def test_compose_is_valid_on_loopback_and_without_default_secrets():
+    services = json.loads(compose(SECRETS).stdout)["services"]
+    published = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in published} == {"127.0.0.1"}
+    assert services["ray-head"]["environment"]["RAY_AUTH_MODE"] == "token"
+    for name in SECRETS:
+        assert name in compose(SECRETS | {name: ""}).stderr
+
+
+def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them():
+    spec = yaml.safe_load((ROOT / "deploy/rayjob.yaml").read_text())["spec"]
+    (workers,) = spec["rayClusterSpec"]["workerGroupSpecs"]
+    for group in (spec["rayClusterSpec"]["headGroupSpec"], workers):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, **group["template"]}
+        validate(pod, "1.32", strict=True)
+    _, name, *arguments = shlex.split(spec["entrypoint"])
+    flags = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    gpus = workers["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+    assert (flags["workers"], flags["gpus_per_worker"]) == (workers["replicas"], int(gpus))
