@@ -5,11 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dml.api import Run, load, train
-    from dml.config import Config, Data, Peer
+    from dml.config import Config, Data, Peer, Teacher
     from dml.errors import InputError, TrainingError
     from dml.models.model import Model
 
-__all__ = ["Config", "Data", "InputError", "Model", "Peer", "Run", "TrainingError", "load", "train"]
+__all__ = [
+    "Config",
+    "Data",
+    "InputError",
+    "Model",
+    "Peer",
+    "Run",
+    "Teacher",
+    "TrainingError",
+    "load",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,16 +8,28 @@ from typing import Any
 from dml import plugins
 from dml import recipe as recipes
 from dml.backend import keras
-from dml.config import Config, Data, Peer
+from dml.config import Config, Data, Peer, Teacher
 from dml.data import store_arrays
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup, launch
 from dml.models.locate import locate
 from dml.models.model import Model
 from dml.options import Options
+from dml.tracking import registry
 from dml.tracking.display import Display
 
-__all__ = ["Config", "Data", "InputError", "Model", "Peer", "Run", "TrainingError", "load", "train"]
+__all__ = [
+    "Config",
+    "Data",
+    "InputError",
+    "Model",
+    "Peer",
+    "Run",
+    "Teacher",
+    "TrainingError",
+    "load",
+    "train",
+]
 
 PathLike = str | os.PathLike[str]
 
@@ -52,21 +64,26 @@ def train(
     else:
         raw = _plain(recipe or {}, taken)
     config = recipes.make_config(raw, _plain(keys, taken))
-    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address)
+    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     with Display() as display:
         run = launch(config, out, setup, display)
     return Run(str(run), run.summary())
 
 
-def load(model: PathLike | Run, *, allow_code: bool = False) -> Model:
-    """Open `RUN_DIR` (its best peer), `RUN_DIR:PEER`, `RUN_DIR:all` or a `.keras` file."""
-    return Model(locate(model.folder if isinstance(model, Run) else os.fspath(model)), allow_code)
+def load(
+    model: PathLike | Run, *, tracking_uri: str | None = None, allow_code: bool = False
+) -> Model:
+    """Open `RUN_DIR` (its best peer), `RUN_DIR:PEER`, `RUN_DIR:all`, a file or a `models:/` URI."""
+    name = model.folder if isinstance(model, Run) else os.fspath(model)
+    return Model(locate(registry.cached(name, tracking_uri)), allow_code)
 
 
 def _plain(value: Any, taken: set[str]) -> Any:
     """Turn Python objects into what a recipe can say: paths and `module:function` names."""
     if isinstance(value, Options):
         return value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, Run):
+        return value.folder
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):

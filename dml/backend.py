@@ -26,14 +26,14 @@ def _load(name: str) -> ModuleType:
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray Train sets it on its workers
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _no_banner():
+    with silenced():
         return importlib.import_module(name)
 
 
 @contextlib.contextmanager
-def _no_banner() -> Iterator[None]:
-    """Hide the lines that TensorFlow's C++ code prints on import, whatever the log level."""
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+def silenced() -> Iterator[None]:
+    """Hide the lines that TensorFlow's C++ code prints whatever the log level, as on import."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         yield
         return
     stderr = os.dup(2)

@@ -71,6 +71,7 @@ class Data(Options):
 
     source: str = "digits"
     test: str | None = None
+    unlabelled: str | None = None
     validation: float = Field(0.1, gt=0, lt=1)
     image_size: Size | None = None
     channels: Literal[1, 3] | None = None
@@ -83,9 +84,24 @@ class Peer(Options):
     net: str
     name: Name | None = None
     init: str | None = None
+    init_only: Annotated[list[str], BeforeValidator(split_commas)] = []
+    sparsity: float | None = Field(None, gt=0, lt=1)
     image_size: Size | None = None
     optimizer: Named = {}
+    distill: Losses | None = None  # in place of the run's
     seed: NonNegativeInt | None = None
+
+
+class Teacher(Options):
+    """One frozen model. The keys after `name` describe a model that dml did not make."""
+
+    path: str
+    name: Name | None = None
+    net: str | None = None
+    classes: str | list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
+    image_size: Size | None = None
+    normalise: Literal["none", "unit", "inception", "vgg", "caffe", "imagenet"] | None = None
+    outputs: Literal["logits", "probabilities"] | None = None
 
 
 class Config(Options):
@@ -104,6 +120,12 @@ class Config(Options):
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
     mutual: Losses = {"kl": {}}
+    teachers: Annotated[
+        list[Annotated[Teacher, _short_for("path")]],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        Field(max_length=MAX_PEERS),
+    ] = []
+    distill: Losses = {"kl": {}}
     average: float | None = Field(None, gt=0, lt=1)
     precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
@@ -123,7 +145,7 @@ def flatten(node: Any, prefix: str = "") -> dict[str, Any]:
     if isinstance(node, list) and node and isinstance(node[0], dict):
         node = dict(enumerate(node))
     if not isinstance(node, dict):
-        return {} if node is None else {prefix[:-1]: node}
+        return {} if node in (None, []) else {prefix[:-1]: node}
     return {
         key: value
         for name, child in node.items()

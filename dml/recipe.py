@@ -18,13 +18,15 @@ MAX_VALUES = 100_000
 # Flags that are short for a nested key.
 _FLAGS = {
     "nets": "peers",
+    "teacher": "teachers",
+    "unlabelled": "data.unlabelled",
     "test_data": "data.test",
     "image_size": "data.image_size",
     "augment": "data.augment",
 }
 # The key that a bare name stands for, as in `data: photos/` or `schedule: cosine`.
-_SHORT_FOR = {"data": "source", "peers": "net", "augment": "preset"}
-_LOSS_BLOCKS = ("loss", "mutual")
+_SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
+_LOSS_BLOCKS = ("loss", "mutual", "distill")
 _EXCLUDES = {"epochs": "steps", "steps": "epochs"}
 
 
@@ -75,7 +77,8 @@ def make_config(
         if flag in _EXCLUDES and flags.get(_EXCLUDES[flag]) is not None:
             raise InputError("Give epochs or steps, not both.")
         if flag in ("transfer", "loss") and isinstance(value, str):
-            flag = "mutual" if flag == "transfer" else flag
+            taught = flags.get("teacher") or flags.get("teachers") or raw.get("teachers")
+            flag = flag if flag == "loss" else "distill" if taught else "mutual"
             given = with_options(raw.get(flag, {}))
             kept = given if isinstance(given, dict) else {}
             value = {name: kept.get(name, {}) for name in split_commas(value)}
@@ -157,7 +160,10 @@ def _without_code(raw: dict[str, Any], path: str | Path) -> dict[str, Any]:
     for _, block in _walk(raw):
         if not isinstance(block, dict):
             continue
-        for _, value in _walk([block.get(key) for key in ("peers", *_LOSS_BLOCKS)]):
+        peers = block.get("peers")
+        if isinstance(peers, list):  # `init: stage:peer` looks like a function, and is none
+            peers = [peer.get("net") if isinstance(peer, dict) else peer for peer in peers]
+        for _, value in _walk([peers, *map(block.get, _LOSS_BLOCKS)]):
             for name in split_commas(value) if isinstance(value, str) else []:
                 if plugins.is_reference(name):
                     raise InputError(

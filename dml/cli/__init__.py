@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from dml.cli import evaluate, nets, predict, submit, sync, train, ui
+from dml.cli import evaluate, export, nets, predict, submit, sync, train, ui
 from dml.errors import InputError, Interrupted, TrainingError
 
 app = typer.Typer(
@@ -48,6 +48,7 @@ for _command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    export.export,
     nets.nets,
     submit.submit,
     ui.ui,

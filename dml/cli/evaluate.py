@@ -1,7 +1,7 @@
 import json
 from typing import Annotated
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, option, say
+from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option, say
 from dml.errors import unknown
 
 WORST_CLASSES = 10
@@ -12,6 +12,7 @@ def evaluate(
     data: Annotated[str, option("Labelled images: their test split, or else all.", "SRC")],
     protocol: Annotated[str, option("What to measure. Default: classify.", "NAME")] = "classify",
     as_json: Json = False,
+    tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
 ) -> None:
     """Measure a model on labelled images."""
@@ -21,7 +22,7 @@ def evaluate(
     from dml.tracking.display import console
     from dml.tracking.table import new_table
 
-    result = load(model, allow_code=allow_code).evaluate(data, say)
+    result = load(model, tracking_uri=tracking_uri, allow_code=allow_code).evaluate(data, say)
     if as_json:
         print(json.dumps(result, indent=2))
         return

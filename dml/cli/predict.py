@@ -3,13 +3,14 @@ from typing import Annotated
 
 import typer
 
-from dml.cli.shared import AllowCode, Json, ModelArgument
+from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri
 
 
 def predict(
     model: ModelArgument,
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images or folders.")],
     as_json: Json = False,
+    tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
 ) -> None:
     """Label images: a line of path, label and probability for each."""
@@ -17,7 +18,7 @@ def predict(
     from dml.data import find_images
 
     images = find_images(paths)
-    answers = load(model, allow_code=allow_code).predict(images)
+    answers = load(model, tracking_uri=tracking_uri, allow_code=allow_code).predict(images)
     if as_json:
         print(json.dumps(answers, indent=2))
         return

@@ -18,7 +18,7 @@ ModelArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="RUN_DIR (its best peer), RUN_DIR:PEER, RUN_DIR:all or a .keras file.",
+        help="RUN_DIR (its best peer), RUN_DIR:PEER, RUN_DIR:all, a model file or models:/NAME/1.",
     ),
 ]
 AllowCode = Annotated[

@@ -32,6 +32,14 @@ def train(
     baseline: Annotated[
         bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
     ] = False,
+    teacher: Annotated[
+        list[str] | None, option("A frozen model to learn from. May be repeated.", "MODEL")
+    ] = None,
+    transfer: Annotated[
+        Text,
+        option("From teachers, or else between peers: kl, dkd, dist, rkd, hint, attention.", "A,B"),
+    ] = None,
+    unlabelled: Annotated[Text, option("More images, for the transfer loss only.", "SRC")] = None,
     checkpoint_every: Annotated[Count, option("Default: each epoch.", "STEPS")] = None,
     workers: Workers = None,
     gpus_per_worker: GpusPerWorker = None,
@@ -60,11 +68,14 @@ def train(
         "seed": seed,
         "augment": augment,
         "baseline": baseline or None,
+        "teacher": teacher or None,
+        "transfer": transfer,
+        "unlabelled": unlabelled,
         "checkpoint_every": checkpoint_every,
     }
     raw = recipes.read(recipe, allow_code) if recipe else {}
     config = recipes.make_config(raw, flags, settings or ())
-    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address)
+    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     with Display() as display:
         run = launch(config, out, setup, display)
     print_results(run)

@@ -17,6 +17,7 @@ class Job:
     address: str | None  # None starts a private Ray
     workers: int
     gpus_per_worker: int | None  # None is one if the cluster has any
+    allow_code: bool
     environment: dict[str, str]  # for the workers
 
 

@@ -63,6 +63,7 @@ def fit(
     address: str | None,
     workers: int,
     gpus_per_worker: int | None,
+    allow_code: bool,
 ) -> dict[str, Any] | None:
     """As `Loop.fit`, on `workers` Ray workers."""
     environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
@@ -76,6 +77,7 @@ def fit(
         address=address,
         workers=workers,
         gpus_per_worker=gpus_per_worker,
+        allow_code=allow_code,
         environment=environment | ({} if address else {"HOME": str(Path.home())}),
     )
     with _driver(private=not address) as (channel, log):

@@ -47,7 +47,7 @@ def work(given: dict[str, Any]) -> None:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
         towers = Towers(strategy, context.get_world_rank(), job.workers)
-        results = Loop(job.config, dataset, run, towers, post).fit(lambda: stop)
+        results = Loop(job.config, dataset, run, towers, post, job.allow_code).fit(lambda: stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:

@@ -17,6 +17,7 @@ from dml.data.seeds import stream
 class Batch:
     images: np.ndarray  # uint8 [b,H,W,C]
     labels: np.ndarray  # float32 [b,classes], one-hot or mixed
+    unlabelled: np.ndarray  # uint8 [b,H,W,C] as well, or [0,H,W,C]
 
 
 class Batches:
@@ -30,15 +31,20 @@ class Batches:
     def at(self, step: int, rows: slice = slice(None)) -> Batch:
         """`rows` of the global batch of `step`, which counts from 0. Safe in several threads."""
         wanted = np.arange(self._size)[rows]
+        images, labels = self._mixed(step, wanted, unlabelled=False)
+        others = self._mixed(step, wanted, True)[0] if self._dataset.unlabelled else images[:0]
+        return Batch(images, labels, others)
+
+    def _mixed(self, step: int, wanted: np.ndarray, unlabelled: bool) -> list[np.ndarray]:
         if not (alpha := self._augment.mixup):
-            return self._unmixed(step, wanted)
+            return self._unmixed(step, wanted, unlabelled)
 
         # Mixup (Zhang et al., 2018). The batch is shuffled, so neighbours are random partners,
         # and a worker needs at most one more image at each edge of its share.
         partners = np.minimum(wanted ^ 1, self._size - 1)
         needed, places = np.unique(np.concatenate([wanted, partners]), return_inverse=True)
         own, other = np.split(places, 2)
-        batch = self._unmixed(step, needed)
+        images, labels = self._unmixed(step, needed, unlabelled)
         weights = stream(self._seed, "mixup", step).beta(alpha, alpha, self._size)[wanted]
         # Each image leads its own row, or both rows of a pair could show the same one.
         weights = np.minimum(weights, 1 - weights).astype(np.float32)
@@ -47,19 +53,22 @@ class Batches:
             share = weights.reshape(-1, *[1] * (values.ndim - 1))
             return (1 - share) * values[own] + share * values[other]
 
-        return Batch(np.rint(mix(batch.images)).astype(np.uint8), mix(batch.labels))
+        return [np.rint(mix(images)).astype(np.uint8), mix(labels)]
 
-    def _unmixed(self, step: int, rows: np.ndarray) -> Batch:
-        train = self._dataset.train
-        epoch, place = divmod(step, self.steps_per_epoch)
-        indices = _order(self._seed, epoch, len(train))[place * self._size + rows]
+    def _unmixed(self, step: int, rows: np.ndarray, unlabelled: bool) -> list[np.ndarray]:
+        split, kind = self._dataset.train, ""
+        if unlabelled and self._dataset.unlabelled:
+            split, kind = self._dataset.unlabelled, "unlabelled "
+        epoch, place = divmod(step, max(len(split) // self._size, 1))
+        order = _order(self._seed, f"{kind}order", epoch, len(split))
+        indices = order[(place * self._size + rows) % len(split)]
         # Drawn for the whole batch, so that a row's numbers do not depend on who asks for it.
-        draws = stream(self._seed, "augment", step).random((self._size, DRAWS))[rows]
+        draws = stream(self._seed, f"{kind}augment", step).random((self._size, DRAWS))[rows]
         labels = np.zeros((len(rows), len(self._dataset.classes)), np.float32)
-        labels[np.arange(len(rows)), train.labels[indices]] = 1
-        return Batch(self._augment.apply(train.read(indices), draws), labels)
+        labels[np.arange(len(rows)), split.labels[indices]] = 1
+        return [self._augment.apply(split.read(indices), draws), labels]
 
 
 @lru_cache(maxsize=4)
-def _order(seed: int, epoch: int, count: int) -> np.ndarray:
-    return stream(seed, "order", epoch).permutation(count)
+def _order(seed: int, purpose: str, epoch: int, count: int) -> np.ndarray:
+    return stream(seed, purpose, epoch).permutation(count)

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from dml import config
+from dml.data import unlabelled
 from dml.data.augment import Augment
 from dml.data.holdout import held_out
 from dml.data.images import Shape
@@ -33,10 +34,17 @@ class Dataset:
     validation: Split
     test: Split | None
     fingerprint: str
+    drew_test: bool  # whether the test images were held out of the training images
+    unlabelled: Split | None
+    unlabelled_digest: str | None
+
+    def splits(self) -> dict[str, Split]:
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split is not None}
 
     def probe(self) -> None:
         """Read an image of each split, to learn early that this machine cannot see them."""
-        for split in (self.train, self.validation, self.test):
+        for split in (self.train, self.validation, self.test, self.unlabelled):
             if split is not None:
                 split.read(np.zeros(1, int))
 
@@ -52,10 +60,12 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
     classes = _classes(parts["train"], source)
     size, channels = _usual(parts["train"], spec, say)
 
+    drew_test = False
     if test and test != source:
         parts["test"] = _for_testing(test, seed, say)
     elif "test" not in parts and (need_test or layout.always_test or test):
         parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed, say)
+        drew_test = True
     if "validation" not in parts:
         parts |= _hold_out(parts["train"], "validation", spec.validation, seed, say)
     for name, part in parts.items():
@@ -63,8 +73,10 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
 
     shape = (*size, channels)
     splits = {name: Split(part, classes, shape) for name, part in parts.items()}
+    others = unlabelled.read(spec.unlabelled, shape, say) if spec.unlabelled else (None,) * 3
     resolved = config.Data(
         source=source,
+        unlabelled=others[0],
         test=test,
         validation=spec.validation,
         image_size=size,
@@ -79,7 +91,28 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
         validation=splits["validation"],
         test=splits.get("test"),
         fingerprint=_fingerprint(parts, splits, classes),
+        drew_test=drew_test,
+        unlabelled=others[1],
+        unlabelled_digest=others[2],
     )
+
+
+def of_run(run: config.Config, fingerprint: str) -> Dataset:
+    """The labelled images of a finished run, split as they were then."""
+    spec = run.data.model_copy(update={"unlabelled": None})
+    dataset = prepare(spec, run.seed, run.baseline, lambda _: None)
+    if dataset.fingerprint != fingerprint:
+        raise InputError(f"The images in {spec.source} have changed since the run.")
+    return dataset
+
+
+def splits_for(source: str, classes: Sequence[str], shape: Shape, seed: int) -> dict[str, Split]:
+    """The splits of `source`, for a model of these `classes` and `shape`."""
+    spec = config.Data(source=source, image_size=shape[:2], channels=shape[2])  # type: ignore[arg-type]
+    dataset = prepare(spec, seed, False, lambda _: None)
+    if dataset.classes != list(classes):
+        raise InputError(f"{source} has other classes than the model, which has {some(classes)}.")
+    return dataset.splits()
 
 
 def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int, say: Say) -> Split:

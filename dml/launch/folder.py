@@ -36,16 +36,24 @@ def check_usable(run: RunFolder) -> None:
         )
 
 
-def earlier(run: RunFolder, config: Config, dataset: Dataset) -> Summary | None:
+def earlier(
+    run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, str]
+) -> Summary | None:
     """The summary of this very run, if it was started here before."""
     if not run.summary_file.exists():
         return None
     summary = run.summary()
+    if "stages" in summary:
+        raise InputError(f"{run} holds a pipeline. Choose another --out.")
     if not run.config_file.exists() and "peers" not in summary:  # killed between the two files
         return None
     changes = plan.changes(run.config(), config)
     if summary["fingerprint"] != dataset.fingerprint and not changes:
         changes = ["the images or their labels have changed"]
+    known = summary["inputs"]
+    changes += [
+        f"{name} has changed" for name in known | inputs if known.get(name) != inputs.get(name)
+    ]
     if changes:
         raise InputError(
             f"{run} holds another run: {some(changes)}. Choose another --out, "
@@ -54,8 +62,7 @@ def earlier(run: RunFolder, config: Config, dataset: Dataset) -> Summary | None:
     return summary
 
 
-def begin(run: RunFolder, config: Config, dataset: Dataset) -> Summary:
-    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
+def begin(run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, str]) -> Summary:
     summary = {
         "format": FORMAT,
         "id": uuid.uuid4().hex,
@@ -64,8 +71,9 @@ def begin(run: RunFolder, config: Config, dataset: Dataset) -> Summary:
         "resumed_from": 0,
         "images_per_second": None,
         "classes": dataset.classes,
-        "images": {name: len(split) for name, split in splits.items() if split is not None},
+        "images": {name: len(split) for name, split in dataset.splits().items()},
         "fingerprint": dataset.fingerprint,
+        "inputs": inputs,
         "mlflow": None,
     }
     run.write_summary(summary)  # first: it marks the folder as a run's

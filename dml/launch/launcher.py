@@ -6,15 +6,15 @@ import signal
 from dml.config import Config
 from dml.data import Dataset
 from dml.errors import Interrupted, TrainingError
-from dml.events import Event, Listener, Note, Started
+from dml.events import Event, Listener, Note, Say, Started
 from dml.launch import folder
 from dml.launch.ledger import Ledger
 from dml.launch.setup import Setup
 from dml.launch.signals import Signals
 from dml.run_folder import RunFolder
-from dml.tracking import store
+from dml.tracking import registry, store
 from dml.tracking.sender import sending
-from dml.training import plan
+from dml.training import inputs, plan
 
 
 def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:
@@ -26,11 +26,11 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
     setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
         folder.check_usable(run)
-        config, dataset = plan.resolve(config, say)
-        earlier = folder.earlier(run, config, dataset)
+        config, dataset, digests = prepare(config, run, setup, say)
+        earlier = folder.earlier(run, config, dataset, digests)
         uri = setup.store(run, earlier)
         try:
-            ledger = Ledger(run, earlier or folder.begin(run, config, dataset))
+            ledger = Ledger(run, earlier or folder.begin(run, config, dataset, digests))
             if uri != store.OFF and store.redact(uri) != store.recorded(ledger.summary):
                 ledger.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
             with sending(run, uri, lambda where: ledger.update(mlflow=where), say):
@@ -41,6 +41,22 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     return run
+
+
+def prepare(
+    config: Config, run: RunFolder, setup: Setup, say: Say
+) -> tuple[Config, Dataset, dict[str, str]]:
+    """Models in MLflow are copied into the run folder, where every worker can see them."""
+    config, dataset = plan.resolve(config, say)
+
+    def fetch(model: str) -> str:
+        return registry.fetch(model, setup.store(run), run.root / ".inputs")
+
+    teachers = [t.model_copy(update={"path": fetch(t.path)}) for t in config.teachers]
+    peers = [p.model_copy(update={"init": p.init and fetch(p.init)}) for p in config.peers]
+    config = config.model_copy(update={"teachers": teachers, "peers": peers})
+    config, digests = inputs.resolve(config, dataset, say)
+    return config, dataset, digests
 
 
 def _train(

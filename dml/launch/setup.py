@@ -27,6 +27,7 @@ class Setup(Options):
     workers: PositiveInt | None = None
     gpus_per_worker: NonNegativeInt | None = None
     address: str | None = None
+    allow_code: bool = False
 
     @classmethod
     def of(cls, *values: object) -> Self:
@@ -61,8 +62,14 @@ class Setup(Options):
         workers, gpus, address = self.workers or 1, self.gpus_per_worker, self._cluster()
         check_split(config.batch_size, workers * (gpus or 1))
         if workers == 1 and not address:
-            return Loop(config, dataset, run, devices.local_towers(gpus), listener).fit(should_stop)
-        where = {"address": address, "workers": workers, "gpus_per_worker": gpus}
+            towers = devices.local_towers(gpus)
+            return Loop(config, dataset, run, towers, listener, self.allow_code).fit(should_stop)
+        where = {
+            "address": address,
+            "workers": workers,
+            "gpus_per_worker": gpus,
+            "allow_code": self.allow_code,
+        }
         return on_ray.fit(config, dataset, run, listener, should_stop, **where)  # type: ignore[arg-type]
 
     def _cluster(self) -> str | None:

@@ -1,22 +1,19 @@
 """Turn a MODEL argument into model files."""
 
-from dml.errors import InputError, unknown
+from dml.errors import InputError, some, unknown
 from dml.run_folder import RunFolder, Summary
 from dml.storage import Place, place
 
 
 def locate(model: str) -> list[Place]:
-    """The files behind `FILE.keras`, `RUN_DIR`, `RUN_DIR:PEER` or `RUN_DIR:all`."""
-    root, member = place(model), None
-    if not root.exists() and ":" in model:
-        folder, _, member = model.rpartition(":")
-        root = place(folder)
-    if not root.exists():
-        raise InputError(f"There is no model at {model}. Name a run folder or a .keras file.")
-    if member is None and root.name.endswith(".keras") and not root.children():
+    """The files behind a model file, `RUN_DIR`, `RUN_DIR:PEER` or `RUN_DIR:all`."""
+    root, member = _parse(model)
+    if member is None and _is_model(root):
         return [root]
     run = RunFolder(root)
     summary = run.summary()
+    if "stages" in summary:
+        raise InputError(f"{run} is a pipeline. Name a stage's folder: {some(root.children(), 8)}.")
     if summary["status"] != "finished":
         raise InputError(
             f"{run} has no models yet: its status is '{summary['status']}'. "
@@ -31,6 +28,24 @@ def locate(model: str) -> list[Place]:
     return [run.model_file(member or best_peer(summary))]
 
 
+def absolute(model: str) -> str:
+    """The same model, from any current folder."""
+    locate(model)
+    root, member = _parse(model)
+    return f"{root}:{member}" if member else str(root)
+
+
+def run_of(model: str) -> RunFolder | None:
+    """The run that a MODEL names, or whose `models` folder holds it."""
+    root, member = _parse(model)
+    if member is None and _is_model(root):
+        folder, found, _ = str(root).rpartition("/models/")
+        if not found or not (place(folder) / "summary.json").exists():
+            return None
+        root = place(folder)
+    return RunFolder(root)
+
+
 def merit(validation: dict[str, float]) -> tuple[float, float]:
     """Orders validation results from worst to best."""
     return validation["accuracy"], -validation["loss"]
@@ -38,3 +53,18 @@ def merit(validation: dict[str, float]) -> tuple[float, float]:
 
 def best_peer(summary: Summary) -> str:
     return max(summary["peers"], key=lambda peer: merit(peer["validation"]))["name"]
+
+
+def _parse(model: str) -> tuple[Place, str | None]:
+    root, member = place(model), None
+    if not root.exists() and ":" in model.removeprefix("s3:"):
+        folder, _, member = model.rpartition(":")
+        root = place(folder)
+    if not root.exists():
+        raise InputError(f"There is no model at {model}. Name a run folder or a model file.")
+    return root, member
+
+
+def _is_model(root: Place) -> bool:
+    children = root.children()
+    return "saved_model.pb" in children or (not children and "." in root.name)

@@ -10,11 +10,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dml import data
-from dml.backend import Tensor, keras, tf
 from dml.errors import InputError
 from dml.evaluation.classify import Answers, ensemble
 from dml.events import Say
-from dml.models.model_file import read_card, read_model
+from dml.models import formats, latency
 from dml.storage import Place
 
 BATCH = 64
@@ -30,21 +29,15 @@ class Model:
     """
 
     def __init__(self, files: Sequence[Place], allow_code: bool = False) -> None:
-        self._cards, self._models = [], []
+        self._cards, self._runtimes, self.bytes = [], [], 0
         for file in files:
             with file.local() as path:
-                self._cards.append(read_card(path))
-                self._models.append(read_model(path, self._cards[-1], allow_code))
+                self._cards.append(formats.card_of(path))
+                self._runtimes.append(formats.of(path).start(path, self._cards[-1], allow_code))
+                self.bytes += sum(p.stat().st_size for p in [path, *path.rglob("*")] if p.is_file())
         self.name = "+".join(card.name for card in self._cards)
         self.classes = list(self._cards[0].classes)
-        self._shape = self._cards[0].shape
-        scorers = [keras.Model(m.input, m.get_layer("logits").output) for m in self._models]
-
-        def logits(images: Tensor) -> list[Tensor]:
-            return [scorer(images, training=False) for scorer in scorers]
-
-        signature = [tf.TensorSpec((None, *self._shape), tf.uint8)]
-        self._logits = tf.function(logits, input_signature=signature, autograph=False)
+        self.shape = self._cards[0].shape
 
     def probabilities(self, images: Sequence[Image] | np.ndarray) -> np.ndarray:
         """float32 [len(images), len(classes)]."""
@@ -72,8 +65,8 @@ class Model:
 
     def evaluate(self, source: str | os.PathLike[str], say: Say = lambda _: None) -> dict[str, Any]:
         """Classification metrics on the source's test split or, if it has none, all of it."""
-        split = data.labelled(str(source), self.classes, self._shape, self._cards[0].seed, say)
-        answers = self._answers(split)
+        split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed, say)
+        answers = self.answers(split)
         return {
             "model": self.name,
             "protocol": "classify",
@@ -82,16 +75,20 @@ class Model:
             "per_class": answers.per_class(self.classes),
         }
 
-    def _answers(self, split: data.Split) -> Answers:
+    def answers(self, split: data.Split) -> Answers:
         scores = self._scores(lambda rows: split.read(np.array(rows)), len(split))
         labels = np.split(split.labels, range(BATCH, len(split), BATCH))
         return Answers.join([Answers.of(*pair) for pair in zip(scores, labels, strict=True)])
+
+    def latency_ms(self) -> float:
+        image = np.zeros((1, *self.shape), np.uint8)
+        return latency.median_ms(lambda: [run(image) for run in self._runtimes])
 
     def _scores_of(self, images: Sequence[Image] | np.ndarray) -> Iterator[np.ndarray]:
         def load(image: Any) -> np.ndarray:
             if isinstance(image, np.ndarray) and image.ndim < 2:
                 raise InputError("An array of images is [n, H, W, C]. Put a lone one in a list.")
-            return data.load_image(Path(image) if _is_path(image) else image, self._shape)
+            return data.load_image(Path(image) if _is_path(image) else image, self.shape)
 
         return self._scores(lambda rows: np.stack([load(images[i]) for i in rows]), len(images))
 
@@ -102,8 +99,14 @@ class Model:
         )
         with closing(batches):
             for images in batches:
-                scores = [log_softmax(z.numpy(), axis=1) for z in self._logits(images)]
+                scores = [_log_probabilities(run(images)) for run in self._runtimes]
                 yield ensemble(scores).astype(np.float32)
+
+
+def _log_probabilities(outputs: dict[str, np.ndarray]) -> np.ndarray:
+    if "logits" in outputs:
+        return log_softmax(outputs["logits"], axis=1)
+    return np.log(np.maximum(outputs["probabilities"], 1e-30))
 
 
 def _is_path(image: Image) -> bool:

@@ -42,12 +42,15 @@ def build_network(peer: Peer, shape: Shape, classes: int, seed: int) -> Model:
 
 
 def read_outputs(outputs: dict[str, Tensor]) -> Outputs:
+    return as_outputs(outputs).map(lambda tensor: tf.cast(tensor, tf.float32))
+
+
+def as_outputs(outputs: dict[str, Tensor]) -> Outputs:
     def series(prefix: str) -> tuple[Tensor, ...]:
         count = sum(name.startswith(prefix) for name in outputs)
         return tuple(outputs[f"{prefix}{i}"] for i in range(count))
 
-    raw = Outputs(outputs["logits"], outputs["embedding"], series("stage_"), series("aux_"))
-    return raw.map(lambda tensor: tf.cast(tensor, tf.float32))
+    return Outputs(outputs["logits"], outputs["embedding"], series("stage_"), series("aux_"))
 
 
 def for_serving(network: Model) -> Model:
@@ -63,3 +66,17 @@ def for_serving(network: Model) -> Model:
 def all_layers(model: Model) -> list[Model]:
     """The layers of a model and of the models inside it."""
     return list(model._flatten_layers())  # `model.layers` does not look inside custom layers
+
+
+def stage_ends(network: Model) -> list[tuple[str, int]]:
+    """Where `with_features` finds the stages again, once the network is saved without them."""
+    ends = [stage._keras_history for stage in as_outputs(network.output).stages]
+    return [(end.operation.name, end.tensor_index) for end in ends]
+
+
+def with_features(served: Model, ends: list[tuple[str, int]]) -> Model:
+    """From a saved peer, a model that gives what `read_outputs` needs."""
+    nodes = {node.operation.name: node for row in served._nodes_by_depth.values() for node in row}
+    outputs = {name: served.get_layer(name).output for name in ("logits", "embedding")}
+    outputs |= {f"stage_{i}": nodes[name].outputs[at] for i, (name, at) in enumerate(ends)}
+    return keras.Model(served.input, outputs)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dml import plugins
 from dml.errors import unknown
-from dml.nets import applications
+from dml.nets import applications, hub
 from dml.nets.base import Net
 from dml.nets.inception import inception_v1, inception_v1_small
 from dml.nets.mobilenet import mobilenet_v1, mobilenet_v1_small
@@ -61,6 +61,8 @@ def find(name: str, size: tuple[int, int]) -> Net:
     """The net for a name, a family or `module:function`, given the images' (height, width)."""
     if plugins.is_reference(name):
         return own(name)
+    if name.startswith(hub.PREFIX):
+        return hub.hub(name)
     key = name.lower()
     if key in FAMILIES:
         return NETS[FAMILIES[key].pick(size)]

@@ -6,9 +6,10 @@ from typing import Any
 from dml.errors import unknown
 from dml.optim.average import MovingAverage
 from dml.optim.optimizer import Optimizer
+from dml.optim.pruning import Pruning
 from dml.optim.rules import SGD, Adam, Rule
 
-__all__ = ["MovingAverage", "Optimizer", "Rule", "rule"]
+__all__ = ["MovingAverage", "Optimizer", "Pruning", "Rule", "rule"]
 
 RULES: dict[str, type[Rule]] = {"adam": Adam, "sgd": SGD}
 

@@ -33,6 +33,7 @@ def log(tracked: Tracked, file: Place, step: int = 0) -> str:
 
 def _save(file: Path, folder: Path, tracked: Tracked, model_id: str) -> Path:
     mlflow = store.import_mlflow()
+    needed = _REQUIREMENTS.split() + ["onnxruntime"] * (file.suffix == ".onnx")
     package = Path(__file__).parents[1]
     code = shutil.copytree(package, folder / "dml", ignore=shutil.ignore_patterns("__pycache__"))
     mlflow.pyfunc.save_model(
@@ -42,7 +43,7 @@ def _save(file: Path, folder: Path, tracked: Tracked, model_id: str) -> Path:
         code_paths=[str(code)],
         signature=_signature(mlflow),
         mlflow_model=mlflow.models.Model(run_id=tracked.id, model_id=model_id),
-        pip_requirements=[f"{n}=={importlib.metadata.version(n)}" for n in _REQUIREMENTS.split()],
+        pip_requirements=[f"{n}=={importlib.metadata.version(n)}" for n in needed],
     )
     return folder / "model"
 

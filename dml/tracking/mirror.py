@@ -13,7 +13,7 @@ from dml.tracking.tracked import Tracked, experiment
 
 # Of the config, these say nothing about a single member.
 _PARENT_ONLY = ("peers", "optimizer", "baseline", "checkpoint_every", "keep_checkpoints")
-_TOGETHER_ONLY = ("mutual",)
+_TOGETHER_ONLY = ("mutual", "teachers", "distill")
 
 
 class Mirror:
@@ -47,19 +47,26 @@ class Mirror:
 
     def _describe(self, summary: Summary) -> None:
         config = self._run.config().model_dump(mode="json")
+        config |= {} if config["teachers"] else {"distill": None}
         sizes = {f"images.{split}": count for split, count in summary["images"].items()}
         sizes["classes"] = len(summary["classes"])
         nets = ",".join(peer["net"] for peer in summary["peers"])
         self.parent.log_params({"nets": nets} | flatten(config) | sizes)
         self.parent.set_tag("dml.folder", self._run)
         self.parent.log_file(self._run.config_file)
+        everyone = [*summary["peers"], *summary["teachers"]]
         columns = ("name", "net", "parameters")
-        self._log_table("parameters", [{c: p[c] for c in columns} for p in summary["peers"]])
+        self._log_table("parameters", [{c: p[c] for c in columns} for p in everyone])
 
         shared = {key: value for key, value in config.items() if key not in _PARENT_ONLY}
         for peer, block in zip(summary["peers"], config["peers"], strict=True):
             optimizer = config["optimizer"] | block["optimizer"]
-            own = shared | {"peer": block | {"optimizer": None}, "optimizer": optimizer}
+            own = shared | {
+                "peer": block | {"optimizer": None, "distill": None},
+                "optimizer": optimizer,
+            }
+            if block["distill"] is not None:
+                own["distill"] = block["distill"]
             own |= {"net": peer["net"], "parameters": peer["parameters"]}
             self._children[peer["name"]].log_params(flatten(own) | {"role": "peer"})
             if twin := peer.get("baseline"):
@@ -85,12 +92,16 @@ class Mirror:
         step, rows = summary["steps"], []
         split = "test" if "test" in summary["images"] else "validation"
         comparison = _scores(summary.get("ensemble", {}), "ensemble/")
+        for teacher in summary["teachers"]:
+            comparison[f"{teacher['name']}/{split}_accuracy"] = teacher[split]["accuracy"]
+            rows.append({"name": teacher["name"], f"{split}_accuracy": teacher[split]["accuracy"]})
         for name, member in _members(summary).items():
             gain = {}
             if twin := member.get("baseline"):
                 low, high = twin["interval"]
                 gain = {"gain": twin["gain"], "gain_low": low, "gain_high": high}
             scores = _scores(member) | {f"test/{key}": value for key, value in gain.items()}
+            scores |= {f"pruning/{key}": value for key, value in member.get("pruning", {}).items()}
             self._children[name].log_results(scores | {"best_step": member["best_step"]}, step)
             logged_model.log(self._children[name], self._run.model_file(name), step)
             row = {f"{split}_accuracy": member[split]["accuracy"]} | gain

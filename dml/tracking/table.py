@@ -22,6 +22,26 @@ def gain_text(baseline: dict[str, Any]) -> str:
     return f"{100 * baseline['gain']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
+def size_text(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+def print_export(result: dict[str, Any]) -> None:
+    splits = [split for split in ("validation", "test") if split in result]
+    table = new_table(result["model"], "size", "latency", *(f"{s} accuracy" for s in splits))
+    kind = result["format"] + " int8" * result["int8"]
+    for name, row in (("source (keras)", result["source"]), (kind, result)):
+        scores = (f"{row[split]['accuracy']:.2%}" for split in splits)
+        table.add_row(name, size_text(row["bytes"]), f"{row['latency_ms']:.2f} ms", *scores)
+    out = console()
+    out.print(table, soft_wrap=False)
+    out.print(
+        f"On {result['compared']} images, probabilities differ by at most "
+        f"{result['difference']:.2g}, and {result['agreement']:.1%} of the labels agree. "
+        f"Latency is for one image on this machine.\nWrote {result['path']}"
+    )
+
+
 def print_results(run: RunFolder) -> None:
     summary, out = run.summary(), console()
     out.print(_accuracies(summary), soft_wrap=False)
@@ -34,6 +54,11 @@ def print_results(run: RunFolder) -> None:
         )
     elif "test" not in summary["images"]:
         out.print("There was no test data. Validation chose each model, so it flatters them.")
+    for peer in summary["peers"]:
+        if pruned := peer.get("pruning"):
+            before, after = (size_text(pruned[f"compressed_bytes{s}"]) for s in ("_before", ""))
+            zero = f"{pruned['sparsity']:.1%} of its kernel weights are zero"
+            out.print(f"{peer['name']}: {zero}. Compressed, it is {after}, down from {before}.")
     out.print(f"\nRun folder: {run}")
     out.print(f"Best model: {run.model_file(best_peer(summary))}")
     if tracked := summary["mlflow"]:
@@ -55,6 +80,7 @@ def _accuracies(summary: Summary) -> Table:
     if ensemble := summary.get("ensemble"):
         total = sum(peer["parameters"] for peer in members)
         members.append(ensemble | {"name": "all (ensemble)", "parameters": total})
+    members += [t | {"name": f"{t['name']} (frozen)"} for t in summary["teachers"]]
     for member in members:
         scores = (f"{member[split]['accuracy']:.2%}" for split in splits)
         table.add_row(member["name"], f"{member['parameters']:,}", *scores)

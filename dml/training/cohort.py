@@ -1,62 +1,77 @@
 """A cohort: its members, who learns from whom, and so each member's loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from dml import losses, plugins
-from dml.backend import Tensor, tf
+import numpy as np
+
+from dml import losses, plugins, teachers
+from dml.backend import Tensor, Variable, tf
 from dml.config import Config
 from dml.data import Dataset
 from dml.errors import InputError
+from dml.events import Say
 from dml.losses import Outputs, Transfer
 from dml.training.member import Member
-from dml.training.plan import TWIN
+from dml.training.plan import TWIN, distill_of
 
 
 @dataclass(frozen=True)
 class Edge:
-    """One transfer loss of a member, and the names of those it listens to."""
+    """One transfer loss of a member, and those it listens to, with its variables for each."""
 
     term: str
     transfer: Transfer
-    targets: list[str]
+    targets: dict[str, list[Variable]]
 
 
 class Cohort:
-    def __init__(self, config: Config, dataset: Dataset) -> None:
+    def __init__(
+        self, config: Config, dataset: Dataset, allow_code: bool = False, say: Say = lambda _: None
+    ) -> None:
         """Build it from a resolved config, inside the scope of the strategy."""
-        self.peers = [Member(str(peer.name), peer, config, dataset) for peer in config.peers]
+        self.peers = [
+            Member(str(p.name), p, config, dataset, allow_code, say) for p in config.peers
+        ]
         self.twins = {
-            str(peer.name): Member(TWIN.format(peer.name), peer, config, dataset)
-            for peer in config.peers
+            str(p.name): Member(TWIN.format(p.name), p, config, dataset, allow_code, lambda _: None)
+            for p in config.peers
             if config.baseline
         }
         self.members = [*self.peers, *self.twins.values()]
+        self.teachers = [teachers.load(t, dataset, allow_code, say) for t in config.teachers]
         self._task = losses.task_losses(config.loss)
-        self._others = {
-            peer.name: [other.name for other in self.peers if other is not peer]
-            for peer in self.peers
-        }
-        mutual = losses.transfers(config.mutual, "mutual")
-        self._edges = {
-            name: [Edge(f"mutual_{kind}", loss, others) for kind, loss in mutual.items() if others]
-            for name, others in self._others.items()
-        }
+        self._edges = self._connect(config, dataset)
+        for member in self.members:
+            edges = self._edges.get(member.name, [])
+            member.ready([v for edge in edges for own in edge.targets.values() for v in own])
         for peer in self.peers:
             _check_saves(peer)
+
+    def forward(self, images: Tensor, unlabelled: Tensor, step: Tensor) -> dict[str, Outputs]:
+        """The students' outputs, on the labelled rows and then the others. Twins see the first."""
+        both = tf.concat([images, unlabelled], axis=0)
+        outputs = {peer.name: peer.forward(both, step) for peer in self.peers}
+        return outputs | {twin.name: twin.forward(images, step) for twin in self.twins.values()}
+
+    def teach(self, images: Tensor, unlabelled: Tensor) -> dict[str, Outputs]:
+        both = tf.concat([images, unlabelled], axis=0)
+        return {teacher.name: teacher.infer(both) for teacher in self.teachers}
 
     def terms(
         self, member: Member, outputs: Mapping[str, Outputs], labels: Tensor, epoch: Tensor
     ) -> dict[str, Tensor]:
         """The named scalars that add up to the member's loss."""
-        own = outputs[member.name]
+        own, labelled = outputs[member.name], labels.shape[0]
         terms = {
             name: loss.weight * value
             for loss in self._task.values()
-            for name, value in loss.terms(own, labels).items()
+            for name, value in loss.terms(own.map(lambda rows: rows[:labelled]), labels).items()
         }
+        labels = tf.pad(labels, [(0, own.logits.shape[0] - labelled), (0, 0)])
         for edge in self._edges.get(member.name, []):
-            targets = [outputs[name] for name in edge.targets]
+            targets = [(outputs[name], variables) for name, variables in edge.targets.items()]
             terms[edge.term] = edge.transfer.towards(own, targets, labels, epoch)
         terms["l2"] = member.optimizer.penalty()
         if added := member.network.losses:  # regularisers in the user's own net
@@ -65,9 +80,43 @@ class Cohort:
 
     def divergences(self, member: Member, outputs: Mapping[str, Outputs]) -> dict[str, Tensor]:
         """KL(other ‖ member) at temperature 1, to watch."""
+        if member not in self.peers:
+            return {}
+        others = [other.name for other in [*self.peers, *self.teachers] if other is not member]  # type: ignore[attr-defined]
         own = outputs[member.name].logits
-        others = self._others.get(member.name, [])
         return {name: losses.kl_divergence(outputs[name].logits, own) for name in others}
+
+    def _connect(self, config: Config, dataset: Dataset) -> dict[str, list[Edge]]:
+        shapes = {peer.name: peer.shapes() for peer in self.peers}
+        image = np.zeros((1, *dataset.shape), np.uint8)
+        shapes |= {teacher.name: teacher.infer(image) for teacher in self.teachers}
+
+        def edges(
+            peer: Member, block: str, raw: Mapping[str, Any], targets: Sequence[str]
+        ) -> list[Edge]:
+            made = []
+            for kind, loss in losses.transfers(raw, block).items():
+                own = {}
+                for name in targets:
+                    try:
+                        own[name] = loss.variables(shapes[peer.name], shapes[name], peer.random)
+                    except InputError as error:
+                        raise InputError(f"{peer.name} cannot learn from {name}: {error}") from None
+                made += [Edge(f"{block}_{kind}", loss, own)] if own else []
+            return made
+
+        return {
+            peer.name: edges(
+                peer, "mutual", config.mutual, [p.name for p in self.peers if p is not peer]
+            )
+            + edges(
+                peer,
+                "distill",
+                distill_of(block, config),
+                [teacher.name for teacher in self.teachers],
+            )
+            for peer, block in zip(self.peers, config.peers, strict=True)
+        }
 
 
 def _check_saves(member: Member) -> None:

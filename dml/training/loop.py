@@ -25,6 +25,7 @@ from dml.training.judge import Judge
 from dml.training.results import describe, results
 from dml.training.step import Report, Step
 from dml.training.towers import Towers, check_split
+from dml.training.vetting import vet
 
 WARM_UP_STEPS = 3  # left out of the speed: they trace the graph and fill caches
 SECONDS_BETWEEN_PROGRESS = 0.2
@@ -38,6 +39,7 @@ class Loop:
         run: RunFolder,
         towers: Towers,
         listener: Listener,
+        allow_code: bool = False,
     ) -> None:
         """Build the cohort of a resolved config, at the run's last checkpoint if it has one."""
         check_split(config.batch_size, towers.count)
@@ -46,12 +48,13 @@ class Loop:
         self._batches = data.Batches(dataset, config.batch_size, config.seed)
         self._clock = Clock.of(config, self._batches.steps_per_epoch)
         with towers.strategy.scope():
-            self.cohort = Cohort(config, dataset)
+            self.cohort = cohort = Cohort(config, dataset, allow_code, self._say)
+        self._teachers = vet(cohort.teachers, dataset, towers, config.batch_size, self._say)
         self._step = Step(self.cohort, towers, self._clock)
-        self._judge = Judge(self.cohort, towers, config.batch_size)
+        self._judge = Judge(cohort.members, towers, config.batch_size, len(cohort.peers))
 
         members = self.cohort.members
-        self.done, progress = checkpoints.restore(run, members, lambda text: self._emit(Note(text)))
+        self.done, progress = checkpoints.restore(run, members, self._say)
         self._saved = self.done
         self._best = progress.get("best", {})
         self._timed = progress.get("timed", {"steps": 0, "seconds": 0.0})
@@ -64,7 +67,8 @@ class Loop:
         """Train to the end and return the summary's results, or save early and return None."""
         clock, first = self._clock, self.done
         names = [member.name for member in self.cohort.members]
-        self._emit(Started(first, clock.steps, clock.steps_per_epoch, names, describe(self.cohort)))
+        facts = describe(self.cohort) | {"teachers": self._teachers}
+        self._emit(Started(first, clock.steps, clock.steps_per_epoch, names, facts))
         rows = self._towers.rows(self._config.batch_size)
         batches = data.prefetched(lambda t: self._batches.at(t, rows), range(first, clock.steps))
         try:
@@ -89,6 +93,9 @@ class Loop:
             return self._finish()
         except OSError as error:
             self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
+
+    def _say(self, text: str) -> None:
+        self._emit(Note(text))
 
     def _speed(self) -> float | None:
         images = self._timed["steps"] * self._config.batch_size
@@ -147,14 +154,17 @@ class Loop:
     def _finish(self) -> dict[str, Any]:
         for member in self.cohort.members:
             member.write_weights(member.best)
-        splits = {"validation": self._dataset.validation, "test": self._dataset.test}
-        answers = {name: self._judge(split) for name, split in splits.items() if split is not None}
+        splits = self._dataset.splits()
+        answers = {name: self._judge(split) for name, split in splits.items() if name != "train"}
         if self._towers.is_chief:
             for member in self.cohort.members:
                 self._run.model_file(member.name).write(member.model_bytes())
         best_steps = {name: best["step"] for name, best in self._best.items()}
         speed = {"steps": self.done, "images_per_second": self._speed()}
-        return speed | results(self.cohort, best_steps, answers)
+        if self._teachers and (test := self._dataset.test):
+            tested = Judge(self.cohort.teachers, self._towers, self._config.batch_size)(test)
+            self._teachers = [t | {"test": tested[t["name"]].metrics()} for t in self._teachers]
+        return speed | {"teachers": self._teachers} | results(self.cohort, best_steps, answers)
 
     def _check_finite(self, what: str, values: dict[str, float]) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:

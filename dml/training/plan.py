@@ -7,15 +7,17 @@ from typing import Any
 
 from dml import data, losses, nets, optim
 from dml.config import Config, Peer, flatten
-from dml.errors import InputError, unknown
+from dml.errors import InputError
 from dml.events import Say
+from dml.nets import hub
 from dml.options import Options
 
 DEFAULT_EPOCHS = 30
-FINE_TUNING_RATE = 3e-4
+PRETRAINED_RATE = 3e-4
+CONTINUING_RATE = 3e-3
 TWIN = "{}-alone"
-# These may change when a run resumes. The data is compared by its fingerprint instead.
-_FREE_KEYS = ("checkpoint_every", "keep_checkpoints", "data.source", "data.test")
+# These may change when a run resumes. Data and teachers are compared by their content instead.
+_FREE_KEYS = r"checkpoint_every|keep_checkpoints|data\.(source|test|unlabelled)|teachers\.\d+\.path"
 
 
 def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
@@ -30,12 +32,22 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         "optimizer": optim.rule(config.optimizer, {}, "optimizer").model_dump(),
         "loss": _spelled_out(losses.task_losses(config.loss)),
         "mutual": _spelled_out(losses.transfers(config.mutual, "mutual")),
+        "distill": _spelled_out(losses.transfers(config.distill, "distill")),
     }
-    if config.baseline and not (len(config.peers) > 1 and config.mutual):
-        raise InputError(
-            "--baseline compares learning together with learning alone, but here every peer "
-            "learns alone. Add a second net, or drop --baseline."
-        )
+    used = [("mutual", config.mutual)] if len(config.peers) > 1 else []
+    used += [("distill", distill_of(peer, config)) for peer in config.peers]
+    transfers = [
+        (f"{block}.{name}", loss)
+        for block, raw in used
+        for name, loss in losses.transfers(raw, block).items()
+        if block == "mutual" or config.teachers
+    ]
+    for asked, what in ((config.baseline, "--baseline"), (config.data.unlabelled, "unlabelled")):
+        if asked and not transfers:
+            raise InputError(
+                f"{what} is of use only where a peer learns from another model, and here none "
+                "does. Add a second net or a teacher, or drop it."
+            )
 
     spec = config.data
     if not spec.image_size and all(peer.image_size for peer in config.peers):
@@ -43,27 +55,43 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         spec = spec.model_copy(update={"image_size": largest})
     dataset = data.prepare(spec, config.seed, config.baseline, say)
 
+    for name, loss in transfers:
+        if len(dataset.classes) < loss.least_classes():
+            raise InputError(
+                f"With two classes, {name} as set here gives no gradient. Use plain kl."
+            )
+
     batch_size = min(config.batch_size, len(dataset.train))
     if batch_size < config.batch_size:
         say(f"There are only {batch_size} training images, so that is the batch size.")
     peers = [_peer(config, index, dataset, say) for index in range(len(config.peers))]
     resolved = blocks | {
         "data": dataset.spec,
-        "peers": _named(peers, config.baseline),
+        **_named(peers, config),
         "epochs": None if config.steps else config.epochs or DEFAULT_EPOCHS,
         "batch_size": batch_size,
     }
     return config.model_copy(update=resolved), dataset
 
 
+def distill_of(peer: Peer, config: Config) -> dict[str, Any]:
+    return config.distill if peer.distill is None else peer.distill
+
+
 def changes(before: Config, after: Config) -> list[str]:
     """The differences between two resolved configs that would affect training."""
-    old, new = (flatten(config.model_dump(mode="json")) for config in (before, after))
+    old, new = essence(before), essence(after)
     return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
-        if old.get(key) != new.get(key) and key not in _FREE_KEYS
+        if old.get(key) != new.get(key)
     ]
+
+
+def essence(config: Config) -> dict[str, Any]:
+    """The dotted keys and values that affect training."""
+    values = flatten(config.model_dump(mode="json"))
+    return {key: value for key, value in values.items() if not re.fullmatch(_FREE_KEYS, key)}
 
 
 def _spelled_out(entries: Mapping[str, Options]) -> dict[str, Any]:
@@ -82,31 +110,45 @@ def _peer(config: Config, index: int, dataset: data.Dataset, say: Say) -> Peer:
         say(f"{net.name} needs larger images, so it sees them scaled to {size[0]}x{size[1]}.")
 
     own = dict(peer.optimizer)
-    if peer.init:
-        if peer.init != "imagenet":
-            raise unknown("init", peer.init, ["imagenet"])
-        if not net.pretrained:
-            raise InputError(f"{net.name} has no ImageNet weights. `dml nets` shows which do.")
-        if "learning_rate" not in config.optimizer:
-            own.setdefault("learning_rate", FINE_TUNING_RATE)
+    if peer.init == "imagenet" and not net.pretrained:
+        raise InputError(f"{net.name} has no ImageNet weights. `dml nets` shows which do.")
+    if peer.init_only and peer.init in (None, "imagenet"):
+        raise InputError("init_only picks weights of an earlier model. Name that in init.")
+    if "learning_rate" not in config.optimizer:
+        if peer.init == "imagenet" or net.name.startswith(hub.PREFIX):
+            own.setdefault("learning_rate", PRETRAINED_RATE)
+        elif peer.init:
+            own.setdefault("learning_rate", CONTINUING_RATE)
     # Only what differs is spelled out, so a change to the shared block still reaches this peer.
     shared = optim.rule(config.optimizer, {}, "optimizer").model_dump()
     full = optim.rule(config.optimizer, own, "optimizer").model_dump()
     own = {key: value for key, value in full.items() if key in own or key not in shared}
+    distill = peer.distill and _spelled_out(losses.transfers(peer.distill, "distill"))
     seed = index if peer.seed is None else peer.seed
     return peer.model_copy(
-        update={"net": net.name, "image_size": size, "optimizer": own, "seed": seed}
+        update={
+            "net": net.name,
+            "image_size": size,
+            "optimizer": own,
+            "seed": seed,
+            "distill": distill,
+        }
     )
 
 
-def _named(peers: list[Peer], baseline: bool) -> list[Peer]:
+def _named(peers: list[Peer], config: Config) -> dict[str, Any]:
     named = []
     for index, peer in enumerate(peers):
         label = re.sub(r"[^\w.-]", "_", re.split(r"[:/]", peer.net)[-1])[:60]
         named.append(peer.model_copy(update={"name": peer.name or f"{label}-{index}"}))
     names = [str(peer.name) for peer in named]
-    names += [TWIN.format(name) for name in names if baseline]
+    names += [TWIN.format(name) for name in names if config.baseline]
+    teachers = [
+        teacher.model_copy(update={"name": teacher.name or f"teacher-{index}"})
+        for index, teacher in enumerate(config.teachers)
+    ]
+    names += [str(teacher.name) for teacher in teachers]
     name, count = Counter(name.lower() for name in names).most_common(1)[0]
     if count > 1:
-        raise InputError(f"Two peers are called '{name}'. Give each its own name.")
-    return named
+        raise InputError(f"Two members are called '{name}'. Give each its own name.")
+    return {"peers": named, "teachers": teachers}

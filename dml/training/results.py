@@ -29,10 +29,16 @@ def results(
         return {split: given[name].metrics() for split, given in answers.items()}
 
     summary = describe(cohort)
-    for peer in summary["peers"]:
+    for peer, member in zip(summary["peers"], cohort.peers, strict=True):
         peer |= {"best_step": best_steps[peer["name"]], **scores(peer["name"])}
+        if member.pruning:
+            peer["pruning"] = {
+                "sparsity": member.pruning.sparsity(),
+                "compressed_bytes": member.compressed_bytes(),
+                "compressed_bytes_before": member.unpruned_bytes,
+            }
         if twin := peer.get("baseline"):
-            correct = (answers["test"][member["name"]].correct for member in (peer, twin))
+            correct = (answers["test"][entry["name"]].correct for entry in (peer, twin))
             gain, interval = paired_gain(*correct)
             twin |= {"best_step": best_steps[twin["name"]], **scores(twin["name"])}
             twin |= {"gain": gain, "interval": interval}

@@ -32,7 +32,7 @@ class Step:
         members, clock = self._cohort.members, self._clock
         rates = [m.optimizer.rate(clock.epoch(step), clock.epoch(clock.steps)) for m in members]
         watched, stops = self._run(
-            [batch.images, batch.labels],
+            [batch.images, batch.labels, batch.unlabelled],
             np.int64(step),
             np.array(rates, np.float32),
             np.float32(stop),
@@ -53,12 +53,19 @@ class Step:
             self._agree([])
 
     def _on_tower(
-        self, images: Tensor, labels: Tensor, step: Tensor, rates: Tensor, stop: Tensor
+        self,
+        images: Tensor,
+        labels: Tensor,
+        unlabelled: Tensor,
+        step: Tensor,
+        rates: Tensor,
+        stop: Tensor,
     ) -> Any:
         cohort, members = self._cohort, self._cohort.members
         epoch = tf.cast(step, tf.float32) / self._clock.steps_per_epoch
+        outputs = cohort.teach(images, unlabelled)
         with tf.GradientTape() as tape:
-            outputs = {member.name: member.forward(images, step) for member in members}
+            outputs |= cohort.forward(images, unlabelled, step)
             terms = [cohort.terms(member, outputs, labels, epoch) for member in members]
             losses = [tf.add_n(list(own.values())) for own in terms]
         # Gradients stop at every target, so one pass gives each member that of its own loss.
@@ -71,13 +78,13 @@ class Step:
         for member, own, loss in zip(members, terms, losses, strict=True):
             values = {"loss": loss} | {f"loss_{name}": value for name, value in own.items()}
             values |= {f"kl_to_{k}": v for k, v in cohort.divergences(member, outputs).items()}
-            watched.append((values, _counts(outputs[member.name].logits, labels)))
+            watched.append(
+                (values, _counts(outputs[member.name].logits[: labels.shape[0]], labels))
+            )
 
         gradients, watched, stop = mean_over_towers((gradients, watched, stop))
         for index, member in enumerate(members):
-            member.optimizer.apply(gradients[index], rates[index], step)
-            if member.average:
-                member.average.update(step)
+            member.update(gradients[index], rates[index], step)
         return watched, stop
 
     def _average_statistics(self) -> Tensor:

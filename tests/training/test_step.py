@@ -74,7 +74,7 @@ def test_no_gradient_reaches_a_target(shapes):
     cohort, _, batches = build(shapes, ["resnet8", LINEAR])
     batch, (student, target) = batches.at(0), cohort.peers
     with tf.GradientTape() as tape:
-        outputs = {m.name: m.forward(batch.images, tf.constant(0, tf.int64)) for m in cohort.peers}
+        outputs = cohort.forward(batch.images, batch.unlabelled, tf.constant(0, tf.int64))
         terms = cohort.terms(student, outputs, batch.labels, tf.constant(0.0))
     own, others = tape.gradient(
         terms["mutual_kl"], [student.optimizer.variables, target.optimizer.variables]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import dml
+from dml.backend import keras
+from dml.models.network import all_layers
 from tests.helpers import (
     LINEAR,
     NORMED,
@@ -46,7 +48,8 @@ def test_bfloat16_learns_and_saves_a_float32_model(shapes):
     run = train(nets=[NORMED, PLAIN], data=shapes, steps=40, precision="bfloat16")
     model = dml.load(run)
     assert model.evaluate(shapes)["accuracy"] > 0.8
-    assert {layer.compute_dtype for layer in model._models[0].layers[1:]} == {"float32"}
+    saved = keras.saving.load_model(f"{run.folder}/models/normed-0.keras")
+    assert {layer.compute_dtype for layer in all_layers(saved)} == {"float32"}
 
 
 def test_more_gpus_than_there_are(shapes):

@@ -1,9 +1,10 @@
 """NumPy archives of images and labels. Nothing is ever unpickled."""
 
+import contextlib
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -24,15 +25,31 @@ def recognises(path: Path) -> bool:
 
 
 def read(source: str, say: Say, loaded_whole: int = LOADED_WHOLE) -> Parts:
+    with _opened(source) as (archive, keys):
+        pairs = _pairs(keys, source)
+        if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
+            say(f"Ignoring the arrays {some(unused)} in {source}.")
+        return {split: _part(archive, x, y, loaded_whole, say) for split, (x, y) in pairs.items()}
+
+
+def unlabelled(source: str, say: Say) -> Part:
+    """The training images, or the only array."""
+    with _opened(source) as (archive, keys):
+        names = [x for split, x, _ in PAIRS if split == "train"]
+        found = [key for key in keys if key.lower() in names or len(keys) == 1]
+        if not found:
+            raise InputError(f"{source} has the arrays [{some(keys, 6)}]. Name its images x.")
+        images = _images(archive, found[0], LOADED_WHOLE, say)
+        if not len(images):
+            raise InputError(f"There are no unlabelled images in {source}.")
+        return Part.whole(images, np.full(len(images), ""))
+
+
+@contextlib.contextmanager
+def _opened(source: str) -> Iterator[tuple[zipfile.ZipFile, list[str]]]:
     try:
         with zipfile.ZipFile(source) as archive:
-            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-            pairs = _pairs(keys, source)
-            if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
-                say(f"Ignoring the arrays {some(unused)} in {source}.")
-            return {
-                split: _part(archive, x, y, loaded_whole, say) for split, (x, y) in pairs.items()
-            }
+            yield archive, [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     except InputError:
         raise
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
@@ -80,21 +97,25 @@ def _pairs(keys: list[str], source: str) -> dict[str, tuple[str, str]]:
     return pairs
 
 
-def _part(archive: zipfile.ZipFile, x: str, y: str, loaded_whole: int, say: Say) -> Part:
+def _images(archive: zipfile.ZipFile, x: str, loaded_whole: int, say: Say) -> Arrays:
     member = archive.getinfo(f"{x}.npy")
     if member.file_size <= loaded_whole:
         images, digest = _load(archive, x), None
     else:  # the archive's own checksum saves a pass over a huge file at every start
         images = map_member(archive, member, say)
         digest = f"{member.CRC} {member.file_size}".encode()
-    pixels = as_pixels(images, f"{x} in {archive.filename}")
+    return Arrays(x, as_pixels(images, f"{x} in {archive.filename}"), digest)
+
+
+def _part(archive: zipfile.ZipFile, x: str, y: str, loaded_whole: int, say: Say) -> Part:
+    pixels = _images(archive, x, loaded_whole, say)
     names = _names(_load(archive, y), f"{y} in {archive.filename}")
     if len(pixels) != len(names) or not len(names):
         raise InputError(
             f"{archive.filename} has {len(pixels)} images in {x} and {len(names)} labels in {y}. "
             "Give at least one image, and one label for each."
         )
-    return Part.whole(Arrays(x, pixels, digest), names)
+    return Part.whole(pixels, names)
 
 
 def _load(archive: zipfile.ZipFile, key: str) -> np.ndarray:

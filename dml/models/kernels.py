@@ -26,20 +26,21 @@ def _fused_batch_norm(
     layer: Model, stock: Model, inputs: Tensor, training: bool | None = None, mask: Tensor = None
 ) -> Tensor:
     """One kernel forward and one backward, where Keras makes about twenty passes over the data."""
-    if not training or mask is not None or inputs.shape.rank != 4 or None in inputs.shape:
-        return stock(inputs, training=training, mask=mask)
     channels = inputs.shape[-1]
-    count = inputs.shape.num_elements() // channels
-    if count == 1:
-        return stock(inputs, training=training)
+    count = (inputs.shape.num_elements() or 0) // channels
+    if mask is not None or inputs.shape.rank != 4 or count < 2:
+        return stock(inputs, training=training, mask=mask)
     outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
         x=inputs,
         scale=layer.gamma.value if layer.scale else tf.ones(channels),
         offset=layer.beta.value if layer.center else tf.zeros(channels),
-        mean=[],
-        variance=[],
+        mean=[] if training else layer.moving_mean.value,
+        variance=[] if training else layer.moving_variance.value,
         epsilon=layer.epsilon,
+        is_training=bool(training),
     )
+    if not training:  # TensorFlow then merges it into the convolution before it
+        return outputs
     variance *= (count - 1) / count  # the kernel reports the unbiased one, and Keras keeps this
     for moving, value in ((layer.moving_mean.value, mean), (layer.moving_variance.value, variance)):
         moving.assign_sub((moving - tf.stop_gradient(value)) * (1 - layer.momentum))

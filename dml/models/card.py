@@ -1,0 +1,50 @@
+"""`dml.json`: what a saved or exported model does not say about itself."""
+
+import json
+import zipfile
+from pathlib import Path
+
+from dml.errors import InputError
+from dml.options import Options
+from dml.run_folder import check_format
+
+FORMAT = 1
+FILE = "dml.json"
+
+
+class Card(Options):
+    format: int = FORMAT
+    name: str
+    net: str
+    classes: list[str]
+    shape: tuple[int, int, int]  # of the images that it takes
+    image_size: tuple[int, int]  # that the net sees
+    seed: int  # of the run, which drew its splits
+    fingerprint: str  # of the run's data and splits
+    stages: list[tuple[str, int]] = []  # the layer and output that end each stage
+
+    @classmethod
+    def read(cls, text: str | bytes, where: Path) -> "Card":
+        try:
+            raw = json.loads(text)
+            check_format(raw, FORMAT, where)
+        except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"The {FILE} of {where} is damaged.") from error
+        return cls.parse(raw, str(where))
+
+    def text(self) -> str:
+        return self.model_dump_json(indent=2)
+
+
+def from_zip(path: Path) -> Card | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return Card.read(archive.read(FILE), path)
+    except (OSError, zipfile.BadZipFile, KeyError):
+        return None
+
+
+def into_zip(path: Path, card: Card) -> None:
+    """Add the card to an archive, or append an archive to any other file."""
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(FILE, card.text())

@@ -1,0 +1,155 @@
+"""Write a model in another format, and check the file in its own runtime against the source."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from dml import data, extras
+from dml.backend import Model as KerasModel
+from dml.backend import keras
+from dml.errors import InputError, TrainingError
+from dml.events import Say
+from dml.models import formats
+from dml.models.card import Card
+from dml.models.formats import keras_file, tflite_file
+from dml.models.locate import locate, run_of
+from dml.models.model import Model
+from dml.options import Options
+from dml.storage import OnDisk, Place
+
+CALIBRATION_IMAGES = 500
+COMPARED_IMAGES = 256
+TOLERANCE = 1e-3  # on a probability, without int8
+
+
+class Export(Options):
+    model: str
+    format: Literal["keras", "savedmodel", "onnx", "tflite"]
+    int8: bool = False
+    data: str | None = None  # if not the run's own
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.int8 and self.format != "tflite":
+            raise ValueError("int8 goes with the tflite format only.")
+        for module in ("tf2onnx", "onnxruntime") if self.format == "onnx" else ():
+            extras.require(module, "onnx", "ONNX export")
+        return self
+
+
+def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]:
+    """`out` appears only once the file has passed its check. Returns the measurements."""
+    kind, files = formats.FORMATS[job.format], locate(job.model)
+    _check_out(out, job.format, files)
+    source = Model(files, allow_code)
+    model, card = _as_one(files, source.name, allow_code)
+    splits = _images(job, card, say)
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as folder:
+        draft = Path(folder, out.name)
+        try:
+            if job.int8:
+                tflite_file.write(model, card, draft, _sample(splits["train"], CALIBRATION_IMAGES))
+            else:
+                kind.write(model, card, draft)
+            exported = Model([OnDisk(draft)], allow_code)
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise TrainingError(
+                f"{card.name} does not convert to {job.format}: {cause:.400}"
+            ) from error
+        result = _compare(source, exported, splits)
+        if not job.int8 and not result["difference"] <= TOLERANCE:
+            raise TrainingError(
+                f"As {job.format}, {card.name} differs by {result['difference']:.2g} in a "
+                "probability, so nothing was written. Try another format."
+            )
+        if out.is_dir():
+            shutil.rmtree(out)
+        draft.replace(out)
+    return {"model": card.name, "format": job.format, "int8": job.int8, "path": str(out)} | result
+
+
+def _check_out(out: Path, name: str, sources: list[Place]) -> None:
+    suffix = formats.FORMATS[name].SUFFIX
+    if suffix and out.suffix != suffix:
+        raise InputError(f"The name of a {name} file must end in {suffix}, unlike {out}.")
+    if out.resolve() in [Path(str(source)).resolve() for source in sources]:
+        raise InputError(f"{out} is the model itself. Choose another --out.")
+    earlier = out.is_file() if suffix else out.is_dir() and not any(out.iterdir())
+    if out.exists() and not (earlier or (not suffix and formats.saved_model.read_card(out))):
+        raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
+
+
+def _as_one(files: list[Place], name: str, allow_code: bool) -> tuple[KerasModel, Card]:
+    """A lone peer, or a graph that does what `Model` does with several."""
+    models = []
+    for file in files:
+        with file.local() as path:
+            if formats.of(path) is not keras_file:
+                raise InputError(f"{file} is itself an export. Export from the run folder.")
+            card = formats.card_of(path)
+            models.append(keras_file.load(path, card, allow_code))
+    if len(models) == 1:
+        return models[0], card
+    layers, images = keras.layers, keras.Input(card.shape, dtype="uint8", name="images")
+    outputs = [
+        keras.Model(m.input, m.output, name=f"peer{i}")(images) for i, m in enumerate(models)
+    ]
+    mean = layers.Average()([output["probabilities"] for output in outputs])
+    logits = layers.Identity(name="logits")(keras.ops.log(keras.ops.maximum(mean, 1e-30)))
+    joined = layers.Concatenate()([layers.UnitNormalization()(o["embedding"]) for o in outputs])
+    ends = {
+        "probabilities": layers.Softmax()(logits),
+        "embedding": layers.Identity(name="embedding")(joined),
+    }
+    return keras.Model(images, ends), card.model_copy(
+        update={"name": name, "net": "ensemble", "stages": []}
+    )
+
+
+def _images(job: Export, card: Card, say: Say) -> dict[str, data.Split]:
+    run = run_of(job.model)
+    try:
+        if job.data:
+            return data.splits_for(job.data, card.classes, card.shape, card.seed)
+        if run:
+            return data.of_run(run.config(), run.summary()["fingerprint"]).splits()
+        problem = "A model file does not say where its images are."
+    except InputError as error:
+        if job.data:
+            raise
+        problem = str(error)
+    if job.int8:
+        raise InputError(f"{problem} int8 needs training images to calibrate on: give --data.")
+    say(f"{problem} The check uses random images.")
+    return {}
+
+
+def _sample(split: data.Split, most: int) -> np.ndarray:
+    return split.read(np.sort(np.random.default_rng(0).permutation(len(split))[:most]))
+
+
+def _compare(source: Model, exported: Model, splits: dict[str, data.Split]) -> dict[str, Any]:
+    if splits:
+        images = _sample(splits["validation"], COMPARED_IMAGES)
+    else:
+        images = np.random.default_rng(0).integers(0, 256, (16, *source.shape), np.uint8)
+    before, after = source.probabilities(images), exported.probabilities(images)
+    scored = {name: split for name, split in splits.items() if name != "train"}
+
+    def measure(model: Model) -> dict[str, Any]:
+        scores = {name: model.answers(split).metrics() for name, split in scored.items()}
+        return {"bytes": model.bytes, "latency_ms": model.latency_ms()} | scores
+
+    return {
+        "compared": len(images),
+        "difference": float(np.abs(before - after).max()),
+        "agreement": float((before.argmax(1) == after.argmax(1)).mean()),
+        "source": measure(source),
+    } | measure(exported)

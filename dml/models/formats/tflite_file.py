@@ -1,0 +1,48 @@
+"""TensorFlow Lite, for one image at a time. The card is in a zip archive at the end of the file."""
+
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from dml.backend import Model, keras, silenced, tf
+from dml.errors import InputError
+from dml.models.card import Card, from_zip, into_zip
+
+SUFFIX = ".tflite"
+read_card = from_zip
+
+
+def write(model: Model, card: Card, path: Path, calibration: np.ndarray | None = None) -> None:
+    """With `calibration` images, weights and activations become int8. The outputs stay float."""
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    signature = [tf.TensorSpec((1, *card.shape), tf.uint8, name="images")]
+    archive.add_endpoint("serving_default", lambda x: model(x, training=False), signature)
+    with tempfile.TemporaryDirectory() as folder, silenced(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        archive.write_out(folder, verbose=False)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        if calibration is not None:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+            converter.representative_dataset = lambda: ([image[None]] for image in calibration)
+        path.write_bytes(converter.convert())
+    into_zip(path, card)
+
+
+def start(path: Path, card: Card, allow_code: bool) -> Callable[..., dict[str, np.ndarray]]:
+    try:
+        with silenced(), warnings.catch_warnings(action="ignore"):
+            interpreter = tf.lite.Interpreter(model_content=path.read_bytes(), num_threads=1)
+            serve = interpreter.get_signature_runner()
+            serve(images=np.zeros((1, *card.shape), np.uint8))
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"TensorFlow Lite cannot open {path}: {error!s:.200}") from error
+
+    def run(images: np.ndarray) -> dict[str, np.ndarray]:
+        rows = [serve(images=image[None]) for image in images]
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+    return run

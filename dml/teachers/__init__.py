@@ -1,0 +1,6 @@
+"""Frozen members of a cohort: models from earlier runs, and from elsewhere."""
+
+from dml.teachers.frozen import Frozen, load
+from dml.teachers.spec import digest, resolve
+
+__all__ = ["Frozen", "digest", "load", "resolve"]

@@ -1,0 +1,76 @@
+"""A teacher as the step sees it: from the students' images to logits in the data's class order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from dml.backend import Model, Tensor, tf
+from dml.config import Teacher
+from dml.data import Dataset
+from dml.events import Say
+from dml.losses import Outputs
+from dml.models.card import Card
+from dml.models.formats import keras_file
+from dml.models.kernels import speed_up
+from dml.models.locate import locate
+from dml.models.network import read_outputs, with_features
+from dml.teachers import foreign
+from dml.teachers.spec import own_card
+from dml.teachers.view import as_seen_by
+
+
+@dataclass(frozen=True)
+class Frozen:
+    name: str
+    net: str
+    parameters: int
+    fingerprint: str | None  # of the data that dml trained it on
+    infer: Callable[[Tensor], Outputs]  # from uint8 [b, H, W, C]
+
+
+def load(
+    teacher: Teacher,
+    dataset: Dataset,
+    allow_code: bool,
+    say: Say,
+) -> Frozen:
+    """From a resolved block."""
+    card, files = own_card(teacher), [] if teacher.net else locate(teacher.path)
+    if card and not files[0].children():
+        networks = []
+        for file in files:
+            with file.local() as path:
+                card = keras_file.read_card(path) or card
+                model = keras_file.load(path, card, allow_code)
+                networks.append(with_features(model, card.stages))
+                speed_up(networks[-1])
+        net, known, infer = card.net, card.classes, _ensemble(networks, card)
+        net = net if len(files) == 1 else "ensemble"
+        parameters = sum(network.count_params() for network in networks)
+    else:
+        if card:  # our own SavedModel
+            described = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
+            teacher = teacher.model_copy(update=described)
+        net, known, parameters, infer = foreign.load(teacher, dataset, allow_code, say)
+
+    columns = [known.index(name) for name in dataset.classes]
+
+    def by_name(images: Tensor) -> Outputs:
+        outputs = infer(images)
+        return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
+
+    return Frozen(str(teacher.name), net, parameters, card.fingerprint if card else None, by_name)
+
+
+def _ensemble(networks: Sequence[Model], card: Card) -> Callable[[Tensor], Outputs]:
+    """Mean probabilities, embeddings side by side, and the stages of the first."""
+
+    def infer(images: Tensor) -> Outputs:
+        seen = tf.cast(tf.round(as_seen_by(images, card.shape)), tf.uint8)
+        each = [read_outputs(network(seen, training=False)) for network in networks]
+        if len(each) == 1:
+            return each[0]
+        logs = tf.stack([tf.nn.log_softmax(outputs.logits) for outputs in each])
+        units = [tf.nn.l2_normalize(outputs.embedding, axis=1) for outputs in each]
+        return Outputs(tf.reduce_logsumexp(logs, axis=0), tf.concat(units, axis=1), each[0].stages)
+
+    return infer

@@ -1,0 +1,113 @@
+"""A TF-Slim checkpoint, run through tf_slim's own graph.
+
+tf_slim is TensorFlow 1 code. All that it takes to run it beside Keras 3 is in this module.
+"""
+
+import importlib
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dml import extras
+from dml.backend import Tensor, tf
+from dml.config import Teacher
+from dml.errors import InputError
+from dml.losses import Outputs
+from dml.storage import OnDisk, Place
+
+NETS = [f"slim/resnet_v{v}_{depth}" for v in (1, 2) for depth in (50, 101, 152, 200)]
+NETS += [f"slim/inception_v{v}" for v in (1, 2, 3)] + [f"slim/vgg_{v}" for v in ("a", 16, 19)]
+
+_PARTS = r"\.(index|meta|data-\d+-of-\d+)$"
+# The last layer's weights, and the end points that are the stages.
+_CLASSIFIER = r"(?<!Aux)(logits|Logits/Conv2d_\w+|fc8)/weights$"
+_STAGES = r"(/block\d|/pool[1-5]|^Mixed_(3c|4e|4f|5c|5d|6e|7c))$"
+
+
+def defaults(net: str) -> dict[str, Any]:
+    """Those of the published checkpoints."""
+    extras.require("tf_slim", "slim", "A TF-Slim teacher")
+    return {
+        "image_size": 299 if "inception_v3" in net or "resnet_v2" in net else 224,
+        "normalise": "vgg" if "vgg" in net or "resnet_v1" in net else "inception",
+        "outputs": "logits",
+    }
+
+
+def looks_like_checkpoint(path: str) -> bool:
+    stem = re.sub(_PARTS, "", path)
+    return Path(f"{stem}.index").is_file() or (stem.endswith(".ckpt") and Path(stem).is_file())
+
+
+def checkpoint(path: str) -> str:
+    """The prefix that TensorFlow wants, from itself or from any of its files."""
+    prefix = Path(re.sub(_PARTS, "", path)).expanduser().absolute()
+    if not prefix.is_file() and not Path(f"{prefix}.index").is_file():
+        raise InputError(f"There is no checkpoint at {path}. Name it as in slim/model.ckpt-1000.")
+    return str(prefix)
+
+
+def files(prefix: str) -> list[Place]:
+    """An index holds a checksum of every tensor."""
+    index = Path(f"{prefix}.index")
+    return [OnDisk(index if index.is_file() else Path(prefix))]
+
+
+def load(teacher: Teacher) -> tuple[int, tuple[Any, ...], Callable[[Tensor], Outputs]]:
+    net = str(teacher.net)
+    try:
+        reader = tf.train.load_checkpoint(teacher.path)
+        shapes = reader.get_variable_to_shape_map()
+    except Exception as error:
+        raise InputError(f"Cannot read the checkpoint {teacher.path}: {error!s:.200}") from error
+    wrong = InputError(f"{teacher.path} is not a checkpoint of {net}. Check the teacher's 'net'.")
+    widths = [shape[-1] for name, shape in shapes.items() if re.search(_CLASSIFIER, name)]
+    if not widths:
+        raise wrong
+
+    shape = (*(teacher.image_size or ()), 3)
+    try:
+        graph = wrap(lambda images: forward(net, images, widths[0], training=False), shape)
+    except ValueError as error:
+        raise InputError(f"{net} does not take {shape[0]}x{shape[1]} images.") from error
+    for variable in graph.graph.variables:
+        name = variable.name.removesuffix(":0")
+        if shapes.get(name) == variable.shape.as_list():
+            variable.assign(reader.get_tensor(name))
+        elif "AuxLogits" not in name:
+            raise wrong
+
+    def run(images: Tensor) -> Outputs:
+        logits, *stages = graph(images)
+        return Outputs(logits, tf.reduce_mean(stages[-1], axis=(1, 2)), tuple(stages))
+
+    used = [v for v in graph.graph.variables if "AuxLogits" not in v.name]
+    return sum(variable.shape.num_elements() for variable in used), shape, run
+
+
+def wrap(function: Callable[[Tensor], Any], shape: tuple[int, ...]) -> Any:
+    """A function with variables of its own, from TensorFlow 1 code on float images."""
+    spec = tf.TensorSpec((None, *shape))
+    importlib.import_module("tensorflow.python.framework.ops").Tensor = tf.Tensor  # type: ignore[attr-defined]
+    with warnings.catch_warnings(action="ignore"):
+        return tf.compat.v1.wrap_function(function, [spec])
+
+
+def forward(net: str, images: Tensor, classes: int, training: bool) -> list[Tensor]:
+    """The logits [b, classes], then the stages."""
+    import tf_slim
+
+    name = net.removeprefix("slim/")
+    family = "vgg" if "vgg" in name else name.rsplit("_", 1)[0] if "resnet" in name else name
+    module = importlib.import_module(f"tf_slim.nets.{family}")
+    arg_scope = getattr(module, "resnet_arg_scope" if "resnet" in name else f"{family}_arg_scope")()
+    for defaults in arg_scope.values():  # batch norm's update collections no longer work
+        for options in (defaults, defaults.get("normalizer_params") or {}):
+            if "updates_collections" in options:
+                options["updates_collections"] = None
+    with tf_slim.arg_scope(arg_scope):
+        logits, ends = getattr(module, name)(images, classes, is_training=training)
+    stages = [tensor for end, tensor in ends.items() if re.search(_STAGES, end)]
+    return [tf.reduce_mean(logits, axis=(1, 2)) if logits.shape.rank == 4 else logits, *stages]

@@ -1,0 +1,37 @@
+"""The models that a run starts from or listens to."""
+
+from dml import teachers
+from dml.config import Config, Peer
+from dml.data import Dataset
+from dml.errors import InputError
+from dml.events import Say
+from dml.models import formats
+from dml.models.locate import absolute, locate
+
+
+def resolve(config: Config, dataset: Dataset, say: Say) -> tuple[Config, dict[str, str]]:
+    """The config with these found and checked, and a digest of each input besides the data."""
+    found = [teachers.resolve(teacher, dataset.classes, say) for teacher in config.teachers]
+    peers = [_with_init(peer) for peer in config.peers]
+    digests = {f"the teacher {t.name}": teachers.digest(t.path, bool(t.net)) for t in found}
+    starts = {p.name: teachers.digest(p.init) for p in peers if p.init and p.init != "imagenet"}
+    digests |= {f"the init of {name}": digest for name, digest in starts.items()}
+    if dataset.unlabelled_digest:
+        digests["the unlabelled data"] = dataset.unlabelled_digest
+    whole = [(starts[p.name], p.net) for p in peers if p.name in starts and not p.init_only]
+    if len(set(whole)) < len(whole) and config.mutual:
+        say(
+            "Peers that start from the same weights have little to teach each other. See init_only."
+        )
+    return config.model_copy(update={"teachers": found, "peers": peers}), digests
+
+
+def _with_init(peer: Peer) -> Peer:
+    if not peer.init or peer.init == "imagenet":
+        return peer
+    files = locate(peer.init)
+    with files[0].local() as path:
+        if len(files) > 1 or formats.of(path) is not formats.keras_file:
+            raise InputError(f"The init of {peer.name} must be one peer, or its .keras file.")
+        formats.card_of(path)
+    return peer.model_copy(update={"init": absolute(peer.init)})

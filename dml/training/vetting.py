@@ -1,0 +1,43 @@
+"""Measure the teachers before anyone learns from them."""
+
+import math
+from typing import Any
+
+from dml.data import Dataset
+from dml.errors import InputError
+from dml.events import Say
+from dml.teachers import Frozen
+from dml.training.judge import Judge
+from dml.training.towers import Towers
+
+
+def vet(
+    teachers: list[Frozen], dataset: Dataset, towers: Towers, batch_size: int, say: Say
+) -> list[dict[str, Any]]:
+    """The summary's `teachers`, without their test results."""
+    if not teachers:
+        return []
+    answers = Judge(teachers, towers, batch_size)(dataset.validation)
+    chance, entries = 1 / len(dataset.classes), []
+    for teacher in teachers:
+        scores = answers[teacher.name].metrics()
+        said = f"The teacher {teacher.name} gets {scores['accuracy']:.1%} on the validation images"
+        if not math.isfinite(scores["loss"]):
+            raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
+        if scores["recall"] >= min(2 * chance, chance + 0.1):
+            say(f"{said}.")
+        elif teacher.fingerprint:
+            say(f"Warning: {said}, near chance ({chance:.1%}). It may do its students harm.")
+        else:
+            raise InputError(
+                f"{said}, near chance ({chance:.1%}). "
+                "Check the classes, image_size and normalise of its block in the recipe."
+            )
+        if dataset.drew_test and teacher.fingerprint != dataset.fingerprint:
+            say(
+                f"Warning: {teacher.name} was not trained on these same splits. If it has seen the "
+                "images that are held out for testing here, its students' results are flattered."
+            )
+        entry = {"name": teacher.name, "net": teacher.net, "parameters": teacher.parameters}
+        entries.append(entry | {"validation": scores})
+    return entries
