@@ -27,6 +27,7 @@ _FLAGS = {
 # The key that a bare name stands for, as in `data: photos/` or `schedule: cosine`.
 _SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
 _LOSS_BLOCKS = ("loss", "mutual", "distill")
+_STAGE_KINDS = ("train", "distil", "prune")  # a stage may be called `distill` or `mutual`
 _EXCLUDES = {"epochs": "steps", "steps": "epochs"}
 
 
@@ -70,6 +71,8 @@ def make_config(
     recipe: Mapping[str, Any], flags: Mapping[str, Any], settings: Iterable[str] = ()
 ) -> Config:
     """Lay `flags` (None means not given), then `key=value` settings, over a raw recipe."""
+    if "stages" in recipe:
+        raise InputError("This file has 'stages', so it is a pipeline. Use dml run.")
     raw = dict(recipe)
     for flag, value in sorted(flags.items(), key=lambda item: item[0] in _FLAGS):
         if value is None:
@@ -86,6 +89,19 @@ def make_config(
             flag = "data.source"
         raw = assign(raw, _FLAGS.get(flag, flag), value)
     return Config.parse(with_settings(raw, settings))
+
+
+def overlay(under: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`data` and `optimizer` merge key by key. Any other key of `over` replaces its namesake."""
+    for key, value in over.items():
+        if key == "data" and isinstance(value, str):
+            value = {"source": value}
+        if key in ("data", "optimizer") and isinstance(value, dict):
+            for inner, item in value.items():
+                under = assign(under, f"{key}.{inner}", item)
+        else:
+            under = assign(under, str(key), value)
+    return under
 
 
 def with_settings(raw: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
@@ -106,7 +122,7 @@ def assign(raw: dict[str, Any], dotted: str, value: Any) -> dict[str, Any]:
         key, rest = path[0], path[1:]
         if parent == "peers" and isinstance(node, str) and key.isdecimal():
             node = split_commas(node)
-        if parent in _LOSS_BLOCKS:
+        if parent in _LOSS_BLOCKS and key not in _STAGE_KINDS:
             node = with_options(Config.model_fields[parent].default if node is None else node)
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):

@@ -51,6 +51,14 @@ class RunFolder:
             raise InputError(f"{self.summary_file} is damaged, or not from dml.") from error
         return summary
 
+    def trainings(self) -> list["RunFolder"]:
+        """This run or, of a pipeline, the stages that trained in its last pass."""
+        summary = self.summary()
+        if "stages" not in summary:
+            return [self]
+        stages = [RunFolder(self.root / name) for name in summary["current"]]
+        return [stage for stage in stages if stage.summary_file.exists()]
+
     def write_summary(self, summary: Summary) -> None:
         self.summary_file.write(json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n")
 

@@ -69,7 +69,13 @@ class InS3:
     def local(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, self.name)
-            path.write_bytes(self.read())
+            for key in self._keys():  # a SavedModel is a folder
+                file = path / key.removeprefix(self._prefix)
+                if file.resolve().is_relative_to(path.resolve()):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(InS3(f"{self._bucket}/{key}").read())
+            if not path.exists():
+                path.write_bytes(self.read())
             yield path
 
     @contextlib.contextmanager

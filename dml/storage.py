@@ -34,7 +34,7 @@ class Place(Protocol):
         """Delete this file, or this folder and all in it, if it is there."""
 
     def local(self) -> contextlib.AbstractContextManager[Path]:
-        """This file's path on the local disk."""
+        """This file's or folder's path on the local disk."""
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
         """Claim this folder for one process, until it lets go or dies."""

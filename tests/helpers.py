@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-LINEAR, PLAIN, NORMED = (f"tests.tiny:{name}" for name in ("linear", "plain", "normed"))
+LINEAR, PLAIN, NORMED, MAPS = (f"tests.tiny:{net}" for net in ("linear", "plain", "normed", "maps"))
 CLASSES = ["across", "down", "square"]
 DML = [sys.executable, "-m", "dml"]
 
@@ -170,12 +170,13 @@ def assert_mirrored(folder, uri=None):
 
 def fit_on_towers(folder, finish=True, **keys):
     """Train on two logical CPU devices. Without `finish`, stop after one step and its save."""
-    from dml.backend import tf
     from dml.run_folder import RunFolder
     from dml.storage import place
+    from dml.training import devices, inputs
     from dml.training.loop import Loop
-    from dml.training.towers import Towers
 
-    towers = Towers(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
-    loop = Loop(*resolved(**keys), RunFolder(place(folder)), towers, lambda event: None)
+    config, dataset = resolved(**keys)
+    config, _ = inputs.resolve(config, dataset, lambda _: None)
+    towers = devices.mirrored("CPU", 2)
+    loop = Loop(config, dataset, RunFolder(place(folder)), towers, lambda event: None)
     return loop, loop.fit(lambda: not finish)

@@ -75,6 +75,7 @@ def test_a_lease_holds_while_it_is_renewed_and_lapses_when_it_is_not(monkeypatch
     assert not folder.exists()
 
 
-def test_a_missing_bucket_is_named():
-    message = helpers.refusal("train", "--nets", LINEAR, "--out", "s3://absent/run")
-    assert "Cannot use s3://absent/run" in message
+def test_an_unreachable_store_is_named(monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    result = helpers.run("train", "--nets", LINEAR, "--out", "s3://runs/other")
+    assert result.returncode == 2 and "Cannot use s3://runs/other" in result.stderr

@@ -47,3 +47,9 @@ def with_own_layer(input_shape):
 
 def squared_error(labels, logits):
     return tf.square(labels - tf.nn.softmax(logits))
+
+
+def maps(input_shape):
+    """As `plain`, with a feature map for the losses that need one."""
+    convolution = keras.layers.Conv2D(5, 3, 2, activation="tanh")
+    return keras.Sequential([keras.Input(input_shape), convolution])

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from dml.cli import evaluate, export, nets, predict, submit, sync, train, ui
+from dml.cli import evaluate, export, nets, predict, report, run, submit, sync, train, ui
 from dml.errors import InputError, Interrupted, TrainingError
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ app = typer.Typer(
 
 def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
-    def run(**arguments: Any) -> None:
+    def call(**arguments: Any) -> None:
         try:
             return command(**arguments)
         except InputError as error:
@@ -41,7 +41,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
         print(message, file=sys.stderr)
         raise typer.Exit(status)
 
-    return run
+    return call
 
 
 for _command in (
@@ -49,6 +49,8 @@ for _command in (
     evaluate.evaluate,
     predict.predict,
     export.export,
+    report.report,
+    run.run,
     nets.nets,
     submit.submit,
     ui.ui,

@@ -5,7 +5,7 @@ Only NumPy and Pillow are used, so that bad input is refused before TensorFlow h
 
 from dml.data.augment import Augment
 from dml.data.batches import Batch, Batches
-from dml.data.dataset import Dataset, labelled, of_run, prepare, splits_for
+from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
 from dml.data.files import find_images
 from dml.data.images import Shape, load_image
 from dml.data.layouts.npz import store_arrays
@@ -19,6 +19,7 @@ __all__ = [
     "Dataset",
     "Shape",
     "Split",
+    "digest",
     "find_images",
     "labelled",
     "load_image",

@@ -106,6 +106,15 @@ def of_run(run: config.Config, fingerprint: str) -> Dataset:
     return dataset
 
 
+def digest(source: str) -> str:
+    """Follows a source's images and labels."""
+    source, layout = locate(source)
+    total = hashlib.sha256()
+    for name, part in sorted(layout.read(source, lambda _: None).items()):
+        total.update(json.dumps([name, part.names.tolist()]).encode() + part.store.digest())
+    return total.hexdigest()[:32]
+
+
 def splits_for(source: str, classes: Sequence[str], shape: Shape, seed: int) -> dict[str, Split]:
     """The splits of `source`, for a model of these `classes` and `shape`."""
     spec = config.Data(source=source, image_size=shape[:2], channels=shape[2])  # type: ignore[arg-type]

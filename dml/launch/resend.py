@@ -16,7 +16,9 @@ def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
     uri = store.choose(tracking_uri, summary)
     if uri == store.OFF:
         raise InputError("Tracking is off. Name a store with --tracking-uri.")
-    if "peers" not in summary:
+    for stage in run.trainings() if "stages" in summary else ():
+        resend(str(stage), uri)
+    if not {"peers", "stages"} & set(summary):
         raise InputError(f"{run} has not trained yet, so there is nothing to send.")
     ended = threading.Event()
     ended.set()

@@ -10,20 +10,16 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
-
-import filelock
 
 from dml.events import Say
 from dml.run_folder import RunFolder
 from dml.storage import place
 from dml.tracking import store
 from dml.tracking.mirror import Mirror
+from dml.tracking.pipelines import PipelineMirror
 
 SECONDS_BETWEEN_SYNCS = 3
 
@@ -78,10 +74,10 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
     """Mirror `run` until `ended` is set, and once more. Returns whether everything arrived."""
     with contextlib.suppress(Exception):  # slow, so done while the nets are built
         store.connect(uri)
-    mirror, reported = None, None
+    mirror: Mirror | PipelineMirror | None = None
+    reported = None
     # The sender of a killed process must be done before that of the resumed one begins.
-    locks = Path(tempfile.gettempdir(), f"dml-senders-{os.getuid()}")
-    with filelock.FileLock(locks / uuid.UUID(run.summary()["id"]).hex):
+    with store.lock(f"sender of {run.summary()['id']}"):
         while True:
             last = ended.is_set()
             if not run.summary_file.exists():  # it was refused before it began
@@ -90,8 +86,9 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
                 summary = run.summary()
                 if last and summary["status"] == "running":
                     summary["status"] = "interrupted"
-                if "peers" in summary:
-                    mirror = mirror or Mirror(run, summary, uri)
+                if {"peers", "stages"} & set(summary):
+                    kind = PipelineMirror if "stages" in summary else Mirror
+                    mirror = mirror or kind(run, summary, uri)
                     mirror.sync(summary)
                 state = {"run_id": mirror.parent.id} if mirror else {}
             except Exception as error:

@@ -1,6 +1,7 @@
 """Which MLflow store to use, and how to open it. MLflow itself is imported only when needed."""
 
 import contextlib
+import hashlib
 import io
 import os
 import re
@@ -89,6 +90,12 @@ def hushed() -> Iterator[None]:
     """MLflow prints links to stdout, which is for results, and warns of its own internals."""
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         yield
+
+
+def lock(purpose: str) -> filelock.BaseFileLock:
+    """Among this user's processes on this machine."""
+    name = hashlib.sha256(purpose.encode()).hexdigest()[:32]
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"dml-locks-{os.getuid()}", name))
 
 
 def connect(uri: str) -> Any:

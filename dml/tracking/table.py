@@ -43,7 +43,12 @@ def print_export(result: dict[str, Any]) -> None:
 
 
 def print_results(run: RunFolder) -> None:
-    summary, out = run.summary(), console()
+    print_scores(run.summary())
+    print_places(run)
+
+
+def print_scores(summary: Summary) -> None:
+    out = console()
     out.print(_accuracies(summary), soft_wrap=False)
     if "baseline" in summary["peers"][0]:
         out.print()
@@ -59,8 +64,13 @@ def print_results(run: RunFolder) -> None:
             before, after = (size_text(pruned[f"compressed_bytes{s}"]) for s in ("_before", ""))
             zero = f"{pruned['sparsity']:.1%} of its kernel weights are zero"
             out.print(f"{peer['name']}: {zero}. Compressed, it is {after}, down from {before}.")
+
+
+def print_places(run: RunFolder) -> None:
+    summary, out = run.summary(), console()
     out.print(f"\nRun folder: {run}")
-    out.print(f"Best model: {run.model_file(best_peer(summary))}")
+    if "peers" in summary:
+        out.print(f"Best model: {run.model_file(best_peer(summary))}")
     if tracked := summary["mlflow"]:
         out.print(f"MLflow:     {_how_to_open(tracked['tracking_uri'])}")
 

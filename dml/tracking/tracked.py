@@ -36,6 +36,10 @@ def experiment(client: Any, uri: str) -> str:
     return client.get_experiment_by_name(name).experiment_id
 
 
+def find(client: Any, experiment_id: str, key: str) -> Any:
+    return next(iter(client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{key}'")), None)
+
+
 class Tracked:
     """Found by our own id, so a run whose creation was never confirmed is not made again."""
 
@@ -43,10 +47,13 @@ class Tracked:
         self, client: Any, experiment_id: str, key: str, name: str, parent: "Tracked | None" = None
     ) -> None:
         self.client, self.experiment_id, self.name = client, experiment_id, name
-        found = client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{key}'")
         tags = {ID_TAG: key, "mlflow.source.name": "dml", "mlflow.source.type": "LOCAL"}
         tags |= {"mlflow.parentRunId": parent.id} if parent else {}
-        run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=name)
+        with store.lock(
+            f"runs of {key.split('/')[0]}"
+        ):  # a pipeline's process and its sender may both come here
+            run = find(client, experiment_id, key)
+            run = run or client.create_run(experiment_id, tags=tags, run_name=name)
         self.id: str = run.info.run_id
         self.tags: dict[str, str] = dict(run.data.tags)
         self._status = run.info.status

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import platform
 
@@ -21,8 +22,13 @@ def cores() -> int:
 def local_towers(gpus: int | None) -> Towers:
     """A tower for each of `gpus` of this machine's GPUs (None for all), or else the CPU."""
     gpus = set_up(cores(), gpus)
-    devices = [f"GPU:{index}" for index in range(gpus)]
-    return Towers(tf.distribute.MirroredStrategy(devices) if gpus > 1 else None)
+    return mirrored("GPU", gpus) if gpus > 1 else Towers()
+
+
+@functools.cache
+def mirrored(kind: str, count: int) -> Towers:
+    """Made once: a second strategy in a process would reuse the first one's collective keys."""
+    return Towers(tf.distribute.MirroredStrategy([f"{kind}:{index}" for index in range(count)]))
 
 
 def set_up(threads: int, gpus: int | None) -> int:

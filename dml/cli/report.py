@@ -1,0 +1,32 @@
+from typing import Annotated
+
+import typer
+
+from dml.cli.shared import AllowCode, TrackingUri, option, say
+
+
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run or pipeline folders.")],
+    out: Annotated[str | None, option("Default: report.html in the first folder.", "FILE")] = None,
+    tracking_uri: TrackingUri = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Write one HTML page on finished runs, and log it to MLflow."""
+    from dml.errors import InputError
+    from dml.report import findings, render
+    from dml.run_folder import RunFolder
+    from dml.storage import place
+    from dml.tracking.attach import attach
+
+    given = [RunFolder(place(run)) for run in runs]
+    file = place(out) if out else given[0].root / "report.html"
+    if not file.name.lower().endswith((".html", ".htm")):
+        raise InputError(f"The name of the report must end in .html, unlike {file}.")
+    trained = [run for folder in given for run in folder.trainings()]
+    if not trained:
+        raise InputError("No training has finished there yet.")
+    page = render([findings.gather(run, allow_code, say) for run in trained])
+    file.write(page.encode(errors="replace"))
+    for folder in given:
+        attach(folder, file, tracking_uri, say)
+    print(file)

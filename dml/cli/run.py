@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dml.cli.shared import Address, AllowCode, GpusPerWorker, Settings, TrackingUri, Workers, option
+
+
+def run(
+    file: Annotated[str, typer.Argument(metavar="PIPELINE.yaml")],
+    data: Annotated[str | None, option("The images, for every stage.", "SRC")] = None,
+    out: Annotated[str | None, option("Default: runs/NAME, after the file.", "DIR")] = None,
+    workers: Workers = None,
+    gpus_per_worker: GpusPerWorker = None,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    settings: Settings = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Run a pipeline's stages: train, distil, prune, evaluate, export and register.
+
+    A rerun skips the stages whose inputs have not changed, and resumes a broken one.
+    """
+    import json
+
+    from dml import pipeline
+    from dml.launch import Setup
+    from dml.run_folder import RUNS, RunFolder
+    from dml.tracking import table
+    from dml.tracking.display import Display
+
+    def finished(record: dict[str, Any], folder: RunFolder) -> None:
+        result = record["result"]
+        print(f"\n{record['name']}")
+        if record["kind"] == "export":
+            table.print_export(result)
+        elif record["kind"] == "evaluate":
+            print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
+        elif record["kind"] == "register":
+            print(f"{result['model']} is registered as {result['registered']}", flush=True)
+        else:
+            table.print_scores(folder.summary())
+
+    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    source = [f"data.source={json.dumps(data, ensure_ascii=False)}"] if data else []
+    steps = pipeline.read(file, [*source, *(settings or ())], setup)
+    with Display() as display:
+        done = pipeline.run(steps, out or f"{RUNS}/{Path(file).stem}", setup, display, finished)
+    table.print_places(done)

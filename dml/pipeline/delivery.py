@@ -1,0 +1,136 @@
+"""The stages that use a trained model: `evaluate`, `export` and `register`."""
+
+import functools
+import json
+import operator
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat
+
+from dml import data, teachers
+from dml.errors import InputError, TrainingError
+from dml.launch import Setup
+from dml.models import export, formats
+from dml.models.locate import locate, run_of
+from dml.models.model import Model
+from dml.options import Options
+from dml.pipeline.stage import Context, Planned
+from dml.storage import Place
+from dml.tracking import pipelines, store
+
+
+def _content(source: str | None) -> str | None:
+    return data.digest(source) if source else None
+
+
+class Evaluate(Options):
+    model: str
+    data: str
+
+    def uses(self) -> list[str]:
+        return [self.model]
+
+    def check(self, setup: Setup) -> None:
+        _content(self.data)
+
+    def plan(self, context: Context) -> Planned:
+        model = context.model(self.model)
+
+        def work(folder: Place) -> dict[str, Any]:
+            scores = Model(locate(model), context.setup.allow_code).evaluate(self.data, context.say)
+            (folder / "evaluation.json").write(json.dumps(scores, indent=2).encode())
+            return {key: value for key, value in scores.items() if key != "per_class"}
+
+        return [teachers.digest(model), _content(self.data)], work
+
+
+class Export(export.Export):
+    def uses(self) -> list[str]:
+        return [self.model]
+
+    def check(self, setup: Setup) -> None:
+        _content(self.data)
+
+    def plan(self, context: Context) -> Planned:
+        job = self.model_copy(update={"model": context.model(self.model)})
+        name = "model" + formats.FORMATS[self.format].SUFFIX
+
+        def work(folder: Place) -> dict[str, Any]:
+            with tempfile.TemporaryDirectory() as scratch:
+                result = export.export(
+                    job, Path(scratch, name), context.setup.allow_code, context.say
+                )
+                for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                    parts = file.relative_to(scratch).parts
+                    functools.reduce(operator.truediv, parts, folder).write(file.read_bytes())
+            return result | {"file": name, "path": str(folder / name)}
+
+        return [teachers.digest(job.model), self.format, self.int8, _content(self.data)], work
+
+
+class Gate(Options):
+    min_accuracy: float | None = Field(None, gt=0, le=1)  # on validation data, never on test data
+    max_latency_ms: PositiveFloat | None = None
+    max_size_mb: PositiveFloat | None = None
+
+    def faults(self, accuracy: float | None, latency_ms: float, size_mb: float) -> list[str]:
+        faults = []
+        if self.min_accuracy and accuracy is None:
+            faults.append("it has no validation data, so its accuracy is unknown")
+        elif self.min_accuracy and accuracy is not None and accuracy < self.min_accuracy:
+            faults.append(
+                f"its validation accuracy is {accuracy:.2%}, below {self.min_accuracy:.2%}"
+            )
+        if self.max_latency_ms and latency_ms > self.max_latency_ms:
+            faults.append(f"it takes {latency_ms:.3g} ms, above {self.max_latency_ms:g}")
+        if self.max_size_mb and size_mb > self.max_size_mb:
+            faults.append(f"it is {size_mb:.3g} MB, above {self.max_size_mb:g}")
+        return faults
+
+
+class Register(Options):
+    """Registers the very file that the gate measured."""
+
+    model: str
+    name: Annotated[str, Field(pattern=r"^\w[\w -]{0,200}$")]
+    gate: Gate = Gate()
+
+    def uses(self) -> list[str]:
+        return [self.model]
+
+    def check(self, setup: Setup) -> None:
+        if self.model.endswith(":all"):
+            raise InputError("To register an ensemble, export it in an earlier stage.")
+        if store.choose(setup.tracking_uri) == store.OFF:
+            raise InputError("register needs an MLflow store, and tracking is off.")
+
+    def plan(self, context: Context) -> Planned:
+        model, uri = context.model(self.model), context.setup.store(context.pipeline)
+
+        def work(folder: Place) -> dict[str, Any]:
+            files = locate(model)
+            loaded = Model(files, context.setup.allow_code)
+            accuracy = self._accuracy(context, model, loaded.name)
+            measured = {
+                "accuracy": accuracy,
+                "latency_ms": loaded.latency_ms(),
+                "size_mb": loaded.bytes / 1e6,
+            }
+            if faults := self.gate.faults(**measured):  # type: ignore[arg-type]
+                raise TrainingError(f"{loaded.name} was not registered: {'; '.join(faults)}.")
+            version = pipelines.register(
+                context.pipeline, folder.name, uri, files[0], self.name, measured
+            )
+            return {"model": loaded.name, "registered": version} | measured
+
+        return [teachers.digest(model), self.name, self.gate.model_dump(), store.redact(uri)], work
+
+    def _accuracy(self, context: Context, model: str, member: str) -> float | None:
+        record = context.done.get(self.model)
+        if record and record["kind"] == "export":
+            return record["result"].get("validation", {}).get("accuracy")
+        peers = run.summary()["peers"] if (run := run_of(model)) else []
+        members = [*peers, *(peer["baseline"] for peer in peers if "baseline" in peer)]
+        return next((m["validation"]["accuracy"] for m in members if m["name"] == member), None)

@@ -1,0 +1,114 @@
+"""Read a pipeline file, and check all of it before its first stage runs."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dml import recipe, teachers
+from dml.config import Config, Name
+from dml.errors import InputError, unknown
+from dml.launch import Setup
+from dml.models.locate import locate
+from dml.options import Options
+from dml.pipeline.delivery import Evaluate, Export, Register
+from dml.pipeline.stage import Stage
+from dml.pipeline.training import Prune, Train
+from dml.tracking import registry
+
+TRAINING = ("train", "distil", "prune")
+OTHERS: dict[str, Any] = {"evaluate": Evaluate, "export": Export, "register": Register}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    kind: str
+    stage: Stage
+
+
+class _Stages(Options):
+    stages: dict[Name, dict[str, dict[str, Any]]]
+
+
+def read(path: str, settings: Sequence[str], setup: Setup) -> list[Step]:
+    """Keys beside `stages` go to every training stage, and so does a `--set` outside `stages`."""
+    inner = [setting for setting in settings if setting.strip().startswith("stages.")]
+    overrides = [setting for setting in settings if setting not in inner]
+    shared = recipe.with_settings(recipe.read(path, setup.allow_code), inner)
+    if not shared.get("stages"):
+        raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
+    blocks = _Stages.parse({"stages": shared.pop("stages")}).stages
+    common = recipe.make_config(shared, {}, overrides)
+
+    steps = []
+    for name, block in blocks.items():
+        with _in_stage(name):
+            if len(block) != 1:
+                raise InputError("It must have one key, its kind, such as 'train:'.")
+            ((kind, options),) = block.items()
+            steps.append(Step(name, kind, _stage(kind, options, shared, overrides, common)))
+    _check(steps, setup)
+    return steps
+
+
+def _stage(
+    kind: str, options: dict[str, Any], shared: dict[str, Any], overrides: list[str], common: Config
+) -> Stage:
+    if kind in OTHERS:
+        default = {"data": common.data.test or common.data.source} if kind == "evaluate" else {}
+        return OTHERS[kind].parse(default | options)
+    if kind not in TRAINING:
+        raise unknown("kind of stage", kind, [*TRAINING, *OTHERS])
+    raw = recipe.overlay(shared, Prune.recipe(options) if kind == "prune" else options)
+    config = recipe.make_config(raw, {}, overrides)
+    if kind == "distil" and not config.teachers:
+        raise InputError("distil needs 'teachers'.")
+    return Prune(config) if kind == "prune" else Train(config)
+
+
+def _check(steps: list[Step], setup: Setup) -> None:
+    made: dict[str, tuple[Step, list[str] | None]] = {}
+    for step in steps:
+        with _in_stage(step.name):
+            for reference in step.stage.uses():
+                name, _, member = reference.partition(":")
+                if name in made:
+                    _check_reference(step, *made[name], member)
+                elif name in [other.name for other in steps]:
+                    raise InputError(f"It uses '{name}', which must come before it.")
+                else:
+                    _check_outside(step.stage, reference, list(made))
+            made[step.name] = step, step.stage.check(setup)
+
+
+def _check_reference(user: Step, source: Step, peers: list[str] | None, member: str) -> None:
+    if peers is not None:
+        if member not in ["", "all", *peers]:
+            raise unknown(f"peer of '{source.name}'", member, [*peers, "all"])
+    elif source.kind != "export" or user.kind not in ("evaluate", "register") or member:
+        raise InputError(f"It cannot use '{source.name}'. Name a stage that trains.")
+
+
+def _check_outside(stage: Stage, reference: str, earlier: list[str]) -> None:
+    if reference.startswith(registry.PREFIX):
+        return
+    given = stage.config.teachers if isinstance(stage, Train) else []
+    blocks = [teacher for teacher in given if teacher.path == reference]
+    try:
+        for block in blocks:
+            teachers.resolve(block, [], lambda _: None)
+        if not blocks:
+            locate(reference)
+    except InputError:
+        if earlier and "/" not in reference and "." not in reference:
+            raise unknown("stage", reference, earlier) from None
+        raise
+
+
+@contextlib.contextmanager
+def _in_stage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the stage '{name}': {error}") from error

@@ -1,0 +1,21 @@
+"""Add a file to the MLflow run of a finished run or pipeline."""
+
+from dml.events import Say
+from dml.run_folder import RunFolder
+from dml.storage import Place
+from dml.tracking import store
+
+
+def attach(run: RunFolder, file: Place, tracking_uri: str | None, say: Say) -> None:
+    """A failure is only reported, since the file itself is safe."""
+    summary = run.summary()
+    run_id, uri = (summary["mlflow"] or {}).get("run_id"), store.choose(tracking_uri, summary)
+    database = store.sqlite_file(uri)
+    if not run_id or uri == store.OFF or (database and not database.exists()):
+        say(f"{run} is in no MLflow store here, so {file.name} is not logged.")
+        return
+    try:
+        with store.hushed(), file.local() as path:
+            store.connect(uri).log_artifact(run_id, str(path))
+    except Exception as error:
+        say(f"Cannot log {file.name} to {store.redact(uri)}: {store.explain(error, uri)}.")

@@ -1,0 +1,141 @@
+"""Each transfer loss against NumPy in float64, written from its formula."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from scipy.special import huber, softmax
+from scipy.stats import entropy, pearsonr, zscore
+
+import dml
+from dml import losses
+from dml.backend import tf
+from tests import helpers
+
+ROWS = 6
+seeds = st.integers(0, 999)
+
+
+def outputs(seed, classes=5, width=4, sides=(4, 2)):
+    random = np.random.default_rng(seed)
+    shapes = [(ROWS, classes), (ROWS, width), *((ROWS, side, side, width) for side in sides)]
+    logits, embedding, *stages = (tf.constant(random.normal(0, 2, s), "float32") for s in shapes)
+    return losses.Outputs(logits, embedding, tuple(stages))
+
+
+def exact(tensor):
+    return np.float64(tensor)
+
+
+def loss(name, student, target, labels=None, own=(), **options):
+    labels = np.zeros(student.logits.shape) if labels is None else labels
+    transfer = losses.transfers({name: {"weight": 1, "ramp_up": 0} | options}, "mutual")[name]
+    return transfer.towards(student, [(target, own)], tf.constant(labels, tf.float32), 0.0)
+
+
+def reference_dkd(student, target, label, t=4, alpha=1, beta=8):
+    p, q = softmax(target / t), softmax(student / t)
+    binary = entropy([p[label], 1 - p[label]], [q[label], 1 - q[label]])
+    return t**2 * (alpha * binary + beta * entropy(np.delete(p, label), np.delete(q, label)))
+
+
+@given(seeds)
+def test_standardised_kl(seed):
+    student, target = outputs(seed), outputs(seed + 1)
+    p, q = (softmax(zscore(exact(o.logits), axis=1) / 2, axis=1) for o in (target, student))
+    actual = loss("kl", student, target, standardise=True, temperature=2)
+    assert float(actual) == pytest.approx(4 * entropy(p, q, axis=1).mean(), rel=1e-4)
+
+
+@given(seeds, st.integers(2, 6))
+def test_dkd_with_plain_mixed_and_missing_labels_and_with_two_classes(seed, classes):
+    student, target = outputs(seed, classes), outputs(seed + 1, classes)
+    labels = np.eye(classes)[np.arange(ROWS) % classes]
+    labels[0, :2], labels[1] = (0.7, 0.3), 0
+    shares = labels.copy()
+    shares[1, np.argmax(target.logits[1])] = 1
+    expected = sum(
+        shares[row, k] * reference_dkd(exact(student.logits)[row], exact(target.logits)[row], k)
+        for row, k in np.argwhere(shares)
+    )
+    assert float(loss("dkd", student, target, labels)) == pytest.approx(expected / ROWS, rel=1e-3)
+
+
+@given(seeds)
+def test_dist(seed):
+    student, target = outputs(seed), outputs(seed + 1)
+    p, q = (softmax(exact(o.logits) / 4, axis=1) for o in (student, target))
+    expected = 16 * sum(1 - pearsonr(p, q, axis=axis).statistic.mean() for axis in (0, 1))
+    assert float(loss("dist", student, target)) == pytest.approx(expected, rel=1e-4)
+
+
+@given(seeds)
+def test_rkd(seed):
+    def relations(x):
+        distances = cdist(x, x)
+        cosines = np.zeros((ROWS,) * 3)
+        for i, j, k in itertools.product(range(ROWS), repeat=3):
+            if i not in (j, k):
+                cosines[i, j, k] = (x[j] - x[i]) @ (x[k] - x[i]) / distances[i, j] / distances[i, k]
+        return distances / distances[distances > 0].mean(), cosines
+
+    student, target = outputs(seed), outputs(seed + 1, width=7)
+    ours, theirs = (relations(exact(o.embedding)) for o in (student, target))
+    expected = 25 * huber(1, ours[0] - theirs[0]).mean() + 50 * huber(1, ours[1] - theirs[1]).mean()
+    assert float(loss("rkd", student, target)) == pytest.approx(expected, rel=1e-3)
+
+
+def test_hint_projects_the_last_stage_onto_the_target_stage_of_its_size():
+    student, target = outputs(0), outputs(1, width=7, sides=(4, 2, 1))
+    own = losses.TRANSFERS["hint"]().variables(student, target, np.random.default_rng(0))
+    expected = np.mean((exact(student.stages[1]) @ exact(own[0]) - exact(target.stages[1])) ** 2)
+    assert float(loss("hint", student, target, own=own)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_attention_pairs_stages_by_size():
+    def unit(energy):
+        return energy / np.linalg.norm(energy, axis=(1, 2), keepdims=True)
+
+    student, target = outputs(0, sides=(4, 2)), outputs(1, width=7, sides=(16, 4))
+    ours, theirs = ([np.mean(exact(s) ** 2, axis=3) for s in o.stages] for o in (student, target))
+    pooled = theirs[1].reshape(ROWS, 2, 2, 2, 2).mean(axis=(2, 4))
+    expected = sum(
+        np.mean((unit(a) - unit(b)) ** 2) for a, b in [(ours[0], theirs[1]), (ours[1], pooled)]
+    )
+    assert float(loss("attention", student, target)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [0, 1, 300])
+@pytest.mark.parametrize(
+    ("name", "options"), [*((name, {}) for name in losses.TRANSFERS), ("kl", {"standardise": True})]
+)
+def test_gradients_are_finite_and_stop_at_the_target(name, options, scale):
+    """With equal rows, all-zero outputs and huge logits."""
+    student, target = (
+        outputs(seed).map(lambda x: tf.Variable(scale * tf.gather(x, [0, 0, 1, 2, 3, 4])))
+        for seed in (0, 1)
+    )
+    own = losses.TRANSFERS[name]().variables(student, target, np.random.default_rng(0))
+    with tf.GradientTape() as tape:
+        value = loss(name, student, target, own=own, **options)
+    sides = [[o.logits, o.embedding, *o.stages] for o in (student, target)]
+    ours, theirs = tape.gradient(value, sides)
+    reached = [gradient for gradient in ours if gradient is not None]
+    assert reached and all(np.isfinite(x).all() for x in [value, *reached])
+    assert theirs == [None] * 4
+
+
+def test_published_weights_are_converted_to_a_task_weight_of_one():
+    assert losses.transfers({"kl": {}}, "mutual")["kl"].weight == 1
+    assert losses.transfers({"kl": {}}, "distill")["kl"].weight == pytest.approx(0.9 / 0.1)
+    assert losses.transfers({"kl": {"standardise": True}}, "distill")["kl"].weight == 9 / 0.1
+
+
+@pytest.mark.parametrize("mutual", ["dist", {"kl": {"standardise": True}}])
+def test_what_has_no_gradient_with_two_classes_is_refused(tmp_path, mutual):
+    data = helpers.write_shapes(tmp_path, classes=["a", "b"])
+    with pytest.raises(dml.InputError, match="With two classes"):
+        helpers.train(nets="resnet8,resnet8", data=data, mutual=mutual)

@@ -1,0 +1,155 @@
+import base64
+import json
+import os
+import shutil
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+
+import dml
+from dml.tracking import store
+from tests import helpers
+from tests.helpers import CLASSES, LINEAR, NORMED, ROOT, cli, refusal, summary
+
+STAGES = {
+    "teacher": {"train": {"peers": [NORMED], "steps": 40}},
+    "student": {"distil": {"peers": [LINEAR], "teachers": ["teacher"]}},
+    "sparse": {"prune": {"model": "student:linear-0", "sparsity": 0.3}},
+    "phone": {"export": {"model": "sparse", "format": "tflite"}},
+    "score": {"evaluate": {"model": "phone"}},
+    "release": {"register": {"model": "phone", "name": "shapes", "gate": {"min_accuracy": 0.5}}},
+}
+
+
+@pytest.fixture
+def command(shapes, trained):
+    """Runs in a copy of a store, which is quicker than making one."""
+    Path("runs").mkdir()
+    shutil.copy(store.sqlite_file(trained.summary["mlflow"]["tracking_uri"]), "runs/mlflow.db")
+
+    def command(*settings, stages=STAGES):
+        shared = {"data": str(shapes), "steps": 20, "batch_size": 16, "stages": stages}
+        Path("p.yaml").write_text(yaml.safe_dump(shared, sort_keys=False))
+        return ["run", "p.yaml", "--allow-code", *(f"--set={setting}" for setting in settings)]
+
+    return command
+
+
+def skipped(result):
+    parts = result.stderr.split("\nStage ")[1:]
+    return [part.split()[3] for part in parts if "skipped" in part]
+
+
+@pytest.mark.slow
+def test_from_images_to_a_served_model_past_a_gate_without_repeating_work(command, shapes):
+    stopped = cli(*command("stages.release.register.gate.max_size_mb=0.001"))
+    client, parent, stages = helpers.mlflow_runs("runs/p")
+    assert stopped.exit_code == 1 and "was not registered: it is" in stopped.stderr
+    assert parent.info.status == stages["release"].info.status == "FAILED"
+    assert not client.search_registered_models()
+
+    passed = cli(*command())
+    client, parent, stages = helpers.mlflow_runs("runs/p")
+    assert passed.exit_code == 0 and "models:/shapes/1" in passed.stdout
+    assert skipped(passed) == list(STAGES)[:5]
+    assert set(stages) == {*STAGES, "release+1"} and parent.info.status == "FINISHED"
+    helpers.assert_mirrored("runs/p/student")
+    accuracy = summary("runs/p/sparse")["peers"][0]["test"]["accuracy"]
+    assert stages["score"].data.metrics["accuracy"] == accuracy
+
+    port, files = helpers.free_port(), [shapes / f"test/{name}/0.png" for name in CLASSES]
+    serve = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/shapes/1",
+        "-p",
+        port,
+    ]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": store.default()}
+    environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    with helpers.started([*serve, "--env-manager", "local"], env=environment) as server:
+        helpers.wait_for(lambda: helpers.answers(f"http://127.0.0.1:{port}/ping"), server)
+        records = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
+        body = json.dumps({"dataframe_records": records}).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, headers)
+        served = json.load(urllib.request.urlopen(request))["predictions"]
+    for answer, expected in zip(served, dml.load("runs/p/sparse").predict(files), strict=True):
+        assert answer["label"] == expected["label"]
+        assert answer["probability"] == pytest.approx(expected["probability"], abs=1e-5)
+
+
+def test_a_change_reruns_what_depends_on_it_and_a_broken_stage_resumes(command):
+    stages = {name: STAGES[name] for name in ("teacher", "student", "sparse")}
+
+    def run(*settings):
+        return cli(*command("checkpoint_every=5", *settings, stages=stages), "--tracking-uri=none")
+
+    run()
+    first = Path("runs/p/student/summary.json").read_text()
+    assert skipped(run("stages.student.distil.seed=1")) == ["teacher"]
+    assert Path("runs/p/student/summary.json").read_text() == first
+    assert summary("runs/p")["current"] == ["teacher", "student+1", "sparse+1"]
+    assert skipped(run()) == list(stages)
+
+    shutil.rmtree("runs/p/sparse/checkpoints/step-000000020")
+    for folder in ("runs/p", "runs/p/sparse"):
+        killed = summary(folder) | {"status": "running"}
+        for record in killed.get("stages", []):
+            record["status"] = "running" if record["folder"] == "sparse" else record["status"]
+        Path(folder, "summary.json").write_text(json.dumps(killed))
+    assert skipped(run()) == ["teacher", "student"]
+    assert summary("runs/p/sparse")["resumed_from"] == 15
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("student.distil.teachers=[teachr]", "Unknown stage 'teachr'. Did you mean 'teacher'?"),
+        ("student.distil.teachers=[sparse]", "must come before it"),
+        ("student.distil.teachers=[absent/model.keras]", "There is no model at"),
+        ("student.distil.teachers=[]", "distil needs 'teachers'"),
+        ("student.distil.peers=[resent8]", "Unknown net"),
+        ("sparse.prune.model=student:linear-1", "Did you mean 'linear-0'?"),
+        ("sparse.prune.sparsity=80", "less than 1"),
+        ("phone.export.format=coreml", "'onnx' or 'tflite'"),
+        ("score.evaluate.data=absent", "does not exist"),
+        ("score={evalute: {}}", "Did you mean 'evaluate'?"),
+        ("release.register.model=score", "cannot use 'score'"),
+        ("release.register.gate.accuracy=1", "Did you mean 'gate.min_accuracy'?"),
+    ],
+)
+def test_the_whole_file_is_checked_before_the_first_stage(command, setting, message):
+    said = refusal(*command(f"stages.{setting}"))
+    assert f"In the stage '{setting.split('.')[0].split('=')[0]}'" in said and message in said
+    assert not Path("runs/p").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "file",
+    [
+        pytest.param(file.name, marks=[pytest.mark.hub] if "hf://" in file.read_text() else [])
+        for file in sorted((ROOT / "pipelines").glob("*.yaml"))
+    ],
+)
+def test_each_shipped_recipe_runs_briefly(command, shapes, file):
+    text = (ROOT / "pipelines" / file).read_text()
+    stages = yaml.safe_load(text).get("stages")
+    verb = "run" if stages else "train"
+    assert f"dml {verb} pipelines/{file}" in text and "Run time:" in text
+    brief = ["--data", shapes, "--set=steps=2", "--set=batch_size=8", "--out", "out"]
+    gates = [name for name, stage in (stages or {}).items() if "register" in stage]
+    brief += [f"--set=stages.{name}.register.gate={{}}" for name in gates]
+
+    result = cli(verb, ROOT / "pipelines" / file, *brief)
+
+    assert result.exit_code == 0, result.output
+    assert summary("out")["status"] == "finished"

@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dml
+from dml import optim
+from dml.backend import keras, tf
+from dml.models.weights import named_weights
+from dml.training.cohort import Cohort
+from tests import helpers
+from tests.helpers import NORMED, train
+
+
+def started_from(trained, data, member, **peer):
+    """For each weight, whether it equals the earlier peer's. Also what was said."""
+    source = f"{trained.folder}/models/{member}.keras"
+    said = []
+    config, dataset = helpers.resolved(data=str(data), peers=[{"init": source, "seed": 7, **peer}])
+    ours = named_weights(Cohort(config, dataset, say=said.append).peers[0].network)
+    theirs = named_weights(keras.saving.load_model(source))
+    return {name: np.array_equal(ours[name], theirs[name]) for name in theirs}, said[0]
+
+
+def test_all_weights_are_loaded_though_keras_numbers_layers_anew(trained, shapes):
+    equal, said = started_from(trained, shapes, "small", net=NORMED)
+    assert all(equal.values()) and "7 of its 7" in said
+
+
+def test_patterns_pick_weights_of_a_deeper_net(trained, shapes):
+    equal, said = started_from(
+        trained, shapes, "big", net="resnet20", init_only=["stem*", "stage1*"]
+    )
+    assert {name for name in equal if equal[name]} == {
+        n for n in equal if n.startswith(("stem", "stage1"))
+    }
+    assert "15 of its 107" in said
+    with pytest.raises(dml.InputError, match="'head' matches no weight"):
+        started_from(trained, shapes, "big", net="resnet8", init_only="head")
+
+
+def test_the_classifier_of_other_classes_is_left_out(trained):
+    data = helpers.write_shapes(Path("data").absolute(), classes=["x", "y", "z"])
+    equal, _ = started_from(trained, data, "small", net=NORMED)
+    assert {name for name in equal if not equal[name]} == {"logits/kernel", "logits/bias"}
+
+
+def test_pruning_goes_by_magnitude_and_not_by_value():
+    weights = [
+        tf.Variable([[-5.0, 0.1], [-0.2, 3.0]]),
+        tf.Variable([[0.3, -4.0]]),
+        tf.Variable([0.01]),
+    ]
+    optim.Pruning(0.5, weights)
+    assert [(w.numpy() != 0).tolist() for w in weights] == [
+        [[True, False], [False, True]],
+        [[False, True]],
+        [True],
+    ]
+
+
+def test_pruned_weights_stay_zero_while_the_rest_are_fine_tuned(trained, shapes):
+    peer = {"net": "resnet8", "init": f"{trained.folder}:big", "sparsity": 0.8}
+    run = train(peers=[peer], data=shapes, average=0.9)
+
+    before, after = (
+        np.concatenate(
+            [w.ravel() for w in keras.saving.load_model(file).get_weights() if w.ndim > 1]
+        )
+        for file in (f"{trained.folder}/models/big.keras", f"{run.folder}/models/resnet8-0.keras")
+    )
+    smallest = np.abs(before) < np.quantile(np.abs(before), 0.8)
+    np.testing.assert_array_equal(after == 0, smallest)
+    assert (after != before)[~smallest].mean() > 0.99
+    pruning = run.summary["peers"][0]["pruning"]
+    assert pruning["sparsity"] == pytest.approx(0.8, abs=1e-4)
+    assert pruning["compressed_bytes"] < pruning["compressed_bytes_before"] / 2
