@@ -23,7 +23,7 @@ Variable = Any
 def _load(name: str) -> ModuleType:
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray Train sets it on its workers
+    os.environ.pop("TF_USE_LEGACY_KERAS", None)  # we need Keras 3
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with silenced():

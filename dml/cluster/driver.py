@@ -14,11 +14,12 @@ from typing import Any
 
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.tensorflow import TensorflowTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dml.cluster import capacity, guard, worker
 from dml.cluster.mailbox import Mailbox
 from dml.cluster.messages import Connected, Ended, Job
+from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
 from dml.events import Note
 from dml.training.devices import cores
@@ -54,8 +55,9 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
     needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
-    trainer = TensorflowTrainer(
+    trainer = DataParallelTrainer(
         worker.work,
+        backend_config=Rendezvous(),
         train_loop_config={"job": ray.put(job), "mailbox": mailbox, "gpus": gpus},
         scaling_config=ScalingConfig(
             num_workers=job.workers, use_gpu=gpus > 0, resources_per_worker=needs

@@ -19,6 +19,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` depends on the real home
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the one setting that binds loopback on Linux
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one slow process fewer
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
