@@ -126,7 +126,7 @@ class Config(Options):
         Field(max_length=MAX_PEERS),
     ] = []
     distill: Losses = {"kl": {}}
-    average: float | None = Field(None, gt=0, lt=1)
+    average: float = Field(0.99, ge=0, lt=1)  # 0 is off
     precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
     validate_every: PositiveInt | None = None

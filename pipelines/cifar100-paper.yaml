@@ -16,5 +16,6 @@ optimizer:
   learning_rate: 0.1
   schedule: {name: step, every: 60, factor: 0.1}
   weight_decay: 5.0e-4  # the usual value for these nets
+average: 0
 loss: {softmax: {label_smoothing: 0}}
 mutual: {kl: {temperature: 1, weight: 1}}

@@ -26,7 +26,7 @@ from dml.training.devices import cores
 from dml.training.towers import check_split
 
 RESTARTS = 5
-SECONDS_BETWEEN_POLLS = 0.2
+SECONDS_BETWEEN_POLLS = 0.5
 SECONDS_BEFORE_COMPLAINT = 30
 
 

@@ -20,6 +20,8 @@ def private_environment(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` depends on the real home
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the one setting that binds loopback on Linux
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one slow process fewer
+        "RAY_TRAIN_METRICS_ENABLED": "0",  # there is no dashboard to show them
+        "RAY_enable_metrics_collection": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
