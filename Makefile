@@ -27,6 +27,9 @@ test: .venv/developing
 quick: .venv/developing
 	$(BIN)/pytest -n 2 -m 'not slow and not hub'
 
+test-hub: .venv/developing
+	$(BIN)/pytest -m hub
+
 lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -42,6 +42,8 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         for name, loss in losses.transfers(raw, block).items()
         if block == "mutual" or config.teachers
     ]
+    if not config.teachers and any(peer.distill for peer in config.peers):
+        raise InputError("A peer has a 'distill' block, and there is no teacher. Add --teacher.")
     for asked, what in ((config.baseline, "--baseline"), (config.data.unlabelled, "unlabelled")):
         if asked and not transfers:
             raise InputError(
