@@ -23,7 +23,7 @@ def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
     ended = threading.Event()
     ended.set()
     state: dict[str, Any] = {}
-    with run.root.lock(), store.hushed():
+    with run.root.lock(), store.using(uri):
         if not sender.send(run, uri, ended, state.update):
             raise TrainingError(f"MLflow at {store.redact(uri)} failed: {state['problem']}.")
         tracked = {"tracking_uri": store.redact(uri), "run_id": state["run_id"]}

@@ -111,7 +111,7 @@ class OnLogits(Transfer):
 
     def _soften(self, logits: Tensor) -> Tensor:
         if self.standardise:
-            logits -= tf.reduce_mean(logits, axis=1, keepdims=True)
+            logits = logits - tf.reduce_mean(logits, axis=1, keepdims=True)
             logits *= tf.math.rsqrt(tf.reduce_mean(logits**2, axis=1, keepdims=True) + 1e-12)
         return logits / self.temperature
 

@@ -12,7 +12,7 @@ _SAME_POINT = 1e-5  # of the mean squared distance: below it, a direction is rou
 def relations(x: Tensor) -> tuple[Tensor, Tensor]:
     """From [n, d]: distances over their mean [n, n], and the cosine at i of j and k [n, n, n]."""
     n = x.shape[0]
-    x -= tf.reduce_mean(x, axis=0)
+    x = x - tf.reduce_mean(x, axis=0)
     products = tf.matmul(x, x, transpose_b=True)
     own = tf.linalg.diag_part(products)
     squares = own[:, None] + own[None] - 2 * products

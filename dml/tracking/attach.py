@@ -15,7 +15,7 @@ def attach(run: RunFolder, file: Place, tracking_uri: str | None, say: Say) -> N
         say(f"{run} is in no MLflow store here, so {file.name} is not logged.")
         return
     try:
-        with store.hushed(), file.local() as path:
+        with store.using(uri), file.local() as path:
             store.connect(uri).log_artifact(run_id, str(path))
     except Exception as error:
         say(f"Cannot log {file.name} to {store.redact(uri)}: {store.explain(error, uri)}.")

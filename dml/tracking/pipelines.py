@@ -55,7 +55,7 @@ def register(
     """Log `file` under a stage's run, and make it a version of `name`. Returns its URI."""
     summary = run.summary()
     try:
-        with store.hushed():
+        with store.using(uri):
             tracked = _stage(PipelineMirror(run, summary, uri).parent, summary, stage)
             source = logged_model.log(tracked, file)
             return registry.register(tracked.client, name, source, tracked.id, measured)

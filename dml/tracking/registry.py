@@ -32,10 +32,10 @@ def fetch(model: str, uri: str, folder: Place) -> str:
     file = store.sqlite_file(uri)
     if uri == store.OFF or (file and not file.exists()):
         raise InputError(f"{model} needs an MLflow store. Name it with --tracking-uri.")
-    with tempfile.TemporaryDirectory() as scratch, store.hushed():
+    with tempfile.TemporaryDirectory() as scratch, store.using(uri):
         try:
             download = store.import_mlflow().artifacts.download_artifacts
-            root = Path(download(model, dst_path=scratch, tracking_uri=uri, registry_uri=uri))
+            root = Path(download(model, dst_path=scratch))
         except Exception as error:
             raise InputError(
                 f"Cannot get {model} from {store.redact(uri)}: {store.explain(error, uri)}."

@@ -86,10 +86,20 @@ def import_mlflow() -> Any:
 
 
 @contextlib.contextmanager
-def hushed() -> Iterator[None]:
-    """MLflow prints links to stdout, which is for results, and warns of its own internals."""
+def using(uri: str) -> Iterator[None]:
+    """For calls to MLflow from the user's own process, whose settings are put back afterwards.
+
+    `models:/` URIs are looked up in MLflow's global store, whatever client is used. MLflow also
+    prints links to stdout, which is for results, and warns of its own internals.
+    """
+    mlflow = import_mlflow()
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        yield
+        mlflow.set_tracking_uri(uri)
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(before)
 
 
 def lock(purpose: str) -> filelock.BaseFileLock:

@@ -19,7 +19,8 @@ def from_keras(path, image):
 
 
 def from_savedmodel(path, image):
-    return tf.saved_model.load(path).serve(image), Path(path, "assets.extra/dml.json").read_text()
+    model = tf.saved_model.load(path)
+    return model.serve(image), Path(path, "assets.extra/dml.json").read_text()
 
 
 def from_onnx(path, image):

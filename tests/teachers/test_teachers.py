@@ -66,6 +66,9 @@ def test_a_slim_checkpoint_gives_the_logits_of_the_graph_that_wrote_it(dataset, 
     variables = {v.name.removesuffix(":0"): v for v in graph.graph.variables}
     random = np.random.default_rng(0)
     for name, variable in variables.items():
+        if name.startswith("Inception") and name.endswith("weights"):  # its own start is too small
+            spread = (2 / np.prod(variable.shape[:3])) ** 0.5
+            variable.assign(random.normal(0, spread, variable.shape).astype("float32"))
         if "moving" in name:
             variable.assign(variable + random.uniform(0, 0.1, variable.shape).astype("float32"))
     tf.compat.v1.train.Saver(variables).save(None, "slim/model.ckpt")

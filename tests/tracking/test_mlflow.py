@@ -40,10 +40,10 @@ def test_the_parent_has_the_config_the_tables_and_the_throughput(trained):
     assert parent.data.metrics["images_per_second"] == trained.summary["images_per_second"]
 
 
-def test_the_logged_model_answers_by_its_signature(trained, shapes, monkeypatch):
+def test_the_logged_model_answers_by_its_signature(trained, shapes):
     _, _, children = mlflow_runs(trained.folder)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", trained.summary["mlflow"]["tracking_uri"])
-    model = store.import_mlflow().pyfunc.load_model(children["big"].data.tags["dml.model"])
+    with store.using(trained.summary["mlflow"]["tracking_uri"]):
+        model = store.import_mlflow().pyfunc.load_model(children["big"].data.tags["dml.model"])
     path = shapes / "test/down/0.png"
     (expected,) = dml.load(f"{trained.folder}:big").predict(path)
 

@@ -69,7 +69,7 @@ def test_pruned_weights_stay_zero_while_the_rest_are_fine_tuned(trained, shapes)
         )
         for file in (f"{trained.folder}/models/big.keras", f"{run.folder}/models/resnet8-0.keras")
     )
-    smallest = np.abs(before) < np.quantile(np.abs(before), 0.8)
+    smallest = np.abs(before) <= np.quantile(np.abs(before), 0.8, method="higher")
     np.testing.assert_array_equal(after == 0, smallest)
     assert (after != before)[~smallest].mean() > 0.99
     pruning = run.summary["peers"][0]["pruning"]
