@@ -1,0 +1,71 @@
+"""CMC and average precision, by the rules of Market-1501 (Zheng et al., 2015).
+
+Ties count against the query, so an embedding that has collapsed to a point scores badly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dml.evaluation.similarity import score_rows
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Every field is [queries]. A query with no match has `first_hit` −1, and APs of 0."""
+
+    first_hit: np.ndarray  # the rank of the best match, from 0
+    ap: np.ndarray  # the mean of the precisions at each match, as in torchreid
+    ap_trapezoid: np.ndarray  # as in Market-1501's own code
+
+    @property
+    def matched(self) -> np.ndarray:
+        return self.first_hit >= 0
+
+    def cmc(self, ranks: int) -> np.ndarray:
+        """[ranks]: the share of matched queries with a match in the first 1, 2, ... results."""
+        hits = self.first_hit[self.matched]
+        return np.bincount(hits, minlength=ranks)[:ranks].cumsum() / len(hits)
+
+
+def rank(
+    queries: np.ndarray,
+    query_ids: np.ndarray,
+    gallery: np.ndarray,
+    gallery_ids: np.ndarray,
+    query_cameras: np.ndarray | None = None,
+    gallery_cameras: np.ndarray | None = None,
+) -> Ranks:
+    """Search `gallery` [g, d] for each of `queries` [q, d], both of unit float32 rows.
+
+    Gallery items with both the identity and the camera of the query are left out.
+    """
+    order = np.argsort(gallery_ids, kind="stable")
+    starts = np.searchsorted(gallery_ids[order], query_ids, "left")
+    ends = np.searchsorted(gallery_ids[order], query_ids, "right")
+    count = len(queries)
+    ranks = Ranks(np.full(count, -1), np.zeros(count), np.zeros(count))
+    for i, scores in enumerate(score_rows(queries, gallery)):
+        matches = same = order[starts[i] : ends[i]]
+        if query_cameras is not None and gallery_cameras is not None:
+            matches = same[gallery_cameras[same] != query_cameras[i]]
+        if not len(matches):
+            continue
+        # A NaN counts against the query too: as a match it comes last, as a rival first.
+        hits = np.sort(np.nan_to_num(scores[matches], nan=-2))[::-1]
+        scores[same] = -np.inf
+        rivals = np.sort(scores[~(scores < hits[-1])])
+        found = np.arange(len(hits))
+        places = found + len(rivals) - np.searchsorted(rivals, hits, "left")
+        precision = (found + 1) / (places + 1)
+        before = np.where(places == 0, 1, found / np.maximum(places, 1))
+        ranks.first_hit[i] = places[0]
+        ranks.ap[i] = precision.mean()
+        ranks.ap_trapezoid[i] = (before + precision).mean() / 2
+    return ranks
+
+
+def rank_within(embeddings: np.ndarray, ids: np.ndarray) -> Ranks:
+    """Every row is a query against all the others."""
+    own_camera = np.arange(len(ids))
+    return rank(embeddings, ids, embeddings, ids, own_camera, own_camera)
