@@ -18,6 +18,7 @@ from pydantic import (
 
 from dml.options import Options
 
+MAX_EMBEDDING = 16384
 MAX_PEERS = 64
 MAX_SIDE = 4096
 
@@ -32,9 +33,10 @@ def _size(value: Any) -> Any:
 
 
 def _name(value: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,79}", value) or value == "all":
+    if not re.fullmatch(r"\w[\w.-]{0,79}", value) or re.fullmatch(r"all|.*\.template", value):
         raise ValueError(
-            f"'{value}' cannot be a name. Use letters, digits, '_', '.' and '-', and not 'all'."
+            f"'{value}' cannot be a name. Use letters, digits, '_', '.' and '-', "
+            "and neither 'all' nor the ending '.template'."
         )
     return value
 
@@ -73,6 +75,9 @@ class Data(Options):
     test: str | None = None
     unlabelled: str | None = None
     validation: float = Field(0.1, gt=0, lt=1)
+    hold_out: Literal["images", "identities"] = "images"
+    template: str | None = None
+    orientations: Literal[1, 4, 8] = 1
     image_size: Size | None = None
     channels: Literal[1, 3] | None = None
     augment: Annotated[dict[str, Any], _short_for("preset")] = {}
@@ -104,6 +109,21 @@ class Teacher(Options):
     outputs: Literal["logits", "probabilities"] | None = None
 
 
+class Siblings(Options):
+    """A second trunk, for template images."""
+
+    share: Annotated[list[str], BeforeValidator(split_commas)] = []
+
+
+class TensorBoard(Options):
+    histograms_every: PositiveInt | None = None
+    profile: tuple[PositiveInt, PositiveInt] | None = None  # the first and last step
+
+
+def _switch(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 class Config(Options):
     """A whole run. docs/recipes.md describes each key."""
 
@@ -116,7 +136,12 @@ class Config(Options):
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
     batch_size: PositiveInt = 64
+    accumulate: PositiveInt = 1
+    sampler: Named = {}
     seed: NonNegativeInt = 0
+    embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
+    siblings: Annotated[Siblings | None, BeforeValidator(_switch)] = None
+    align: bool = False
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
     mutual: Losses = {"kl": {}}
@@ -132,6 +157,7 @@ class Config(Options):
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     keep_checkpoints: int = Field(3, ge=2)
+    tensorboard: TensorBoard = TensorBoard()
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

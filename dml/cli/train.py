@@ -35,6 +35,9 @@ def train(
     teacher: Annotated[
         list[str] | None, option("A frozen model to learn from. May be repeated.", "MODEL")
     ] = None,
+    loss: Annotated[
+        Text, option("Against the labels: softmax, cosine, am, triplet, center and more.", "A,B")
+    ] = None,
     transfer: Annotated[
         Text,
         option("From teachers, or else between peers: kl, dkd, dist, rkd, hint, attention.", "A,B"),
@@ -69,6 +72,7 @@ def train(
         "augment": augment,
         "baseline": baseline or None,
         "teacher": teacher or None,
+        "loss": loss,
         "transfer": transfer,
         "unlabelled": unlabelled,
         "checkpoint_every": checkpoint_every,

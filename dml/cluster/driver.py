@@ -51,7 +51,7 @@ def _join(job: Job, folder: Path) -> None:
 
 def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -> Ended:
     gpus = capacity.gpus_per_worker(job.workers, job.gpus_per_worker)
-    check_split(job.config.batch_size, job.workers * max(gpus, 1))
+    check_split(job.config, job.workers * max(gpus, 1))
     needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()

@@ -10,6 +10,7 @@ from dml.data.files import find_images
 from dml.data.images import Shape, load_image
 from dml.data.layouts.npz import store_arrays
 from dml.data.prefetch import prefetched
+from dml.data.samplers import Sampler, sampler
 from dml.data.split import Split
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Batch",
     "Batches",
     "Dataset",
+    "Sampler",
     "Shape",
     "Split",
     "digest",
@@ -26,6 +28,7 @@ __all__ = [
     "of_run",
     "prefetched",
     "prepare",
+    "sampler",
     "splits_for",
     "store_arrays",
 ]

@@ -3,11 +3,13 @@
 Exact resume, any number of workers and equal batches for twins follow, with no state to save.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from dml.data import samplers
 from dml.data.augment import DRAWS, Augment
 from dml.data.dataset import Dataset
 from dml.data.seeds import stream
@@ -21,14 +23,21 @@ class Batch:
 
 
 class Batches:
-    """Shuffled, augmented training batches. Images that do not fill a last batch sit it out."""
+    """Augmented training batches. An epoch is as many as the training images fill."""
 
-    def __init__(self, dataset: Dataset, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, dataset: Dataset, batch_size: int, seed: int, sampler: Mapping[str, Any] | None = None
+    ) -> None:
         self.steps_per_epoch = len(dataset.train) // batch_size
         self._dataset, self._size, self._seed = dataset, batch_size, seed
         self._augment = Augment.resolve(dataset.spec.augment)
+        chosen, others = samplers.sampler(sampler or {}), len(dataset.unlabelled or ())
+        self._draws = {
+            "": chosen.start(dataset.train, batch_size, seed, lambda _: None),
+            "unlabelled ": samplers.in_epochs(others, batch_size, seed, "unlabelled order"),
+        }
 
-    def at(self, step: int, rows: slice = slice(None)) -> Batch:
+    def at(self, step: int, rows: slice | np.ndarray = slice(None)) -> Batch:
         """`rows` of the global batch of `step`, which counts from 0. Safe in several threads."""
         wanted = np.arange(self._size)[rows]
         images, labels = self._mixed(step, wanted, unlabelled=False)
@@ -59,16 +68,9 @@ class Batches:
         split, kind = self._dataset.train, ""
         if unlabelled and self._dataset.unlabelled:
             split, kind = self._dataset.unlabelled, "unlabelled "
-        epoch, place = divmod(step, max(len(split) // self._size, 1))
-        order = _order(self._seed, f"{kind}order", epoch, len(split))
-        indices = order[(place * self._size + rows) % len(split)]
+        indices = self._draws[kind](step)[rows]
         # Drawn for the whole batch, so that a row's numbers do not depend on who asks for it.
         draws = stream(self._seed, f"{kind}augment", step).random((self._size, DRAWS))[rows]
         labels = np.zeros((len(rows), len(self._dataset.classes)), np.float32)
         labels[np.arange(len(rows)), split.labels[indices]] = 1
         return [self._augment.apply(split.read(indices), draws), labels]
-
-
-@lru_cache(maxsize=4)
-def _order(seed: int, purpose: str, epoch: int, count: int) -> np.ndarray:
-    return stream(seed, purpose, epoch).permutation(count)

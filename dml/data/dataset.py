@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from dml import config
-from dml.data import unlabelled
+from dml.data import identities, unlabelled
 from dml.data.augment import Augment
 from dml.data.holdout import held_out
 from dml.data.images import Shape
@@ -57,34 +57,36 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
     parts = layout.read(source, say)
     if "train" not in parts:
         raise InputError(f"{source} has no training images. Add a train split to it.")
-    classes = _classes(parts["train"], source)
+    _classes(parts["train"], source)
     size, channels = _usual(parts["train"], spec, say)
+
+    unseen = spec.hold_out == "identities"
+    if spec.orientations > 1 and not unseen:
+        raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
+
+    def hold_out(name: str, fraction: float) -> Parts:
+        if unseen:
+            return identities.hold_out(parts["train"], name, fraction, spec.template, seed, say)
+        return _hold_out(parts["train"], name, fraction, seed, say)
 
     drew_test = False
     if test and test != source:
         parts["test"] = _for_testing(test, seed, say)
     elif "test" not in parts and (need_test or layout.always_test or test):
-        parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed, say)
+        parts |= hold_out("test", TEST_FRACTION)
         drew_test = True
     if "validation" not in parts:
-        parts |= _hold_out(parts["train"], "validation", spec.validation, seed, say)
-    for name, part in parts.items():
-        _require_known(part, classes, f"The {name} data")
-
+        parts |= hold_out("validation", spec.validation)
     shape = (*size, channels)
-    splits = {name: Split(part, classes, shape) for name, part in parts.items()}
+    if spec.orientations > 1:
+        parts["train"] = identities.oriented(parts["train"], spec.orientations, shape)
+    classes = _classes(parts["train"], source)
+    splits = {name: _split(name, parts, classes, shape, spec, say) for name in parts}
     others = unlabelled.read(spec.unlabelled, shape, say) if spec.unlabelled else (None,) * 3
-    resolved = config.Data(
-        source=source,
-        unlabelled=others[0],
-        test=test,
-        validation=spec.validation,
-        image_size=size,
-        channels=channels,
-        augment=augment.model_dump(),
-    )
+    resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
+    resolved |= {"channels": channels, "augment": augment.model_dump()}  # type: ignore[dict-item]
     return Dataset(
-        spec=resolved,
+        spec=spec.model_copy(update=resolved),
         classes=classes,
         shape=shape,
         train=splits["train"],
@@ -115,11 +117,13 @@ def digest(source: str) -> str:
     return total.hexdigest()[:32]
 
 
-def splits_for(source: str, classes: Sequence[str], shape: Shape, seed: int) -> dict[str, Split]:
+def splits_for(
+    source: str, classes: Sequence[str], shape: Shape, seed: int, hold_out: str
+) -> dict[str, Split]:
     """The splits of `source`, for a model of these `classes` and `shape`."""
-    spec = config.Data(source=source, image_size=shape[:2], channels=shape[2])  # type: ignore[arg-type]
-    dataset = prepare(spec, seed, False, lambda _: None)
-    if dataset.classes != list(classes):
+    raw = {"source": source, "image_size": shape[:2], "channels": shape[2], "hold_out": hold_out}
+    dataset = prepare(config.Data.parse(raw), seed, False, lambda _: None)
+    if hold_out == "images" and dataset.classes != list(classes):
         raise InputError(f"{source} has other classes than the model, which has {some(classes)}.")
     return dataset.splits()
 
@@ -130,6 +134,19 @@ def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int, say: 
     part = _for_testing(source, seed, say)
     _require_known(part, classes, source)
     return Split(part, classes, shape, budget=0)  # each image is read once
+
+
+def _split(
+    name: str, parts: Parts, classes: list[str], shape: Shape, spec: config.Data, say: Say
+) -> Split:
+    part, unseen = parts[name], spec.hold_out == "identities" and name != "train"
+    if unseen:
+        identities.check(part, name, parts["train"], spec.template, say)
+    else:
+        _require_known(part, classes, f"The {name} data")
+    split = Split(part, np.unique(part.names).tolist() if unseen else classes, shape)
+    split.unseen, split.template = unseen, identities.templates(part, spec.template)
+    return split
 
 
 def _for_testing(source: str, seed: int, say: Say) -> Part:
@@ -162,7 +179,8 @@ def _require_known(part: Part, classes: Sequence[str], subject: str) -> None:
     if unseen := sorted(set(np.unique(part.names).tolist()) - set(classes)):
         raise InputError(
             f"{subject} has classes that training never saw: {some(unseen)}. "
-            f"Remove them, or name them as in training ({some(classes)})."
+            f"Remove them, or name them as in training ({some(classes)}). "
+            "Unseen identities need data.hold_out=identities, or evaluation by --protocol."
         )
 
 
@@ -200,4 +218,6 @@ def _fingerprint(parts: Parts, splits: dict[str, Split], classes: list[str]) -> 
     for name, part in sorted(parts.items()):
         digest.update(f"{name} {len(part)}".encode() + contents[id(part.store)])
         digest.update(np.stack([part.rows, splits[name].labels]).astype("<i8").tobytes())
+        if (template := splits[name].template) is not None:
+            digest.update(template.tobytes())
     return digest.hexdigest()[:32]

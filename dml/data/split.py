@@ -15,6 +15,9 @@ MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
 class Split:
     """A random-access index. `labels` is int32 [n], positions in `classes`."""
 
+    unseen = False  # whether its classes are its own, and not those of the training images
+    template: np.ndarray | None = None  # a mask [n], where the data has two sides
+
     def __init__(
         self, part: Part, classes: Sequence[str], shape: Shape, budget: int = MEMORY_BUDGET
     ) -> None:

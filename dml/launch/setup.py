@@ -44,8 +44,8 @@ class Setup(Options):
                 "a folder that every node has, or s3://BUCKET/PATH."
             )
 
-    def check_batch(self, batch_size: int) -> None:
-        check_split(batch_size, (self.workers or 1) * (self.gpus_per_worker or 1))
+    def check_batch(self, config: Config) -> None:
+        check_split(config, (self.workers or 1) * (self.gpus_per_worker or 1))
 
     def store(self, out: object, summary: Summary | None = None) -> str:
         """In a Ray job's temporary folder, the default store moves next to `out`."""
@@ -63,7 +63,7 @@ class Setup(Options):
         should_stop: Callable[[], bool],
     ) -> dict[str, Any] | None:
         workers, gpus, address = self.workers or 1, self.gpus_per_worker, self._cluster()
-        self.check_batch(config.batch_size)
+        self.check_batch(config)
         if workers == 1 and not address:
             towers = devices.local_towers(gpus)
             return Loop(config, dataset, run, towers, listener, self.allow_code).fit(should_stop)

@@ -7,7 +7,7 @@ how many there are. One that compares rows gathers the global batch, and so is e
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -16,6 +16,8 @@ from dml.backend import Tensor, Variable, tf
 from dml.options import Options
 
 NEVER = -1e9  # a logit that is masked out. −∞ would make NaN gradients
+
+State = Mapping[str, Variable]  # of one task loss, in one member
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,38 @@ class Outputs:
 
 
 class TaskLoss(Options):
-    """A loss against the labels."""
+    """A loss against the labels, which are [b, classes]. Also called a head."""
+
+    # The classifier that gives its class logits, if it has any. `plain` is the net's own.
+    classifier: ClassVar[Literal["plain", "cosine", "angular"] | None] = None
+    takes_mixup: ClassVar[bool] = False
 
     weight: NonNegativeFloat = 1.0
 
-    def terms(self, outputs: Outputs, labels: Tensor) -> dict[str, Tensor]:
-        """Named scalars that add up to the loss, before `weight`. `labels` is [b, classes]."""
+    def samplers(self) -> list[dict[str, Any]]:
+        """The samplers that can feed it, the default first. None means that any can."""
+        return []
+
+    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
+        """For embeddings of `size`. The optimizer gets the trainable ones, `update` the rest."""
+        return {}
+
+    def terms(
+        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
+    ) -> dict[str, Tensor]:
+        """Named scalars that add up to the loss, before `weight`."""
         raise NotImplementedError
+
+    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
+        """Named scalars for the curves."""
+        return {}
+
+    def tracked(self, x: Tensor) -> Tensor | None:
+        """The rows [b, size] whose sums by class `update` needs."""
+        return None
+
+    def update(self, state: State, sums: Tensor, counts: Tensor) -> None:
+        """From [classes, size] and [classes, 1], which are over the whole global batch."""
 
 
 class Transfer(Options):
@@ -125,6 +152,25 @@ def from_all_towers(rows: Tensor) -> Tensor:
     return tf.ensure_shape(
         context.all_gather(rows, axis=0), (towers * rows.shape[0], *rows.shape[1:])
     )
+
+
+def same_class(labels: Tensor) -> Tensor:
+    """bool [n, n], over the global batch."""
+    ids = from_all_towers(tf.cast(tf.argmax(labels, axis=1), tf.float32))
+    return tf.equal(ids[:, None], ids[None])
+
+
+def unit(rows: Tensor) -> Tensor:
+    return tf.nn.l2_normalize(rows, axis=-1)
+
+
+def unit_distances(a: Tensor, b: Tensor) -> Tensor:
+    """[n, m] between unit rows. The floor keeps the gradient finite at a distance of zero."""
+    return tf.sqrt(tf.maximum(2 - 2 * tf.matmul(a, b, transpose_b=True), 1e-12))
+
+
+def new_variable(values: np.ndarray | float, trainable: bool = True) -> Variable:
+    return tf.Variable(np.asarray(values, np.float32), trainable=trainable)
 
 
 def nearest_stage(stage: Tensor, target: Outputs) -> Tensor:

@@ -5,13 +5,18 @@ from pydantic import Field
 from dml import plugins
 from dml.backend import Tensor, tf
 from dml.errors import InputError
-from dml.losses.base import Outputs, TaskLoss
+from dml.losses.base import Outputs, State, TaskLoss
 
 
 class Custom(TaskLoss):
+    classifier = "plain"
+    takes_mixup = True
+
     function: str = Field(exclude=True)  # the recipe gives it as the loss's name
 
-    def terms(self, outputs: Outputs, labels: Tensor) -> dict[str, Tensor]:
+    def terms(
+        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
+    ) -> dict[str, Tensor]:
         function = plugins.resolve(self.function)
         try:
             loss = tf.reduce_mean(tf.cast(function(labels, outputs.logits), tf.float32))

@@ -3,7 +3,7 @@
 from pydantic import Field, NonNegativeFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, TaskLoss
+from dml.losses.base import Outputs, State, TaskLoss
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
@@ -13,10 +13,15 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
 
 
 class Softmax(TaskLoss):
+    classifier = "plain"
+    takes_mixup = True
+
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     auxiliary_weight: NonNegativeFloat = 0.4  # for each auxiliary head
 
-    def terms(self, outputs: Outputs, labels: Tensor) -> dict[str, Tensor]:
+    def terms(
+        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
+    ) -> dict[str, Tensor]:
         terms = {"softmax": cross_entropy(outputs.logits, labels, self.label_smoothing)}
         if outputs.auxiliary:
             heads = [cross_entropy(z, labels, self.label_smoothing) for z in outputs.auxiliary]

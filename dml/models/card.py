@@ -3,6 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import Literal
 
 from dml.errors import InputError
 from dml.options import Options
@@ -10,6 +11,14 @@ from dml.run_folder import check_format
 
 FORMAT = 1
 FILE = "dml.json"
+
+
+class Frame(Options):
+    """What is built around a backbone."""
+
+    align: bool = False
+    embedding: int = 0  # 0 is the backbone's own features
+    classifier: Literal["plain", "fitted", "cosine", "angular"] = "plain"
 
 
 class Card(Options):
@@ -22,6 +31,8 @@ class Card(Options):
     seed: int  # of the run, which drew its splits
     fingerprint: str  # of the run's data and splits
     stages: list[tuple[str, int]] = []  # the layer and output that end each stage
+    frame: Frame = Frame()
+    hold_out: Literal["images", "identities"] = "images"
 
     @classmethod
     def read(cls, text: str | bytes, where: Path) -> "Card":

@@ -48,7 +48,7 @@ def run_of(model: str) -> RunFolder | None:
 
 def merit(validation: dict[str, float]) -> tuple[float, float]:
     """Orders validation results from worst to best."""
-    return validation["accuracy"], -validation["loss"]
+    return validation.get("map", validation["accuracy"]), -validation["loss"]
 
 
 def best_peer(summary: Summary) -> str:

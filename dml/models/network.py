@@ -5,9 +5,10 @@ from dml.backend import Model, Tensor, keras, tf
 from dml.config import Peer
 from dml.data import Shape
 from dml.losses import Outputs
+from dml.models.card import Frame
 
 
-def build_network(peer: Peer, shape: Shape, classes: int, seed: int) -> Model:
+def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: Frame) -> Model:
     """A model from uint8 [b, *shape] to a dict of everything that `read_outputs` needs."""
     size = peer.image_size or shape[:2]
     net = nets.find(peer.net, size)
@@ -21,6 +22,10 @@ def build_network(peer: Peer, shape: Shape, classes: int, seed: int) -> Model:
     if net.rgb and shape[2] == 1:
         x = layers.Concatenate(name="input_rgb")([x, x, x])
     x = layers.Rescaling(net.scale, net.offset, name="input_normalise")(x)
+    if frame.align:
+        from dml.nets.align import aligned
+
+        x = aligned(x)
     features = net.build(x, classes, peer.init == "imagenet")
 
     def mark(name: str, tensor: Tensor) -> Tensor:
@@ -29,9 +34,20 @@ def build_network(peer: Peer, shape: Shape, classes: int, seed: int) -> Model:
     def classify(name: str, tensor: Tensor) -> Tensor:
         return layers.Dense(classes, name=name, dtype="float32")(tensor)
 
-    outputs = {"embedding": mark("embedding", features.embedding)}
-    if features.logits is None:
-        outputs["logits"] = classify("logits", outputs["embedding"])
+    x = features.embedding
+    if frame.embedding:
+        x = layers.Dense(frame.embedding, name="bottleneck", dtype="float32")(x)
+    outputs = {"embedding": (x := mark("embedding", x))}
+    if frame.classifier in (
+        "cosine",
+        "angular",
+    ):  # a head copies its class weights here
+        if frame.classifier == "cosine":
+            x = layers.UnitNormalization(name="embedding_unit", dtype="float32")(x)
+        fixed = {"use_bias": False, "trainable": False, "dtype": "float32"}
+        outputs["logits"] = layers.Dense(classes, name="logits", **fixed)(x)
+    elif features.logits is None or frame.embedding or frame.classifier == "fitted":
+        outputs["logits"] = classify("logits", x)
     else:
         outputs["logits"] = mark("logits", features.logits)
     for i, stage in enumerate(features.stages):
@@ -74,9 +90,16 @@ def stage_ends(network: Model) -> list[tuple[str, int]]:
     return [(end.operation.name, end.tensor_index) for end in ends]
 
 
+def node_named(model: Model, name: str) -> Model:
+    """The call of a layer in this model. `layer.output` may be that of a call in another."""
+    nodes = (node for row in model._nodes_by_depth.values() for node in row)
+    return next(node for node in nodes if node.operation.name == name)
+
+
 def with_features(served: Model, ends: list[tuple[str, int]]) -> Model:
     """From a saved peer, a model that gives what `read_outputs` needs."""
-    nodes = {node.operation.name: node for row in served._nodes_by_depth.values() for node in row}
     outputs = {name: served.get_layer(name).output for name in ("logits", "embedding")}
-    outputs |= {f"stage_{i}": nodes[name].outputs[at] for i, (name, at) in enumerate(ends)}
+    outputs |= {
+        f"stage_{i}": node_named(served, name).outputs[at] for i, (name, at) in enumerate(ends)
+    }
     return keras.Model(served.input, outputs)

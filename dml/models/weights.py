@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from dml.backend import Model, Variable
@@ -31,6 +31,19 @@ def matching(names: Iterable[str], pattern: str, where: str) -> list[str]:
     if found := [name for name in names if fnmatchcase(name, pattern)]:
         return found
     raise InputError(f"{where}: '{pattern}' matches no weight. They are {some(names, 4)}.")
+
+
+def rate_factors(names: Iterable[str], patterns: Mapping[str, float]) -> dict[str, float]:
+    """The multiplier of each weight that a pattern matches."""
+    names, owners = list(names), dict[str, str]()
+    for pattern in patterns:
+        for name in matching(names, pattern, "optimizer.multipliers"):
+            if owners.setdefault(name, pattern) != pattern:
+                raise InputError(
+                    f"optimizer.multipliers: both '{owners[name]}' and '{pattern}' match {name}. "
+                    "Narrow one of them."
+                )
+    return {name: patterns[pattern] for name, pattern in owners.items()}
 
 
 def copy_weights(

@@ -10,6 +10,7 @@ from dml.nets.inception import inception_v1, inception_v1_small
 from dml.nets.mobilenet import mobilenet_v1, mobilenet_v1_small
 from dml.nets.own import own
 from dml.nets.resnet import resnet, wide_resnet
+from dml.nets.sphereface import sphereface20
 
 NETS: dict[str, Net] = {
     net.name: net
@@ -21,6 +22,7 @@ NETS: dict[str, Net] = {
         wide_resnet(40, 1),
         wide_resnet(40, 2),
         wide_resnet(28, 10),
+        sphereface20(),
         inception_v1_small(),
         inception_v1(),
         mobilenet_v1_small(),

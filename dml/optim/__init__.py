@@ -5,13 +5,23 @@ from typing import Any
 
 from dml.errors import unknown
 from dml.optim.average import MovingAverage
-from dml.optim.optimizer import Optimizer
+from dml.optim.optimizer import Optimizer, is_kernel
 from dml.optim.pruning import Pruning
-from dml.optim.rules import SGD, Adam, Rule
+from dml.optim.rules import SGD, Adadelta, Adagrad, Adam, AdamW, Nadam, RMSProp, Rule
+from dml.optim.variational import Variational
 
-__all__ = ["MovingAverage", "Optimizer", "Pruning", "Rule", "rule"]
+__all__ = ["MovingAverage", "Optimizer", "Pruning", "Rule", "is_kernel", "rule"]
 
-RULES: dict[str, type[Rule]] = {"adam": Adam, "sgd": SGD}
+RULES: dict[str, type[Rule]] = {
+    "adam": Adam,
+    "adamw": AdamW,
+    "nadam": Nadam,
+    "sgd": SGD,
+    "adagrad": Adagrad,
+    "adadelta": Adadelta,
+    "rmsprop": RMSProp,
+    "variational": Variational,
+}
 
 
 def rule(shared: Mapping[str, Any], own: Mapping[str, Any], where: str) -> Rule:

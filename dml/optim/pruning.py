@@ -8,9 +8,9 @@ from dml.backend import Variable, tf
 
 
 class Pruning:
-    def __init__(self, share: float, weights: Sequence[Variable]) -> None:
-        """Prunes at once. Biases and batch-norm weights are spared."""
-        self._kernels = [weight for weight in weights if len(weight.shape) > 1]
+    def __init__(self, share: float, kernels: Sequence[Variable]) -> None:
+        """Prunes at once."""
+        self._kernels = list(kernels)
         sizes = np.concatenate([np.abs(kernel.numpy()).ravel() for kernel in self._kernels])
         kept = np.ones(len(sizes), np.float32)
         kept[np.argsort(sizes, kind="stable")[: round(share * len(sizes))]] = 0

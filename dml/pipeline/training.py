@@ -25,7 +25,7 @@ class Train:
 
     def check(self, setup: Setup) -> list[str]:
         config, _ = plan.resolve(self.config, lambda _: None)
-        setup.check_batch(config.batch_size)
+        setup.check_batch(config)
         peers = [str(peer.name) for peer in config.peers]
         return peers + [plan.TWIN.format(name) for name in peers if config.baseline]
 

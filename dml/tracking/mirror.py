@@ -47,6 +47,7 @@ class Mirror:
 
     def _describe(self, summary: Summary) -> None:
         config = self._run.config().model_dump(mode="json")
+        config |= {"tensorboard": None}  # it may change on resuming, and a param may not
         config |= {} if config["teachers"] else {"distill": None}
         sizes = {f"images.{split}": count for split, count in summary["images"].items()}
         sizes["classes"] = len(summary["classes"])
@@ -104,6 +105,10 @@ class Mirror:
             scores |= {f"pruning/{key}": value for key, value in member.get("pruning", {}).items()}
             self._children[name].log_results(scores | {"best_step": member["best_step"]}, step)
             logged_model.log(self._children[name], self._run.model_file(name), step)
+            sheet = self._run.root / "alignment" / f"{name}.png"
+            for file in (self._run.model_file(f"{name}.template"), sheet):
+                if file.exists():
+                    self._children[name].log_file(file)
             row = {f"{split}_accuracy": member[split]["accuracy"]} | gain
             comparison |= {f"{name}/{key}": value for key, value in row.items()}
             rows.append({"name": name} | row)

@@ -85,14 +85,17 @@ def new_table(first: str, *numeric: str) -> Table:
 
 def _accuracies(summary: Summary) -> Table:
     splits = [split for split in ("validation", "test") if split in summary["images"]]
-    table = new_table("peer", "parameters", *(f"{split} accuracy" for split in splits))
+    shown = {"accuracy": "accuracy"}
+    if "map" in summary["peers"][0]["validation"]:  # on held-out identities
+        shown = {"accuracy": "rank-1", "map": "mAP"}
+    table = new_table("peer", "parameters", *(f"{s} {n}" for s in splits for n in shown.values()))
     members = list(summary["peers"])
     if ensemble := summary.get("ensemble"):
         total = sum(peer["parameters"] for peer in members)
         members.append(ensemble | {"name": "all (ensemble)", "parameters": total})
     members += [t | {"name": f"{t['name']} (frozen)"} for t in summary["teachers"]]
     for member in members:
-        scores = (f"{member[split]['accuracy']:.2%}" for split in splits)
+        scores = (f"{member[split][key]:.2%}" for split in splits for key in shown)
         table.add_row(member["name"], f"{member['parameters']:,}", *scores)
     return table
 

@@ -41,7 +41,6 @@ class Cohort:
         }
         self.members = [*self.peers, *self.twins.values()]
         self.teachers = [teachers.load(t, dataset, allow_code, say) for t in config.teachers]
-        self._task = losses.task_losses(config.loss)
         self._edges = self._connect(config, dataset)
         for member in self.members:
             edges = self._edges.get(member.name, [])
@@ -49,32 +48,38 @@ class Cohort:
         for peer in self.peers:
             _check_saves(peer)
 
-    def forward(self, images: Tensor, unlabelled: Tensor, step: Tensor) -> dict[str, Outputs]:
+    def forward(
+        self, images: Tensor, unlabelled: Tensor, step: Tensor, share: Tensor
+    ) -> dict[str, Outputs]:
         """The students' outputs, on the labelled rows and then the others. Twins see the first."""
         both = tf.concat([images, unlabelled], axis=0)
-        outputs = {peer.name: peer.forward(both, step) for peer in self.peers}
-        return outputs | {twin.name: twin.forward(images, step) for twin in self.twins.values()}
+        outputs = {peer.name: peer.forward(both, step, share) for peer in self.peers}
+        return outputs | {
+            twin.name: twin.forward(images, step, share) for twin in self.twins.values()
+        }
 
     def teach(self, images: Tensor, unlabelled: Tensor) -> dict[str, Outputs]:
         both = tf.concat([images, unlabelled], axis=0)
         return {teacher.name: teacher.infer(both) for teacher in self.teachers}
 
     def terms(
-        self, member: Member, outputs: Mapping[str, Outputs], labels: Tensor, epoch: Tensor
+        self,
+        member: Member,
+        outputs: Mapping[str, Outputs],
+        labels: Tensor,
+        step: Tensor,
+        epoch: Tensor,
     ) -> dict[str, Tensor]:
         """The named scalars that add up to the member's loss."""
         own, labelled = outputs[member.name], labels.shape[0]
-        terms = {
-            name: loss.weight * value
-            for loss in self._task.values()
-            for name, value in loss.terms(own.map(lambda rows: rows[:labelled]), labels).items()
-        }
+        terms = member.heads.terms(own.map(lambda rows: rows[:labelled]), labels, step)
         labels = tf.pad(labels, [(0, own.logits.shape[0] - labelled), (0, 0)])
         for edge in self._edges.get(member.name, []):
             targets = [(outputs[name], variables) for name, variables in edge.targets.items()]
             terms[edge.term] = edge.transfer.towards(own, targets, labels, epoch)
         terms["l2"] = member.optimizer.penalty()
-        if added := member.network.losses:  # regularisers in the user's own net
+        added = [loss for network in member.trunks.networks for loss in network.losses]
+        if added:  # regularisers in the user's own net
             terms["layers"] = tf.add_n([tf.cast(loss, tf.float32) for loss in added])
         return terms
 

@@ -1,20 +1,25 @@
 """Evaluate a cohort on a split. The towers share the work, and each image counts once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from dml import data
 from dml.backend import Tensor, tf
 from dml.evaluation.classify import Answers, ensemble
+from dml.evaluation.held_out import Matches
+from dml.losses import Outputs
 from dml.teachers import Frozen
 from dml.training.member import Member
-from dml.training.towers import Towers
+from dml.training.towers import Towers, to_numpy
 
 ENSEMBLE = "all"  # no member can have this name
 LEAST_ROWS = 32  # for each tower
+
+Scored = Answers | Matches
 
 
 class Judge:
@@ -24,29 +29,51 @@ class Judge:
         """The first `peers` of the members are also judged as an ensemble."""
         self._members, self._towers, self._peers = members, towers, peers
         self._batch = max(batch_size, LEAST_ROWS * towers.count)
-        self._run = towers.compile(self._on_tower)
+        self._scores = towers.compile(self._gathered(lambda x: tf.nn.log_softmax(x.logits)))
+        self._units = towers.compile(self._gathered(lambda x: tf.nn.l2_normalize(x.embedding, 1)))
 
-    def __call__(self, split: data.Split) -> dict[str, Answers]:
+    def __call__(self, split: data.Split) -> dict[str, Scored]:
         """The answers of each member as it stands, and of the peers' ensemble."""
-
-        def read(start: int) -> np.ndarray:  # the last batch is padded, to keep one graph
-            indices = np.minimum(np.arange(start, start + self._batch), len(split) - 1)
-            return split.read(indices[self._towers.rows(self._batch)])
-
+        groups = {member.name: [index] for index, member in enumerate(self._members)}
+        if self._peers > 1:
+            groups[ENSEMBLE] = list(range(self._peers))
+        if split.unseen:
+            batches = (rows for _, rows in self._batches(self._units, split))
+            units = [np.concatenate(own) for own in zip(*batches, strict=True)]
+            return {
+                name: Matches.of([units[index] for index in group], split.labels, split.template)
+                for name, group in groups.items()
+            }
         parts = defaultdict(list)
-        names = [member.name for member in self._members]
-        starts = range(0, len(split), self._batch)
-        with closing(data.prefetched(read, starts)) as batches:
-            for start, images in zip(starts, batches, strict=True):
-                labels = split.labels[start : start + self._batch]
-                scores = dict(zip(names, self._run([images])[:, : len(labels)], strict=True))
-                if self._peers > 1:
-                    scores[ENSEMBLE] = ensemble([scores[name] for name in names[: self._peers]])
-                for name, own in scores.items():
-                    parts[name].append(Answers.of(own, labels))
+        for labels, scores in self._batches(self._scores, split):
+            for name, group in groups.items():
+                own = ensemble([scores[i] for i in group]) if group[1:] else scores[group[0]]
+                parts[name].append(Answers.of(own, labels))
         return {name: Answers.join(own) for name, own in parts.items()}
 
-    def _on_tower(self, images: Tensor) -> Tensor:
-        """Log-probabilities [members, global batch, classes]."""
-        logits = tf.stack([member.infer(images).logits for member in self._members])
-        return tf.distribute.get_replica_context().all_gather(tf.nn.log_softmax(logits), axis=1)
+    def _batches(
+        self, run: Callable[..., Any], split: data.Split
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """The labels of each global batch, and each member's rows for it."""
+        template = np.zeros(len(split), bool) if split.template is None else split.template
+
+        def read(start: int) -> list[np.ndarray]:  # the last batch is padded, to keep one graph
+            indices = np.minimum(start + self._towers.rows(self._batch), len(split) - 1)
+            return [split.read(indices), template[indices]]
+
+        starts = range(0, len(split), self._batch)
+        with closing(data.prefetched(read, starts)) as batches:
+            for start, arrays in zip(starts, batches, strict=True):
+                labels = split.labels[start : start + self._batch]
+                yield labels, [rows[: len(labels)] for rows in to_numpy(run(arrays))]
+
+    def _gathered(self, pick: Callable[[Outputs], Tensor]) -> Callable[..., list[Tensor]]:
+        def on_tower(images: Tensor, template: Tensor) -> list[Tensor]:
+            rows = [
+                pick(m.trunks.infer(images, template) if isinstance(m, Member) else m.infer(images))
+                for m in self._members
+            ]
+            joined = tf.distribute.get_replica_context().all_gather(tf.concat(rows, 1), axis=0)
+            return tf.split(joined, [own.shape[1] for own in rows], axis=1)
+
+        return on_tower

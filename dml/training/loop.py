@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dml import data
-from dml.config import Config
+from dml.config import Config, TensorBoard
 from dml.errors import TrainingError
 from dml.events import Listener, Note, Progress, Saved, Started, Validated
 from dml.models.locate import merit
@@ -21,6 +21,7 @@ from dml.training import checkpoints
 from dml.training.clock import Clock
 from dml.training.cohort import Cohort
 from dml.training.history import History, Window
+from dml.training.insight import Board, alignment_sheet
 from dml.training.judge import Judge
 from dml.training.results import describe, results
 from dml.training.step import Report, Step
@@ -42,15 +43,17 @@ class Loop:
         allow_code: bool = False,
     ) -> None:
         """Build the cohort of a resolved config, at the run's last checkpoint if it has one."""
-        check_split(config.batch_size, towers.count)
+        check_split(config, towers.count)
         self._config, self._dataset, self._run, self._towers = config, dataset, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
-        self._batches = data.Batches(dataset, config.batch_size, config.seed)
+        self._batches = data.Batches(dataset, config.batch_size, config.seed, config.sampler)
         self._clock = Clock.of(config, self._batches.steps_per_epoch)
         with towers.strategy.scope():
             self.cohort = cohort = Cohort(config, dataset, allow_code, self._say)
         self._teachers = vet(cohort.teachers, dataset, towers, config.batch_size, self._say)
-        self._step = Step(self.cohort, towers, self._clock)
+        histograms = bool(config.tensorboard.histograms_every)
+        self._step = Step(cohort, towers, self._clock, config.accumulate, histograms)
+        self._board = Board(config.tensorboard if towers.is_chief else TensorBoard(), run)
         self._judge = Judge(cohort.members, towers, config.batch_size, len(cohort.peers))
 
         members = self.cohort.members
@@ -69,18 +72,20 @@ class Loop:
         names = [member.name for member in self.cohort.members]
         facts = describe(self.cohort) | {"teachers": self._teachers}
         self._emit(Started(first, clock.steps, clock.steps_per_epoch, names, facts))
-        rows = self._towers.rows(self._config.batch_size)
+        rows = self._towers.rows(self._config.batch_size, self._config.accumulate)
         batches = data.prefetched(lambda t: self._batches.at(t, rows), range(first, clock.steps))
         try:
-            with closing(batches):
+            with closing(batches), closing(self._board):
                 began = time.perf_counter()
                 for batch in batches:
+                    self._board.before(self.done + 1)
                     reports, stop = self._step(self.done, batch, should_stop())
                     self.done += 1
                     if self.done - first > min(WARM_UP_STEPS, clock.steps - 1):
                         self._timed["steps"] += 1
                         self._timed["seconds"] += time.perf_counter() - began
                     self._record(reports)
+                    self._board.after(self.done, self.cohort.members, self._step.gradients)
                     if clock.validates(self.done):
                         self._validate()
                     if clock.saves(self.done) or stop:
@@ -158,7 +163,10 @@ class Loop:
         answers = {name: self._judge(split) for name, split in splits.items() if name != "train"}
         if self._towers.is_chief:
             for member in self.cohort.members:
-                self._run.model_file(member.name).write(member.model_bytes())
+                member.save(self._run)
+                if self._config.align:
+                    sheet = alignment_sheet(member, self._dataset.validation)
+                    (self._run.root / "alignment" / f"{member.name}.png").write(sheet)
         best_steps = {name: best["step"] for name, best in self._best.items()}
         speed = {"steps": self.done, "images_per_second": self._speed()}
         if self._teachers and (test := self._dataset.test):

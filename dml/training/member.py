@@ -1,32 +1,30 @@
 """A trainable net in a cohort, with its optimizer and all else that a checkpoint must hold."""
 
 import contextlib
-import functools
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dml import optim
+from dml import losses, optim
 from dml.backend import Tensor, Variable, keras, tf
 from dml.config import Config, Peer
 from dml.data import Dataset
+from dml.errors import InputError
 from dml.events import Say
 from dml.losses import Outputs
 from dml.models import formats
-from dml.models.card import Card
+from dml.models.card import Card, Frame
 from dml.models.formats import keras_file
-from dml.models.kernels import speed_up
 from dml.models.locate import locate
-from dml.models.network import (
-    all_layers,
-    as_outputs,
-    build_network,
-    for_serving,
-    read_outputs,
-    stage_ends,
-)
-from dml.models.weights import copy_weights
+from dml.models.network import as_outputs, build_network, for_serving, stage_ends
+from dml.models.weights import copy_weights, rate_factors
+from dml.run_folder import RunFolder
+from dml.storage import place
+from dml.training.heads import Heads, Sums
+from dml.training.trunks import Trunks
+
+SIDES = ("", ".template")  # what each trunk adds to the name of the model file
 
 
 class Member:
@@ -36,13 +34,18 @@ class Member:
         """It cannot train until `ready` is called."""
         self.name = name
         seed = int(np.random.SeedSequence([config.seed, peer.seed or 0]).generate_state(1)[0] >> 2)
-        build = functools.partial(build_network, peer, dataset.shape, len(dataset.classes), seed)
-        self.network = self._plain = build()
-        if config.precision == "bfloat16":  # what is saved stays float32, which runs anywhere
-            with _policy("mixed_bfloat16"):
-                self.network = build()
-        speed_up(self.network)
-        self.served = for_serving(self._plain)
+        heads = losses.task_losses(config.loss)
+        leader = losses.leader(heads)
+        frame = Frame(
+            align=config.align,
+            embedding=config.embedding or 0,
+            classifier=(heads[leader].classifier if leader else None) or "fitted",
+        )
+        classes = len(dataset.classes)
+        self.trunks = Trunks(
+            lambda: build_network(peer, dataset.shape, classes, seed, frame), config
+        )
+        self.network, self.weights = self.trunks.networks[0], self.trunks.weights
         self.card = Card(
             name=name,
             net=peer.net,
@@ -51,53 +54,61 @@ class Member:
             image_size=peer.image_size or dataset.shape[:2],
             seed=config.seed,
             fingerprint=dataset.fingerprint,
-            stages=stage_ends(self._plain),
+            frame=frame,
+            hold_out=config.data.hold_out,
         )
+        served = [for_serving(network) for network in self.trunks.networks]
+        self.parameters = served[0].count_params()
         if peer.init and peer.init != "imagenet":
             self._start_from(peer, allow_code, say)
-        self.weights = _values(self.network.weights)
-        self._rule = optim.rule(config.optimizer, peer.optimizer, "optimizer")
+        self._seed, self.random = seed, np.random.default_rng(seed)
+        self.heads = Heads(config.loss, self.network, self.random)
+        rule = optim.rule(config.optimizer, peer.optimizer, "optimizer")
+        self._rule = rule.for_examples(len(dataset.train))
         self.unpruned_bytes = self.compressed_bytes() if peer.sparsity else None
-        trained = _values(for_serving(self.network).trainable_weights)
-        self.pruning = optim.Pruning(peer.sparsity, trained) if peer.sparsity else None
+        shipped = {id(weight) for model in served for weight in model.trainable_weights}
+        named = self.trunks.named.items()
+        kernels = [w.value for key, w in named if id(w) in shipped and optim.is_kernel(key, w)]
+        self.pruning = optim.Pruning(peer.sparsity, kernels) if peer.sparsity else None
         self.average = optim.MovingAverage(config.average, self.weights) if config.average else None
         self.best = self.read_weights()
-        self._seed, self.random = seed, np.random.default_rng(seed)
         self._generators = [
             value.state.value
-            for layer in all_layers(self.network)
+            for layer in self.trunks.layers()
             for value in vars(layer).values()
             if isinstance(value, keras.random.SeedGenerator)
         ]
 
     def ready(self, learned: Sequence[Variable]) -> None:
-        """`learned` are the variables of its losses, which its optimizer trains with its net."""
-        self._learned = list(learned)
-        self.optimizer = optim.Optimizer(
-            self._rule, [*_values(self.network.trainable_weights), *learned]
-        )
+        """`learned` are the variables of its transfer losses, which train with its net."""
+        self._of_losses = self.heads.variables()
+        self._of_losses |= {f"transfer/{index}": v for index, v in enumerate(learned)}
+        named = {name: w.value for name, w in self.trunks.named.items() if w.trainable}
+        named |= {name: v for name, v in self._of_losses.items() if v.trainable}
+        factors = rate_factors(named, self._rule.multipliers)
+        self.trunks.ready(factors)
+        self.optimizer = optim.Optimizer(self._rule, named, factors)
+        if not self.optimizer.variables:
+            raise InputError(f"Every weight of {self.name} is frozen. Make it a teacher instead.")
 
     def shapes(self) -> Outputs:
         return as_outputs(self.network.output)
 
-    def update(self, gradients: Sequence[Tensor], rate: Tensor, step: Tensor) -> None:
+    def update(self, gradients: Sequence[Tensor], sums: Sums, rate: Tensor, step: Tensor) -> None:
         self.optimizer.apply(gradients, rate, step)
+        self.heads.update(sums, step)
         if self.pruning:
             self.pruning.apply()
         if self.average:
             self.average.update(step)
 
-    def forward(self, images: Tensor, step: Tensor) -> Outputs:
-        """On a tower, for training. Dropout is a function of the seed, the step and the tower."""
-        tower = tf.distribute.get_replica_context().replica_id_in_sync_group
+    def forward(self, images: Tensor, step: Tensor, share: Tensor) -> Outputs:
+        """For training. Dropout is a function of the seed, the step and the share of the batch."""
         for index, state in enumerate(self._generators):
-            stream = self._seed + index + len(self._generators) * tf.cast(tower, tf.int64)
+            stream = self._seed + index + len(self._generators) * share
             draws = step * 256  # room for a layer that is called many times in a step
             state.assign(tf.cast(tf.stack([stream, draws % 2**31]), state.dtype))
-        return read_outputs(self.network(images, training=True))
-
-    def infer(self, images: Tensor) -> Outputs:
-        return read_outputs(self.network(images, training=False))
+        return self.heads.with_logits(self.trunks.train(images), step)
 
     def drifting(self) -> list[Variable]:
         """What each tower updates from its own rows alone: batch-norm statistics."""
@@ -139,43 +150,35 @@ class Member:
             variable.assign(arrays[key])
         self.best = [arrays[f"best/{index}"] for index in range(len(self.best))]
 
-    def model_bytes(self) -> bytes:
-        if self._plain is not self.network:
-            self._plain.set_weights(self.read_weights())
-        return keras_file.to_bytes(self.served, self.card)
+    def model_bytes(self, side: int = 0) -> bytes:
+        network = self.trunks.for_saving()[side]
+        card = self.card.model_copy(update={"stages": stage_ends(network)})
+        return keras_file.to_bytes(for_serving(network), card)
+
+    def save(self, run: RunFolder) -> None:
+        for side, suffix in enumerate(SIDES[: len(self.trunks.networks)]):
+            run.model_file(self.name + suffix).write(self.model_bytes(side))
 
     def compressed_bytes(self) -> int:
         return len(zlib.compress(self.model_bytes()))
 
     def _start_from(self, peer: Peer, allow_code: bool, say: Say) -> None:
-        with locate(str(peer.init))[0].local() as path:
-            card = formats.card_of(path)
-            source = keras_file.load(path, card, allow_code)
-        same_classes, where = card.classes == self.card.classes, f"The init of {self.name}"
-        loaded, total = copy_weights(source, self.network, peer.init_only, same_classes, where)
+        first = locate(str(peer.init))[0]
+        for network, suffix in zip(self.trunks.networks, SIDES, strict=False):
+            own = place(f"{str(first).removesuffix('.keras')}{suffix}.keras")
+            with (own if own.exists() else first).local() as path:
+                card = formats.card_of(path)
+                source = keras_file.load(path, card, allow_code)
+            same, where = card.classes == self.card.classes, f"The init of {self.name}"
+            loaded, total = copy_weights(source, network, peer.init_only, same, where)
         say(f"{self.name} starts with {loaded} of its {total} weight tensors from {peer.init}.")
 
     def _variables(self) -> dict[str, Variable]:
         groups = {
             "weights": self.weights,
             "optimizer": self.optimizer.state,
-            "learned": self._learned,
+            "losses": list(self._of_losses.values()),
             "masks": self.pruning.state if self.pruning else [],
             "average": self.average.state if self.average else [],
         }
         return {f"{name}/{i}": v for name, group in groups.items() for i, v in enumerate(group)}
-
-
-@contextlib.contextmanager
-def _policy(name: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)
-
-
-def _values(weights: Sequence[Variable]) -> list[Variable]:
-    """The TensorFlow variables inside Keras's."""
-    return [weight.value for weight in weights]

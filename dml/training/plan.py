@@ -11,13 +11,17 @@ from dml.errors import InputError
 from dml.events import Say
 from dml.nets import hub
 from dml.options import Options
+from dml.training import needs
 
 DEFAULT_EPOCHS = 30
 PRETRAINED_RATE = 3e-4
 CONTINUING_RATE = 3e-3
 TWIN = "{}-alone"
 # These may change when a run resumes. Data and teachers are compared by their content instead.
-_FREE_KEYS = r"checkpoint_every|keep_checkpoints|data\.(source|test|unlabelled)|teachers\.\d+\.path"
+_FREE_KEYS = (
+    r"checkpoint_every|keep_checkpoints|tensorboard\..*"
+    r"|data\.(source|test|unlabelled)|teachers\.\d+\.path"
+)
 
 
 def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
@@ -28,6 +32,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         nets.find(peer.net, (32, 32))
         optim.rule(config.optimizer, {}, "optimizer")
         optim.rule(config.optimizer, peer.optimizer, f"peers.{index}.optimizer")
+    config = needs.settle(config, say)
     blocks = {
         "optimizer": optim.rule(config.optimizer, {}, "optimizer").model_dump(),
         "loss": _spelled_out(losses.task_losses(config.loss)),
@@ -66,6 +71,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
     batch_size = min(config.batch_size, len(dataset.train))
     if batch_size < config.batch_size:
         say(f"There are only {batch_size} training images, so that is the batch size.")
+    data.sampler(config.sampler).start(dataset.train, batch_size, config.seed, say)
     peers = [_peer(config, index, dataset, say) for index in range(len(config.peers))]
     resolved = blocks | {
         "data": dataset.spec,
@@ -124,7 +130,9 @@ def _peer(config: Config, index: int, dataset: data.Dataset, say: Say) -> Peer:
     # Only what differs is spelled out, so a change to the shared block still reaches this peer.
     shared = optim.rule(config.optimizer, {}, "optimizer").model_dump()
     full = optim.rule(config.optimizer, own, "optimizer").model_dump()
-    own = {key: value for key, value in full.items() if key in own or key not in shared}
+    if full["name"] != shared["name"]:
+        shared = {key: value for key, value in shared.items() if key in optim.Rule.model_fields}
+    own = {k: value for k, value in full.items() if k in own or (k, value) not in shared.items()}
     distill = peer.distill and _spelled_out(losses.transfers(peer.distill, "distill"))
     seed = index if peer.seed is None else peer.seed
     return peer.model_copy(

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dml.evaluation.classify import Answers, paired_gain
+from dml.evaluation.classify import paired_gain
 from dml.training.cohort import Cohort
-from dml.training.judge import ENSEMBLE
+from dml.training.judge import ENSEMBLE, Scored
 
 
 def describe(cohort: Cohort) -> dict[str, Any]:
     peers = []
     for peer in cohort.peers:
-        entry = {"name": peer.name, "net": peer.card.net, "parameters": peer.served.count_params()}
+        entry = {"name": peer.name, "net": peer.card.net, "parameters": peer.parameters}
         if twin := cohort.twins.get(peer.name):
             entry["baseline"] = {"name": twin.name}
         peers.append(entry)
@@ -21,7 +21,7 @@ def describe(cohort: Cohort) -> dict[str, Any]:
 def results(
     cohort: Cohort,
     best_steps: Mapping[str, int],
-    answers: Mapping[str, Mapping[str, Answers]],
+    answers: Mapping[str, Mapping[str, Scored]],
 ) -> dict[str, Any]:
     """`answers` has, for "validation" and perhaps "test", those of each member at its best."""
 

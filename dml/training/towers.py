@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 
 from dml.backend import Tensor, tf
+from dml.config import Config
 from dml.errors import InputError
 
 
-def check_split(batch_size: int, towers: int) -> None:
-    if batch_size % towers:
-        fitting = max(batch_size // towers, 1) * towers
+def check_split(config: Config, towers: int) -> None:
+    paired = config.sampler.get("name") == "pairs"
+    size, unit = config.batch_size, towers * config.accumulate * (2 if paired else 1)
+    if size % unit:
+        parts = f"{towers} towers" + f" and {config.accumulate} micro-batches" * (
+            config.accumulate > 1
+        )
         raise InputError(
-            f"A batch of {batch_size} cannot be split evenly over {towers} towers. "
-            f"Use --batch-size {fitting}."
+            f"A batch of {size} cannot be split evenly{' in pairs' * paired} over {parts}. "
+            f"Use --batch-size {max(size // unit, 1) * unit}."
         )
 
 
@@ -27,16 +32,15 @@ class Towers:
         self.is_chief = rank == 0
         self._rank, self._workers = rank, workers
 
-    def rows(self, batch_size: int) -> slice:
-        """This worker's share of a global batch."""
-        share = batch_size // self._workers
-        return slice(self._rank * share, (self._rank + 1) * share)
+    def rows(self, batch_size: int, parts: int = 1) -> np.ndarray:
+        """This worker's share of each of the `parts` of a global batch, one after the other."""
+        return np.arange(batch_size).reshape(parts, self._workers, -1)[:, self._rank].ravel()
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make one graph that runs `function(*slices, *shared)` on every tower.
 
         The result is called with a list of this worker's arrays, which are split by rows, and the
-        shared values. It returns the first local tower's result, as NumPy.
+        shared values. It returns the first local tower's result.
         """
         local = self.count // self._workers
 
@@ -54,11 +58,11 @@ class Towers:
             )
             return self.strategy.experimental_local_results(result)[0]
 
-        def call(arrays: Sequence[np.ndarray], *shared: Any) -> Any:
-            result = graph(list(arrays), [np.asarray(value) for value in shared])
-            return tf.nest.map_structure(lambda tensor: tensor.numpy(), result)
+        return lambda arrays, *shared: graph(list(arrays), list(shared))
 
-        return call
+
+def to_numpy(tensors: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
 
 
 def mean_over_towers(tensors: Any) -> Any:

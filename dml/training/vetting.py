@@ -24,7 +24,9 @@ def vet(
         said = f"The teacher {teacher.name} gets {scores['accuracy']:.1%} on the validation images"
         if not math.isfinite(scores["loss"]):
             raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
-        if scores["recall"] >= min(2 * chance, chance + 0.1):
+        if dataset.validation.unseen:
+            say(f"{said} at rank 1, and {scores['map']:.1%} mAP.")
+        elif scores["recall"] >= min(2 * chance, chance + 0.1):
             say(f"{said}.")
         elif teacher.fingerprint:
             say(f"Warning: {said}, near chance ({chance:.1%}). It may do its students harm.")

@@ -47,6 +47,15 @@ def residual(blocks, widen, stem, preactivated=False):
     return total + (2 * stem if preactivated else 0)
 
 
+def sphereface():
+    """On grey images whose sides its four strides bring down to one pixel."""
+    total, before = 512 * 512 + 2 * 512, 1
+    for width, blocks in ((64, 1), (128, 2), (256, 4), (512, 1)):
+        total += 9 * before * width + 2 * blocks * 9 * width**2 + (2 * blocks + 1) * 3 * width
+        before = width
+    return total
+
+
 def imagenet(published, width, stem=0):
     """A published count, less its 1,000-way classifier and the stem's weights for two colours."""
     return published - 1000 * (width + 1) - 2 * stem
@@ -62,6 +71,7 @@ PARAMETERS = {
     "wrn_40_1": residual(6, 1, 16, preactivated=True),
     "wrn_40_2": residual(6, 2, 16, preactivated=True),
     "wrn_28_10": residual(4, 10, 16, preactivated=True),
+    "sphereface20": sphereface(),
     "inception_v1": imagenet(6_624_904, 1024, stem=49 * 64),
     "mobilenet_v1": imagenet(4_231_976, 1024, stem=9 * 32),
     "mobilenet_v1_small": imagenet(4_231_976, 1024, stem=9 * 32),
@@ -124,7 +134,7 @@ def test_layers(built):
     assert not model.losses
     if not net.pretrained:
         for layer in model.layers[1:]:
-            assert re.fullmatch(r"(stem|stage\d|auxiliary\d|final|global)_\w+", layer.name)
+            assert re.fullmatch(r"(stem|stage\d|auxiliary\d|final|global)_\w+|fc(_bn)?", layer.name)
 
 
 @pytest.mark.parametrize(

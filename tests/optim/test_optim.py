@@ -16,13 +16,21 @@ from dml.optim.schedules import parse_schedule
         ("sgd", "SGD", {}),
         ("sgd", "SGD", {"momentum": 0.9}),
         ("sgd", "SGD", {"momentum": 0.9, "nesterov": True}),
+        ("adamw", "AdamW", {"weight_decay": 0.3}),
+        ("nadam", "Nadam", {}),
+        ("nadam", "Nadam", {"beta_1": 0.5, "beta_2": 0.9, "epsilon": 0.1}),
+        ("adagrad", "Adagrad", {}),
+        ("adagrad", "Adagrad", {"initial_accumulator_value": 2.0, "epsilon": 0.5}),
+        ("adadelta", "Adadelta", {"rho": 0.8, "epsilon": 0.01}),
+        ("rmsprop", "RMSprop", {}),
+        ("rmsprop", "RMSprop", {"rho": 0.7, "momentum": 0.5, "centered": True, "epsilon": 0.1}),
     ],
 )
 def test_rules_match_keras(name, reference, constants):
     random = np.random.default_rng(0)
     start = random.normal(size=(4, 3)).astype(np.float32)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    optimizer = optim.Optimizer(optim.rule({"name": name, **constants}, {}, ""), [ours])
+    optimizer = optim.Optimizer(optim.rule({"name": name, **constants}, {}, ""), {"w": ours}, {})
     expected = getattr(keras.optimizers, reference)(0.1, **constants)
     for step in range(8):
         gradient = tf.constant(random.normal(size=start.shape), tf.float32)
@@ -33,9 +41,41 @@ def test_rules_match_keras(name, reference, constants):
 
 
 def test_weight_decay_is_half_the_squared_norm_of_the_kernels():
-    variables = [tf.Variable([[3.0, 4.0]]), tf.Variable([100.0])]
-    optimizer = optim.Optimizer(optim.rule({"weight_decay": 0.1}, {}, ""), variables)
+    variables = {"a/kernel": tf.Variable([[3.0, 4.0]]), "a/bias": tf.Variable([100.0])}
+    variables |= {name: tf.Variable([[9.0]]) for name in ("align_conv1/kernel", "prelu/alpha")}
+    optimizer = optim.Optimizer(optim.rule({"weight_decay": 0.1}, {}, ""), variables, {})
     assert float(optimizer.penalty()) == pytest.approx(0.1 * 25 / 2)
+
+
+def test_variational_sgd_follows_the_noise_at_every_step():
+    random, weight = np.random.default_rng(0), tf.Variable(np.zeros(5, np.float32))
+    rule = optim.rule({"name": "variational", "burn_in": 3}, {}, "").for_examples(40)
+    optimizer = optim.Optimizer(rule, {"w": weight}, {})
+    expected, mean, variance = np.zeros((3, 5))
+    for step in range(12):
+        gradient = random.normal(size=5) * [1e-3, 0.1, 1, 3, 10]
+        variance = 0.95 * variance + 0.95 * 0.05 * (gradient - mean) ** 2
+        mean = 0.95 * mean + 0.05 * gradient
+        expected = expected - np.minimum(2 / (40 * variance), 1e-6 if step < 3 else 1) * gradient
+        optimizer.apply([tf.constant(gradient, tf.float32)], optimizer.rate(step, 12), step)
+        np.testing.assert_allclose(weight.numpy(), expected, rtol=1e-3)
+
+
+def test_a_multiplier_scales_adams_step_and_zero_freezes():
+    named = {name: tf.Variable([0.0]) for name in "abc"}
+    optimizer = optim.Optimizer(optim.rule({}, {}, ""), named, {"b": 0.1, "c": 0})
+    optimizer.apply([tf.constant([5.0])] * 2, tf.constant(1.0), tf.constant(0))
+    assert [float(v[0]) for v in named.values()] == pytest.approx([-1, -0.1, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("limit", "steps"), [({"clip_norm": 1}, [0.6, -0.8]), ({"clip_value": 3.5}, [3, -3.5])]
+)
+def test_clipping(limit, steps):
+    named = {name: tf.Variable([0.0]) for name in "ab"}
+    optimizer = optim.Optimizer(optim.rule({"name": "sgd"} | limit, {}, ""), named, {})
+    optimizer.apply([tf.constant([3.0]), tf.constant([-4.0])], tf.constant(1.0), tf.constant(0))
+    assert [-float(v[0]) for v in named.values()] == pytest.approx(steps)
 
 
 def test_a_peer_with_another_optimizer_keeps_only_the_common_keys():

@@ -73,9 +73,10 @@ def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, option
 def test_no_gradient_reaches_a_target(shapes):
     cohort, _, batches = build(shapes, ["resnet8", LINEAR])
     batch, (student, target) = batches.at(0), cohort.peers
+    zero = tf.constant(0, tf.int64)
     with tf.GradientTape() as tape:
-        outputs = cohort.forward(batch.images, batch.unlabelled, tf.constant(0, tf.int64))
-        terms = cohort.terms(student, outputs, batch.labels, tf.constant(0.0))
+        outputs = cohort.forward(batch.images, batch.unlabelled, zero, zero)
+        terms = cohort.terms(student, outputs, batch.labels, zero, tf.constant(0.0))
     own, others = tape.gradient(
         terms["mutual_kl"], [student.optimizer.variables, target.optimizer.variables]
     )

@@ -1,5 +1,6 @@
 """An ordinary `.keras` archive that also holds the card. Runs save their peers as these."""
 
+import importlib
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -32,6 +33,8 @@ def to_bytes(model: Model, card: Card) -> bytes:
 
 def load(path: Path, card: Card, allow_code: bool) -> Model:
     """Stock layers load as they are. A net with layers of its own is rebuilt by its function."""
+    if card.frame.align:
+        importlib.import_module("dml.nets.align")  # registers its layer
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
@@ -43,7 +46,7 @@ def load(path: Path, card: Card, allow_code: bool) -> Model:
                 "If you trust it to run, add --allow-code."
             ) from error
     peer = Peer(net=card.net, image_size=card.image_size)
-    model = for_serving(build_network(peer, card.shape, len(card.classes), seed=0))
+    model = for_serving(build_network(peer, card.shape, len(card.classes), 0, card.frame))
     model.load_weights(path)
     return model
 

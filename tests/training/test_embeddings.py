@@ -1,0 +1,204 @@
+"""Heads, siblings, alignment and held-out identities, in the real loop."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+from scipy.special import softmax
+
+import dml
+from dml import losses
+from dml.backend import keras
+from dml.models.weights import named_weights
+from tests.helpers import (
+    LINEAR,
+    NORMED,
+    PLAIN,
+    assert_same_arrays,
+    fit_on_towers,
+    last_checkpoint,
+    refusal,
+    resolved,
+    train,
+)
+
+SGD = {"name": "sgd", "learning_rate": 0.02}  # Adam would hide a gradient of the wrong size
+STATEFUL = ["diam", "center", "island", "binary", "angular", "softmax"]
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    """20 identities, each a pattern. `id.png` is its negative, and five selfies are noisy."""
+    root, random = tmp_path_factory.mktemp("people"), np.random.default_rng(0)
+    for person in range(20):
+        (folder := root / f"p{person}").mkdir()
+        face = np.kron(random.integers(0, 2, (4, 4)), np.ones((3, 3))) * 155
+        Image.fromarray(np.uint8(255 - face)).save(folder / "ID.png")
+        for index in range(5):
+            selfie = face + random.integers(0, 100, face.shape)
+            Image.fromarray(np.uint8(selfie)).save(folder / f"{index}.png")
+    return str(root)
+
+
+def saved(run, name):
+    model = keras.saving.load_model(f"{run.folder}/models/{name}.keras")
+    return {key: weight.numpy() for key, weight in named_weights(model).items()}
+
+
+@pytest.mark.parametrize(
+    "loss", [[*STATEFUL, "class_triplet", "pair", "cluster"], ["triplet", "prototype"]]
+)
+def test_one_tower_and_two_give_the_same_weights_and_state(people, loss):
+    keys = {"nets": PLAIN, "data": {"source": people, "hold_out": "identities"}, "loss": loss}
+    keys |= {"steps": 5, "batch_size": 16, "embedding": 8, "optimizer": SGD}
+    one = train(**keys)
+    loop, two = fit_on_towers("two", **keys)
+    assert_same_arrays(last_checkpoint("two"), last_checkpoint(one.folder), atol=1e-4)
+    assert two["peers"][0]["validation"] == pytest.approx(one.summary["peers"][0]["validation"])
+    for variable in loop.cohort.peers[0].heads.variables().values():
+        np.testing.assert_array_equal(*variable.values)
+        assert np.abs(variable.values[0]).max() > 0
+
+
+def test_micro_batches_equal_one_batch(people):
+    keys = {"nets": [PLAIN, LINEAR], "data": people, "loss": STATEFUL, "embedding": 8}
+    keys |= {"optimizer": SGD | {"clip_norm": 5}}
+    whole, parts = train(**keys), train(accumulate=4, **keys)
+    assert_same_arrays(last_checkpoint(parts.folder), last_checkpoint(whole.folder), atol=1e-4)
+
+
+def test_a_resumed_run_keeps_the_state_of_its_heads(people):
+    keys = {"nets": PLAIN, "data": people, "loss": STATEFUL, "steps": 3, "batch_size": 16}
+    keys |= {"sampler": "balanced", "optimizer": "nadam"}
+    fit_on_towers("broken", finish=False, **keys)
+    fit_on_towers("broken", **keys)
+    whole = train(**keys)
+    assert_same_arrays(last_checkpoint("broken"), last_checkpoint(whole.folder), atol=1e-4)
+
+
+def test_the_saved_model_gives_the_leading_heads_logits_without_its_margin(people):
+    run = train(nets=PLAIN, data=people, loss="center,am,softmax", average=0, steps=1)
+    images = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 1), np.uint8)
+    outputs = keras.saving.load_model(f"{run.folder}/models/plain-0.keras")(images)
+    x, weights = outputs["embedding"].numpy(), last_checkpoint(run.folder)["plain-0/losses/2"]
+    x, weights = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, weights))
+    assert x.shape == (4, 128)
+    np.testing.assert_allclose(outputs["probabilities"], softmax(16 * x @ weights.T, 1), atol=1e-5)
+
+
+def test_heads_without_logits_use_rkd_and_still_classify(people):
+    run = train(nets=[LINEAR, PLAIN], data=people, loss="triplet", steps=80, validate_every=80)
+    config = resolved(nets=[LINEAR, PLAIN], data=people, loss="triplet")[0]
+    assert (list(config.mutual), config.sampler["name"]) == (["rkd"], "identities")
+    assert run.summary["peers"][1]["validation"]["accuracy"] > 0.3  # chance is 0.05
+
+
+def test_siblings_share_what_is_named_and_match_across_their_domains(people):
+    data = {"source": people, "template": "id.*", "hold_out": "identities", "validation": 0.25}
+    keys = {"nets": PLAIN, "data": data, "loss": "diam,pair", "augment": "none"}
+    run = train(siblings={"share": "bottleneck*"}, steps=100, validate_every=100, **keys)
+    probe, template = saved(run, "plain-0"), saved(run, "plain-0.template")
+    same = {name for name in probe if np.array_equal(probe[name], template[name])}
+    assert same == {"bottleneck/kernel", "bottleneck/bias", "logits/kernel"}
+    assert run.summary["peers"][0]["validation"]["map"] > 0.7  # chance is 0.46
+
+    still = {"learning_rate": 1e-12}
+    later = train(**keys | {"nets": [{"net": PLAIN, "init": run}]}, siblings=True, optimizer=still)
+    np.testing.assert_allclose(
+        saved(later, "plain-0.template")["conv2d/kernel"], template["conv2d/kernel"], atol=1e-6
+    )
+
+
+def test_siblings_start_equal(people):
+    from dml.training.cohort import Cohort
+
+    data = {"source": people, "template": "id*"}
+    named = Cohort(*resolved(nets="resnet8", data=data, siblings=True)).peers[0].trunks.named
+    assert named["stem_conv/kernel"] is not named["template/stem_conv/kernel"]
+    np.testing.assert_array_equal(named["stem_conv/kernel"], named["template/stem_conv/kernel"])
+
+
+def test_held_out_identities_are_never_trained_on_in_any_orientation(people):
+    data = {"source": people, "hold_out": "identities", "orientations": 8}
+    _, dataset = resolved(nets=[PLAIN, PLAIN], data=data, baseline=True)
+    folders = {
+        name: {Path(split.name(i)).parent.name for i in range(len(split))}
+        for name, split in dataset.splits().items()
+    }
+    assert [len(own) for own in folders.values()] == [14, 2, 4]
+    assert len(set.union(*folders.values())) == 20
+    assert len(dataset.classes) == 8 * 14
+    views = dataset.train.read(np.arange(8) * 14 * 6)
+    turns = [np.rot90(views[0], k) for k in range(4)]
+    np.testing.assert_array_equal(views, turns + [np.fliplr(turn) for turn in turns])
+
+
+def test_the_warp_is_bilinear_and_starts_as_the_identity():
+    from dml.nets.align import Warp, aligned
+
+    images = np.random.default_rng(0).random((1, 9, 13, 2), np.float32)
+    np.testing.assert_allclose(aligned(images), images, atol=1e-6)
+    change = np.float32([[0.2, -0.3, 0.1, 0.25, -0.1, -0.4]])
+    y, x = np.meshgrid(np.linspace(-1, 1, 9), np.linspace(-1, 1, 13), indexing="ij")
+    to_x, to_y = np.tensordot(change.reshape(2, 3) + np.eye(2, 3), [x, y, np.ones_like(x)], 1)
+    expected = ndimage.map_coordinates(
+        images[0, ..., 1], [4 * (to_y + 1), 6 * (to_x + 1)], order=1, mode="nearest"
+    )
+    np.testing.assert_allclose(Warp()([images, change])[0, ..., 1], expected, atol=1e-5)
+
+
+def test_alignment_learns_and_is_saved_with_samples(people):
+    run = train(nets=LINEAR, data=people, align=True)
+    assert np.abs(saved(run, "linear-0")["align_transform/kernel"]).max() > 0
+    assert Image.open(f"{run.folder}/alignment/linear-0.png").size == (12 * 12, 2 * 12)
+    assert dml.load(run).evaluate(people)["images"] == 120
+
+
+def test_frozen_layers_keep_their_weights_and_statistics(shapes):
+    optimizer = {"multipliers": {"conv*": 0, "batch*": 0}}
+    short, long = (train(nets=NORMED, data=shapes, optimizer=optimizer, steps=n) for n in (1, 5))
+    before, after = saved(short, "normed-0"), saved(long, "normed-0")
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert changed == {"logits/kernel", "logits/bias"}
+
+
+def test_tensorboard_gets_histograms_and_a_trace(shapes):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = train(nets=LINEAR, data=shapes, tensorboard={"histograms_every": 3, "profile": [2, 3]})
+    events = EventAccumulator(f"{run.folder}/tensorboard").Reload()
+    for kind in ("weights", "gradients"):
+        assert [event.step for event in events.Tensors(f"linear-0/{kind}/dense/kernel")] == [3, 6]
+    assert list(Path(run.folder).glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+
+
+@pytest.mark.parametrize("name", losses.TASK_LOSSES)
+def test_resolving_again_changes_nothing(people, name):
+    peers = [PLAIN, {"net": PLAIN, "optimizer": "variational"}]
+    config, _ = resolved(nets=peers, data=people, loss=[name, "binary"], augment="strong")
+    assert resolved(**config.model_dump(mode="json"))[0] == config
+    assert config.data.augment["mixup"] == 0
+    assert config.peers[1].optimizer["learning_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--loss center", "--loss softmax,center"),
+        ("--loss pair --set sampler=shuffled", "It needs pairs"),
+        ("--loss prototype --set sampler.shots=2", "episodes, shots: 1"),
+        ("--loss triplet --transfer kl", "no head here has any"),
+        ("--loss pair --batch-size 6 --set accumulate=2", "in pairs over 1 towers and 2 micro"),
+        ("--set siblings=true", "data.template"),
+        ("--set data.template=passport*", "matches 0 of 108 images"),
+        ("--set data.orientations=4", "data.hold_out=identities"),
+        ("--set optimizer.multipliers={stem*:\t2}", "matches no weight"),
+        ("--set optimizer.multipliers={conv*:\t2,'*bias':\t0}", "both 'conv*' and '*bias'"),
+    ],
+)
+def test_refusals(people, arguments, message):
+    words = [word.replace("\t", " ") for word in arguments.split(" ")]
+    common = ["--nets", PLAIN, "--data", people, "--tracking-uri", "none"]
+    assert message in refusal("train", *common, *words)
