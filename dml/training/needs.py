@@ -49,7 +49,7 @@ def _sampler(config: Config, heads: dict[str, losses.TaskLoss], say: Say) -> dic
     wishes = {f"The {name} loss": own for name, head in heads.items() if (own := head.samplers())}
     if config.siblings:
         wishes["siblings"] = [{"name": "pairs"}]
-    narrowest = min(wishes.values(), key=len, default=[{}])
+    narrowest: list[dict[str, Any]] = min(wishes.values(), key=len, default=[{}])
     asked = (wish for wish in narrowest if wish.get("name") == config.sampler.get("name"))
     sampler = data.sampler(next(asked, narrowest[0]) | config.sampler).model_dump()
     for who, own in wishes.items():
@@ -65,7 +65,7 @@ def _sampler(config: Config, heads: dict[str, losses.TaskLoss], say: Say) -> dic
 
 
 def _without_logits(config: Config) -> dict[str, Any]:
-    blocks = {
+    blocks: dict[str, Any] = {
         name: getattr(config, name) if name in config.model_fields_set else {"rkd": {}}
         for name in ("mutual", "distill")
     }
