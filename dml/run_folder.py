@@ -10,6 +10,7 @@ from dml.errors import InputError
 from dml.storage import Place
 
 FORMAT = 1
+EVALUATION_FORMAT = 1
 RUNS = "runs"  # in the current folder: new runs, and the default MLflow store
 
 Summary = dict[str, Any]
@@ -29,6 +30,7 @@ class RunFolder:
         self.summary_file = root / "summary.json"
         self.history_file = root / "history.jsonl"
         self.checkpoints = root / "checkpoints"
+        self.evaluations = root / "evaluations"
 
     def __str__(self) -> str:
         return str(self.root)
@@ -50,6 +52,16 @@ class RunFolder:
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{self.summary_file} is damaged, or not from dml.") from error
         return summary
+
+    def evaluation(self, name: str) -> dict[str, Any]:
+        """A result of a matching protocol, by the name of its file in `evaluations`."""
+        file = self.evaluations / name
+        try:
+            result = json.loads(file.read())
+            check_format(result, EVALUATION_FORMAT, file)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is damaged, or not from dml.") from error
+        return result
 
     def trainings(self) -> list["RunFolder"]:
         """This run or, of a pipeline, the stages that trained in its last pass."""

@@ -10,7 +10,21 @@ from typing import Any
 
 import typer
 
-from dml.cli import evaluate, export, nets, predict, report, run, submit, sync, train, ui
+from dml.cli import (
+    embed,
+    evaluate,
+    export,
+    group,
+    identify,
+    nets,
+    predict,
+    report,
+    run,
+    submit,
+    sync,
+    train,
+    ui,
+)
 from dml.errors import InputError, Interrupted, TrainingError
 
 app = typer.Typer(
@@ -48,6 +62,9 @@ for _command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    embed.embed,
+    identify.identify,
+    group.group,
     export.export,
     report.report,
     run.run,

@@ -1,8 +1,7 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option, say
-from dml.errors import unknown
 
 WORST_CLASSES = 10
 
@@ -10,22 +9,62 @@ WORST_CLASSES = 10
 def evaluate(
     model: ModelArgument,
     data: Annotated[str, option("Labelled images: their test split, or else all.", "SRC")],
-    protocol: Annotated[str, option("What to measure. Default: classify.", "NAME")] = "classify",
+    protocol: Annotated[
+        str,
+        option(
+            "classify (the default), retrieval, verification, identification or few-shot.", "NAME"
+        ),
+    ] = "classify",
+    template: Annotated[
+        str | None, option("The paths of the images that probes are matched against.", "GLOB")
+    ] = None,
+    far: Annotated[
+        list[float] | None,
+        option("A false accept rate. May be repeated. Default: 0.1, 0.01 and 0.001.", "RATE"),
+    ] = None,
+    ways: Annotated[int | None, option("Classes in an episode. Default: 5.", "N")] = None,
+    shots: Annotated[int | None, option("Known images of each class. Default: 1.", "K")] = None,
+    episodes: Annotated[int | None, option("Default: 1000.", "N")] = None,
+    within: Annotated[
+        str | None,
+        option("Draw each episode from classes in whose names this finds the same text.", "REGEX"),
+    ] = None,
+    seed: Annotated[int | None, option("Draws the probes and episodes. Default: 0.", "S")] = None,
     as_json: Json = False,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
 ) -> None:
     """Measure a model on labelled images."""
-    if protocol != "classify":
-        raise unknown("protocol", protocol, ["classify"])
+    from dml import matching
+
+    given: dict[str, Any] = {"template": template, "far": far or None, "seed": seed}
+    given |= {"ways": ways, "shots": shots, "episodes": episodes, "within": within}
+    options = {key: value for key, value in given.items() if value is not None}
+    chosen = matching.choose(protocol, options)  # before TensorFlow loads
+
     from dml.api import load
+    from dml.models.locate import run_of
+    from dml.tracking import registry
+    from dml.tracking.table import print_matching
+
+    model = registry.cached(model, tracking_uri)
+    result = load(model, allow_code=allow_code).evaluate(data, say, protocol=protocol, **options)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    elif chosen:
+        print_matching(result)
+    else:
+        _print_classes(result)
+    if chosen and (run := run_of(model)):
+        from dml.report.evaluations import record
+
+        record(run, result, tracking_uri, say)
+
+
+def _print_classes(result: dict[str, Any]) -> None:
     from dml.tracking.display import console
     from dml.tracking.table import new_table
 
-    result = load(model, tracking_uri=tracking_uri, allow_code=allow_code).evaluate(data, say)
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
     overall = new_table(result["model"], f"{result['images']:,} images")
     overall.add_row("accuracy", f"{result['accuracy']:.2%}")
     overall.add_row("top-5 accuracy", f"{result['top5_accuracy']:.2%}")

@@ -1,14 +1,11 @@
 import json
-from typing import Annotated
 
-import typer
-
-from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri
 
 
 def predict(
     model: ModelArgument,
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images or folders.")],
+    paths: Paths,
     as_json: Json = False,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,

@@ -34,6 +34,8 @@ def run(
         print(f"\n{record['name']}")
         if record["kind"] == "export":
             table.print_export(result)
+        elif record["kind"] == "evaluate" and result["protocol"] != "classify":
+            table.print_matching(result)
         elif record["kind"] == "evaluate":
             print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
         elif record["kind"] == "register":

@@ -21,6 +21,7 @@ ModelArgument = Annotated[
         help="RUN_DIR (its best peer), RUN_DIR:PEER, RUN_DIR:all, a model file or models:/NAME/1.",
     ),
 ]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Images or folders.")]
 AllowCode = Annotated[
     bool, option("Run the Python functions that a recipe or a model names.", None, "--allow-code")
 ]

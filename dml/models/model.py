@@ -1,24 +1,28 @@
 """A trained peer, or several as an ensemble, ready to use."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
-from dml import data
+from dml import data, matching
+from dml.data.stores import Part
 from dml.errors import InputError
 from dml.evaluation.classify import Answers, ensemble
+from dml.evaluation.similarity import unit
 from dml.events import Say
 from dml.models import formats, latency
-from dml.storage import Place
+from dml.storage import Place, place
 
 BATCH = 64
 
 Image = str | os.PathLike[str] | bytes | np.ndarray
+Read = Callable[[range], np.ndarray]  # from positions to uint8 images
 
 
 class Model:
@@ -29,6 +33,7 @@ class Model:
     """
 
     def __init__(self, files: Sequence[Place], allow_code: bool = False) -> None:
+        self._files, self._allow_code = files, allow_code
         self._cards, self._runtimes, self.bytes = [], [], 0
         for file in files:
             with file.local() as path:
@@ -49,10 +54,7 @@ class Model:
 
         Folders are searched recursively. A lone array is a batch, [n, H, W] or [n, H, W, C].
         """
-        given = [images] if isinstance(images, str | os.PathLike | bytes) else images
-        found: list[Image] = []
-        for image in given:
-            found += data.find_images([Path(image)]) if _is_path(image) else [image]  # type: ignore[arg-type]
+        found = _listed(images)
         rows = (row for scores in self._scores_of(found) for row in scores)
         return [
             {
@@ -63,8 +65,37 @@ class Model:
             for image, row in zip(found, rows, strict=True)
         ]
 
-    def evaluate(self, source: str | os.PathLike[str], say: Say = lambda _: None) -> dict[str, Any]:
-        """Classification metrics on the source's test split or, if it has none, all of it."""
+    def embeddings(self, images: Image | Sequence[Image], *, template: bool = False) -> np.ndarray:
+        """float32 [images, d] of unit length, for images as `predict` takes them.
+
+        Several peers' are concatenated, with equal weight. With `template`, a peer that has a
+        sibling net for templates uses that.
+        """
+        found = _listed(images)
+        return self._embed(self._reader(found), len(found), template)
+
+    def embed_part(self, images: Part, template: bool) -> np.ndarray:
+        split = data.Split(images, np.unique(images.names).tolist(), self.shape, budget=0)
+        return self._embed(lambda rows: split.read(np.array(rows)), len(split), template)
+
+    def evaluate(
+        self,
+        source: str | os.PathLike[str],
+        say: Say = lambda _: None,
+        *,
+        protocol: str = matching.CLASSIFY,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Metrics on the source's test split or, if it has none, all of it.
+
+        docs/matching.md has the protocols other than `classify`, and their options.
+        """
+        if chosen := matching.choose(protocol, options):
+            if chosen.template is None and any(map(_sibling, self._files)):
+                say(f"No image is named as a template, so {self.name} uses only its probe net.")
+            several = len(self._cards) > 1 or self._cards[0].net == "ensemble"  # as exported
+            label = {"model": self.name, "concatenated": several, "protocol": protocol}
+            return label | chosen.run(str(source), self.embed_part, self.classes, say)
         split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed, say)
         answers = self.answers(split)
         return {
@@ -85,22 +116,68 @@ class Model:
         return latency.median_ms(lambda: [run(image) for run in self._runtimes])
 
     def _scores_of(self, images: Sequence[Image] | np.ndarray) -> Iterator[np.ndarray]:
+        return self._scores(self._reader(images), len(images))
+
+    def _reader(self, images: Sequence[Image] | np.ndarray) -> Read:
         def load(image: Any) -> np.ndarray:
             if isinstance(image, np.ndarray) and image.ndim < 2:
                 raise InputError("An array of images is [n, H, W, C]. Put a lone one in a list.")
             return data.load_image(Path(image) if _is_path(image) else image, self.shape)
 
-        return self._scores(lambda rows: np.stack([load(images[i]) for i in rows]), len(images))
+        return lambda rows: np.stack([load(images[i]) for i in rows])
 
-    def _scores(self, read: Callable[[range], np.ndarray], count: int) -> Iterator[np.ndarray]:
+    def _scores(self, read: Read, count: int) -> Iterator[np.ndarray]:
         """Log-probabilities, a batch at a time."""
-        batches = data.prefetched(
-            lambda start: read(range(start, min(start + BATCH, count))), range(0, count, BATCH)
-        )
-        with closing(batches):
+        with _batches(read, count) as batches:
             for images in batches:
                 scores = [_log_probabilities(run(images)) for run in self._runtimes]
                 yield ensemble(scores).astype(np.float32)
+
+    def _embed(self, read: Read, count: int, template: bool) -> np.ndarray:
+        runtimes = self._template_runtimes if template else self._runtimes
+
+        def embed(images: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):  # reported below
+                return unit(np.hstack([unit(run(images)["embedding"]) for run in runtimes]))
+
+        width = embed(np.zeros((1, *self.shape), np.uint8)).shape[1]
+        embeddings = np.empty((count, width), np.float32)
+        with _batches(read, count) as batches:
+            for index, images in enumerate(batches):
+                embeddings[index * BATCH : (index + 1) * BATCH] = embed(images)
+        if broken := np.isnan(embeddings.sum(axis=1)).sum():
+            raise InputError(
+                f"{self.name} gives embeddings that are not finite for {broken:,} of {count:,} "
+                "images. Its weights have diverged, so train it again."
+            )
+        return embeddings
+
+    @cached_property
+    def _template_runtimes(self) -> list[formats.Runtime]:
+        runtimes = list(self._runtimes)
+        for index, file in enumerate(self._files):
+            if sibling := _sibling(file):
+                runtimes[index] = Model([sibling], self._allow_code)._runtimes[0]
+        return runtimes
+
+
+def _sibling(file: Place) -> Place | None:
+    """The net for templates that lies beside a peer's file."""
+    sibling = place(str(file).removesuffix(".keras") + ".template.keras")
+    return sibling if file.name.endswith(".keras") and sibling.exists() else None
+
+
+def _listed(images: Image | Sequence[Image]) -> list[Image]:
+    given = [images] if isinstance(images, str | os.PathLike | bytes) else images
+    found: list[Image] = []
+    for image in given:
+        found += data.find_images([Path(image)]) if _is_path(image) else [image]  # type: ignore[arg-type]
+    return found
+
+
+def _batches(read: Read, count: int) -> closing[Generator[np.ndarray, None, None]]:
+    starts = range(0, count, BATCH)
+    return closing(data.prefetched(lambda at: read(range(at, min(at + BATCH, count))), starts))
 
 
 def _log_probabilities(outputs: dict[str, np.ndarray]) -> np.ndarray:

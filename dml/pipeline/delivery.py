@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from dml import data, teachers
+from dml import data, matching, teachers
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models import export, formats
@@ -17,6 +17,7 @@ from dml.models.locate import locate, run_of
 from dml.models.model import Model
 from dml.options import Options
 from dml.pipeline.stage import Context, Planned
+from dml.report import evaluations
 from dml.storage import Place
 from dml.tracking import pipelines, store
 
@@ -28,22 +29,35 @@ def _content(source: str | None) -> str | None:
 class Evaluate(Options):
     model: str
     data: str
+    protocol: str = matching.CLASSIFY
+    options: dict[str, Any] = {}
 
     def uses(self) -> list[str]:
         return [self.model]
 
     def check(self, setup: Setup) -> None:
-        _content(self.data)
+        self._task()
 
     def plan(self, context: Context) -> Planned:
         model = context.model(self.model)
 
         def work(folder: Place) -> dict[str, Any]:
-            scores = Model(locate(model), context.setup.allow_code).evaluate(self.data, context.say)
+            loaded = Model(locate(model), context.setup.allow_code)
+            scores = loaded.evaluate(self.data, context.say, protocol=self.protocol, **self.options)
             (folder / "evaluation.json").write(json.dumps(scores, indent=2).encode())
-            return {key: value for key, value in scores.items() if key != "per_class"}
+            if self.protocol != matching.CLASSIFY and (run := run_of(model)):
+                evaluations.record(run, scores, context.setup.store(context.pipeline), context.say)
+            return {k: value for k, value in scores.items() if k not in ("per_class", "cmc", "roc")}
 
-        return [teachers.digest(model), _content(self.data)], work
+        return [teachers.digest(model), self._task()], work
+
+    def _task(self) -> Any:
+        """What the result depends on, besides the model. Refuses data that gives none."""
+        if not (chosen := matching.choose(self.protocol, self.options)):
+            return _content(self.data)
+        found = chosen.read(self.data, lambda _: None)
+        chosen.plan(found, lambda _: None)
+        return [self.protocol, chosen.model_dump(mode="json"), found.digest()]
 
 
 class Export(export.Export):

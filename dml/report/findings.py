@@ -25,6 +25,7 @@ class Findings:
     models: list[dict[str, Any]] = field(default_factory=list)  # accuracy, size and latency
     images: data.Split | None = None
     answers: dict[str, Answers] = field(default_factory=dict)  # of each peer
+    evaluations: list[dict[str, Any]] = field(default_factory=list)  # from `dml evaluate`
     gaps: list[str] = field(default_factory=list)  # what is left out, and why
 
     @property
@@ -42,6 +43,12 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
     except InputError as error:
         dataset = None
         found.gaps.append(f"Agreement, confusion and mistakes need the run's images. {error}")
+
+    for name in run.evaluations.children():
+        try:
+            found.evaluations += [run.evaluation(name)] if name.endswith(".json") else []
+        except InputError as error:
+            found.gaps.append(f"An evaluation is left out. {error}")
 
     def add(entry: dict[str, Any], role: str, milliseconds: float) -> None:
         facts = {key: entry[key] for key in ("name", "net", "parameters")}

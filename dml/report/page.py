@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from dml.evaluation.classify import Answers
-from dml.report import plots
+from dml.report import evaluations, plots
 from dml.report.findings import Findings
 from dml.tracking.table import gain_text, verdict
 
@@ -31,6 +31,7 @@ def render(runs: Sequence[Findings]) -> str:
 
 def _section(found: Findings) -> dict[str, Any]:
     section = {"found": found, "name": found.run.root.name, "curves": plots.curves(found)}
+    section["evaluations"] = evaluations.sections(found.evaluations)
     if not found.images:
         return section
     answers, classes = found.answers[found.best], found.summary["classes"]

@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 from PIL import Image
 
+from dml.matching.figures import subject
 from dml.report.findings import Findings
 
 THUMBNAIL = 96
@@ -63,11 +70,36 @@ def recalls(values: np.ndarray) -> str:
     return _png(figure)
 
 
+def matching(results: list[dict[str, Any]]) -> bytes | None:
+    """A PNG file with the CMC or ROC curves of several models on one task, if it has any."""
+    figure = Figure((11, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for result in results:
+        label = " all, concatenated" if result["concatenated"] else f" {subject(result)}"
+        if cmc := result.get("cmc"):
+            axes.plot(range(1, len(cmc) + 1), cmc, ".-", label=label)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            _tidy(axes, "CMC: matched by this rank", "rank", percent=True)
+        elif roc := result.get("roc"):
+            axes.semilogx(roc["far"], roc["tar"], drawstyle="steps-post", label=label)
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda far, _: f"{100 * far:g}%"))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+            _tidy(axes, "ROC: true accept rate", "false accept rate", percent=True)
+        else:
+            return None
+    axes.legend(loc="lower right", frameon=False)
+    return _bytes(figure)
+
+
 def thumbnail(pixels: np.ndarray) -> str:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.save(buffer := io.BytesIO(), "png")
-    return _uri(buffer)
+    return uri(buffer.getvalue())
+
+
+def uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def _short(value: float, _: object) -> str:
@@ -90,9 +122,9 @@ def _tidy(axes: Any, title: str, label: str, percent: bool) -> None:
 
 
 def _png(figure: Figure) -> str:
+    return uri(_bytes(figure))
+
+
+def _bytes(figure: Figure) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-    return _uri(buffer)
-
-
-def _uri(buffer: io.BytesIO) -> str:
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()

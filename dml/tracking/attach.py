@@ -1,4 +1,6 @@
-"""Add a file to the MLflow run of a finished run or pipeline."""
+"""Add a file or a folder, and metrics, to the MLflow run of a finished run or pipeline."""
+
+from collections.abc import Mapping
 
 from dml.events import Say
 from dml.run_folder import RunFolder
@@ -6,7 +8,13 @@ from dml.storage import Place
 from dml.tracking import store
 
 
-def attach(run: RunFolder, file: Place, tracking_uri: str | None, say: Say) -> None:
+def attach(
+    run: RunFolder,
+    file: Place,
+    tracking_uri: str | None,
+    say: Say,
+    metrics: Mapping[str, float] = {},
+) -> None:
     """A failure is only reported, since the file itself is safe."""
     summary = run.summary()
     run_id, uri = (summary["mlflow"] or {}).get("run_id"), store.choose(tracking_uri, summary)
@@ -16,6 +24,12 @@ def attach(run: RunFolder, file: Place, tracking_uri: str | None, say: Say) -> N
         return
     try:
         with store.using(uri), file.local() as path:
-            store.connect(uri).log_artifact(run_id, str(path))
+            client = store.connect(uri)
+            for key, value in metrics.items():
+                client.log_metric(run_id, key, value)
+            if path.is_dir():
+                client.log_artifacts(run_id, str(path), path.name)
+            else:
+                client.log_artifact(run_id, str(path))
     except Exception as error:
         say(f"Cannot log {file.name} to {store.redact(uri)}: {store.explain(error, uri)}.")

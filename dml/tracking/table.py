@@ -6,6 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from dml.matching import figures
 from dml.models.locate import best_peer
 from dml.run_folder import RunFolder, Summary
 from dml.tracking import store
@@ -73,6 +74,13 @@ def print_places(run: RunFolder) -> None:
         out.print(f"Best model: {run.model_file(best_peer(summary))}")
     if tracked := summary["mlflow"]:
         out.print(f"MLflow:     {_how_to_open(tracked['tracking_uri'])}")
+
+
+def print_matching(result: dict[str, Any]) -> None:
+    table = new_table(figures.subject(result), result["protocol"], "")
+    for measure, cells in figures.rows(result).items():
+        table.add_row(measure, *cells)
+    console().print(table, "", figures.setting(result), soft_wrap=False)
 
 
 def new_table(first: str, *numeric: str) -> Table:

@@ -1,0 +1,32 @@
+import io
+from typing import Annotated
+
+from dml.cli.shared import AllowCode, ModelArgument, Paths, TrackingUri, option
+
+
+def embed(
+    model: ModelArgument,
+    paths: Paths,
+    out: Annotated[str, option("Gets the arrays paths and embeddings.", "FILE.npz")],
+    template: Annotated[
+        bool, option("Use the model's net for templates, if it has one.", None, "--template")
+    ] = False,
+    tracking_uri: TrackingUri = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Write an embedding of unit length for each image."""
+    import numpy as np
+
+    from dml.api import load
+    from dml.data import find_images
+    from dml.errors import InputError
+    from dml.storage import place
+
+    file, images = place(out), find_images(paths)
+    if not file.name.lower().endswith(".npz"):
+        raise InputError(f"The name of the output must end in .npz, unlike {file}.")
+    loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    embeddings = loaded.embeddings(images, template=template)
+    np.savez(archive := io.BytesIO(), paths=list(map(str, images)), embeddings=embeddings)
+    file.write(archive.getvalue())
+    print(file)

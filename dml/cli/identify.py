@@ -1,0 +1,45 @@
+import json
+from typing import Annotated, Any
+
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option, say
+from dml.errors import InputError
+
+
+def identify(
+    model: ModelArgument,
+    paths: Paths,
+    gallery: Annotated[str, option("A folder of images for each known identity.", "DIR")],
+    threshold: Annotated[
+        float | None, option("Say unknown below this cosine. Default: never.", "T")
+    ] = None,
+    top: Annotated[int, option("How many identities to list. Default: 3.", "K", min=1)] = 3,
+    approximate: Annotated[
+        bool, option("Search a FAISS index, for very large galleries.", None, "--approximate")
+    ] = False,
+    as_json: Json = False,
+    tracking_uri: TrackingUri = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Name the nearest known identities of each image."""
+    from dml import extras
+    from dml.api import load
+    from dml.data import find_images
+    from dml.matching import gallery as galleries
+
+    if threshold is not None and not -1 <= threshold <= 1:
+        raise InputError(f"--threshold is a cosine, from -1 to 1, not {threshold:g}.")
+    if approximate:
+        extras.require("faiss", "faiss", "--approximate")
+    images, known = find_images(paths), galleries.read(gallery, say)
+    loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    probes, templates = loaded.embeddings(images), loaded.embed_part(known, template=True)
+    found = galleries.identify(probes, templates, known.names, top, threshold, approximate)
+    answers: list[dict[str, Any]] = [
+        {"path": str(image)} | answer for image, answer in zip(images, found, strict=True)
+    ]
+    if as_json:
+        print(json.dumps(answers, indent=2))
+        return
+    for answer in answers:
+        nearest = (f"{near['identity']}\t{near['similarity']:.4f}" for near in answer["nearest"])
+        print(answer["path"], answer["identity"] or "unknown", *nearest, sep="\t")

@@ -1,0 +1,68 @@
+"""Labelled images, and what their source says about how to compare them."""
+
+import hashlib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from dml.data.layouts import locate
+from dml.data.stores import Joined, Part
+from dml.errors import InputError
+from dml.events import Say
+
+
+@dataclass(frozen=True)
+class Pairs:
+    rows: np.ndarray  # [pairs, 2]
+    folds: np.ndarray  # [pairs]
+
+
+@dataclass(frozen=True)
+class Identities:
+    """`images.names` are the identities. The arrays are [images], where the source has them."""
+
+    source: str
+    images: Part
+    gallery: np.ndarray | None = None  # whether an image is searched or enrolled, and no probe
+    cameras: np.ndarray | None = None
+    pairs: Pairs | None = None
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The identities as numbers from 0, in the order of their names."""
+        return np.unique(self.images.names, return_inverse=True)[1]
+
+    def digest(self) -> str:
+        """Follows the images, their identities and what is compared."""
+        total = hashlib.sha256(self.images.store.digest())
+        pairs = (self.pairs.rows, self.pairs.folds) if self.pairs else ()
+        for array in (self.images.names, self.gallery, self.cameras, *pairs):
+            total.update(b"" if array is None else array.tobytes())
+        return total.hexdigest()[:32]
+
+
+def join(parts: list[Part]) -> Part:
+    return Part.whole(Joined(parts), np.concatenate([part.names for part in parts]))
+
+
+def labelled(source: str, say: Say) -> Identities:
+    """The test split of any labelled source, or else all of it."""
+    source, layout = locate(source)
+    parts = layout.read(source, say)
+    if "test" in parts and len(parts) > 1:
+        say(f"Using the test split of {source}: {len(parts['test']):,} images.")
+    return Identities(source, parts["test"] if "test" in parts else join(list(parts.values())))
+
+
+def templates(images: Part, pattern: str) -> np.ndarray:
+    """Whether the path of each image matches `pattern`, in any case."""
+    paths = [images.store.name(row) for row in images.rows]
+    matches = np.array([fnmatchcase(path.lower(), pattern.lower()) for path in paths])
+    if matches.all() or not matches.any():
+        raise InputError(
+            f"The template pattern '{pattern}' matches {matches.sum():,} of {len(paths):,} images, "
+            f"but both templates and probes are needed. It is tried on whole paths, like "
+            f"{paths[0]}."
+        )
+    return matches

@@ -1,0 +1,135 @@
+"""What the protocols share. Each checks its data before the first image is embedded."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from dml.data.seeds import stream
+from dml.data.stores import Part
+from dml.errors import InputError, some
+from dml.evaluation.retrieval import Ranks
+from dml.events import Say
+from dml.matching import identities, market
+from dml.matching.identities import Identities
+from dml.options import Options
+
+PROBE_SHARE = 4  # one image in this many is drawn as a probe
+CMC_RANKS = 50
+
+Result = dict[str, Any]
+Scorer = Callable[[np.ndarray], Result]  # from the unit embeddings [images, d]
+Embed = Callable[[Part, bool], np.ndarray]  # from images, and whether they are templates
+
+
+class Protocol(Options):
+    template: str | None = None
+    seed: NonNegativeInt = 0
+
+    @abstractmethod
+    def plan(self, found: Identities, say: Say) -> Scorer:
+        """Refuse data that cannot give a score, and say what is left out."""
+
+    def read(self, source: str, say: Say) -> Identities:
+        found = self._read(source, Path(source).expanduser().resolve(), say)
+        if len(names := np.unique(found.images.names)) < 2:
+            raise InputError(
+                f"{found.source} has only one identity, '{names[0]}', and matching needs two or "
+                "more. Give a folder that holds one folder per identity."
+            )
+        if self.template is None:
+            return found
+        if found.gallery is not None or found.pairs:
+            raise InputError(f"{found.source} says what to compare, so it takes no template.")
+        return replace(found, gallery=identities.templates(found.images, self.template))
+
+    def run(self, source: str, embed: Embed, trained_on: Collection[str], say: Say) -> Result:
+        notes: list[str] = []
+
+        def note(text: str) -> None:
+            notes.append(text)
+            say(text)
+
+        found = self.read(source, say)
+        score, names = self.plan(found, note), set(found.images.names.tolist())
+        if seen := names.intersection(trained_on):
+            note(
+                f"{len(seen):,} of {len(names):,} identities have the name of a training class. "
+                "If they are the same, expect lower scores on new identities."
+            )
+        if self.template is not None and found.gallery is not None:
+            sides = [
+                embed(found.images.where(found.gallery == side), side) for side in (False, True)
+            ]
+            embeddings = np.empty((len(found.images), sides[0].shape[1]), np.float32)
+            embeddings[~found.gallery], embeddings[found.gallery] = sides
+        else:
+            embeddings = embed(found.images, False)
+        facts: Result = {"data": found.source, "options": self.model_dump(mode="json")}
+        facts |= {"images": len(found.images), "identities": len(names), "notes": notes}
+        return facts | score(embeddings)
+
+    def _read(self, source: str, path: Path, say: Say) -> Identities:
+        if path.suffix.lower() == ".txt" and path.is_file():
+            raise InputError(f"{path} is read as a list of pairs, which only verification takes.")
+        if market.recognises(path):
+            return market.people(path, say)
+        return identities.labelled(source, say)
+
+    def _sides(self, found: Identities, say: Say) -> np.ndarray:
+        """Whether each image is in the gallery: as the data says, or else by a seeded draw."""
+        if found.gallery is not None:
+            if self.template is not None:
+                _note_unprobed(found.images.names, found.gallery, say)
+            return found.gallery
+        note_lone(found, "they are never probes", say)
+        random, gallery = stream(self.seed, "probes"), np.ones(len(found.images), bool)
+        for rows in rows_by_identity(found.ids):
+            if len(rows) > 1:
+                gallery[random.choice(rows, max(1, len(rows) // PROBE_SHARE), replace=False)] = (
+                    False
+                )
+        return gallery
+
+
+def rows_by_identity(ids: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
+
+
+def note_lone(found: Identities, consequence: str, say: Say) -> None:
+    names, counts = np.unique(found.images.names, return_counts=True)
+    lone = names[counts == 1].tolist()
+    if len(lone) == len(names):
+        raise InputError(
+            f"All {len(names):,} identities in {found.source} have only one image, so nothing "
+            "can be matched. Add a second image to some."
+        )
+    if lone:
+        say(
+            f"{len(lone):,} of {len(names):,} identities have only one image, so {consequence}: "
+            f"{some(lone)}."
+        )
+
+
+def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str, say: Say) -> None:
+    """`what` completes "3 of 10 ...", for the probes of identities `names` that lack a match."""
+    if not matched.all():
+        count = f"{np.sum(~matched):,} of {len(names):,} {what}"
+        listed = some(np.unique(names[~matched]).tolist())
+        if not matched.any():
+            raise InputError(f"{count}, so there is nothing to score. Check identities {listed}.")
+        say(f"{count}, so {fate}. Their identities: {listed}.")
+
+
+def cumulative(ranks: Ranks, gallery: int) -> Result:
+    cmc = ranks.cmc(CMC_RANKS).tolist()
+    return {f"rank{k}": cmc[k - 1] for k in (1, 5, 10)} | {"cmc": cmc[:gallery]}
+
+
+def _note_unprobed(names: np.ndarray, templates: np.ndarray, say: Say) -> None:
+    if unprobed := np.setdiff1d(names[templates], names[~templates]).tolist():
+        say(f"{len(unprobed):,} identities have templates but no probe: {some(unprobed)}.")
