@@ -1,6 +1,7 @@
 """LFW's `pairs.txt`: "folds n", then for each fold n lines "name i j" and n "name i other j"."""
 
 import unicodedata
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,11 @@ from dml.matching.identities import Identities, Pairs
 FILE = "pairs.txt"
 
 Photo = tuple[str, int]  # a name, and the number in Name/Name_0001.jpg
+
+
+def recognises(path: Path) -> bool:
+    """By its name, since other text files are lists of paths and labels."""
+    return fnmatchcase(path.name.lower(), "*pairs*.txt") and path.is_file()
 
 
 def read(file: Path, say: Say) -> Identities:

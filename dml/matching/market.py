@@ -1,6 +1,10 @@
-"""The layout of Market-1501: `0001_c1s1_001051_00.jpg` is identity 1, seen by camera 1."""
+"""The layout of Market-1501: `0001_c1s1_001051_00.jpg` is identity 1, seen by camera 1.
+
+A split is a folder of such files or, as the authors of DML keep it, a TFRecord file that has names.
+"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,48 +14,54 @@ from dml.data.scan import scan
 from dml.data.stores import Part
 from dml.errors import InputError, some
 from dml.events import Say
-from dml.matching.identities import Identities, join
+from dml.matching.identities import Identities, join, labelled
 
 QUERY, GALLERY = "query", "bounding_box_test"
-JUNK, DISTRACTOR = "-1", "0"
-_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
+JUNK, DISTRACTOR = -1, 0
+_NAME = re.compile(r"^(-1|\d{1,18})_c(\d{1,18})", re.IGNORECASE)
 
 
 def recognises(root: Path) -> bool:
-    return (root / GALLERY).is_dir()
+    return _find(root, GALLERY) is not None
 
 
 def read(root: Path, say: Say) -> Identities:
     """Queries and gallery. Distractors stay in the gallery, where they match nothing."""
-    if not (root / QUERY).is_dir():
-        raise InputError(f"{root} has {GALLERY}/ but no {QUERY}/. Market-1501's layout has both.")
-    queries = _read(root / QUERY, {JUNK, DISTRACTOR}, say)
-    images = join([queries, _read(root / GALLERY, {JUNK}, say)])
-    cameras = np.array([_fields(images.store.name(row))[1] for row in images.rows])
+    queries, query_cameras = _read(root, QUERY, [JUNK, DISTRACTOR], say)
+    gallery, gallery_cameras = _read(root, GALLERY, [JUNK], say)
+    images, cameras = join([queries, gallery]), np.r_[query_cameras, gallery_cameras]
     return Identities(str(root), images, np.arange(len(images)) >= len(queries), cameras)
 
 
 def people(root: Path, say: Say) -> Identities:
     """The gallery alone, without the images that show nobody in particular."""
-    return Identities(str(root), _read(root / GALLERY, {JUNK, DISTRACTOR}, say))
+    return Identities(str(root), _read(root, GALLERY, [JUNK, DISTRACTOR], say)[0])
 
 
-def _read(folder: Path, dropped: set[str], say: Say) -> Part:
-    found = list(walk(folder))
-    if odd := [Path(path).name for path in found if not _NAME.match(Path(path).name)]:
+def _find(root: Path, split: str) -> Path | None:
+    return next(filter(Path.exists, [root / split, root / f"{split}.tfrecord"]), None)
+
+
+def _read(root: Path, split: str, dropped: list[int], say: Say) -> tuple[Part, np.ndarray]:
+    """The images of a split, and their cameras."""
+    where = _find(root, split)
+    if where and where.is_file():
+        images = labelled(str(where), say).images
+    elif where and (paths := list(walk(where))):
+        images = scan(where, paths, [split] * len(paths), say)
+    else:
+        raise InputError(f"{root} has no images in {split}/, which Market-1501's layout needs.")
+    files = [Path(images.store.name(row)).name for row in images.rows]
+    if odd := [file for file in files if not _NAME.match(file)]:
         raise InputError(
-            f"{len(odd):,} of {len(found):,} images in {folder} name no identity and camera: "
+            f"{len(odd):,} of {len(files):,} images in {where} name no identity and camera: "
             f"{some(odd)}. Name them like 0001_c1s1_001051_00.jpg."
         )
-    paths = [path for path in found if _fields(path)[0] not in dropped]
-    if not paths:
-        raise InputError(f"{folder} has no images of a known identity.")
-    if len(paths) < len(found):
-        kinds = " or ".join(sorted(dropped))
-        say(f"Leaving out {len(found) - len(paths):,} images of identity {kinds} in {folder}.")
-    return scan(folder, paths, [_fields(path)[0] for path in paths], say)
-
-
-def _fields(path: str) -> tuple[str, int]:
-    identity, camera = _NAME.findall(Path(path).name)[0]
-    return str(int(identity)), int(camera)
+    ids, cameras = np.array([_NAME.findall(file)[0] for file in files]).astype(int).T
+    kept = ~np.isin(ids, dropped)
+    if not kept.any():
+        raise InputError(f"None of the {len(ids):,} images in {where} is of a known identity.")
+    if not kept.all():
+        kinds = " or ".join(map(str, dropped))
+        say(f"Leaving out {np.sum(~kept):,} images of identity {kinds} in {where}.")
+    return replace(images, names=np.char.mod("%04d", ids)).where(kept), cameras[kept]

@@ -14,7 +14,7 @@ from dml.data.stores import Part
 from dml.errors import InputError, some
 from dml.evaluation.retrieval import Ranks
 from dml.events import Say
-from dml.matching import identities, market
+from dml.matching import identities, lfw, market
 from dml.matching.identities import Identities
 from dml.options import Options
 
@@ -74,7 +74,7 @@ class Protocol(Options):
         return facts | score(embeddings)
 
     def _read(self, source: str, path: Path, say: Say) -> Identities:
-        if path.suffix.lower() == ".txt" and path.is_file():
+        if lfw.recognises(path):
             raise InputError(f"{path} is read as a list of pairs, which only verification takes.")
         if market.recognises(path):
             return market.people(path, say)

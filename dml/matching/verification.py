@@ -18,7 +18,7 @@ ROC_POINTS = 100
 class Verification(AtRates):
     def _read(self, source: str, path: Path, say: Say) -> Identities:
         file = path / lfw.FILE if path.is_dir() else path
-        if file.suffix.lower() == ".txt" and file.is_file():
+        if lfw.recognises(file):
             return lfw.read(file, say)
         return super()._read(source, path, say)
 
