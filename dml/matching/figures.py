@@ -49,7 +49,10 @@ def rows(result: Result) -> dict[str, tuple[str, str]]:
     measure = "TAR" if result["protocol"] == "verification" else "open-set rank-1"
     for far, point in result.get("at_far", {}).items():
         table[f"{measure} at {100 * float(far):g}% FAR"] = (
-            (f"{point['tar']:.2%}", f"FAR {100 * point['far']:.3g}% at {point['threshold']:.6f}")
+            (
+                f"{point['tar']:.2%}",
+                f"FAR {100 * point['far']:.3g}%, cosine {point['threshold']:.6f}",
+            )
             if point
             else ("-", "too few impostors")
         )

@@ -81,7 +81,7 @@ def matching(results: list[dict[str, Any]]) -> bytes | None:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             _tidy(axes, "CMC: matched by this rank", "rank", percent=True)
         elif roc := result.get("roc"):
-            axes.semilogx(roc["far"], roc["tar"], drawstyle="steps-post", label=label)
+            axes.semilogx(roc["far"], roc["tar"], label=label)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda far, _: f"{100 * far:g}%"))
             axes.xaxis.set_minor_formatter(NullFormatter())
             _tidy(axes, "ROC: true accept rate", "false accept rate", percent=True)
