@@ -88,3 +88,8 @@ def trained(shapes, tmp_path_factory):
         out=root / "run",
         tracking_uri=f"sqlite:///{root}/mlflow.db",
     )
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory):
+    return str(helpers.write_people(tmp_path_factory.mktemp("people")))

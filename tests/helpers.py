@@ -41,6 +41,19 @@ def write_shapes(root, counts=(("train", 40), ("test", 15)), classes=CLASSES, se
     return root
 
 
+def write_people(root):
+    """20 identities, each a pattern. `ID.png` is its negative, and five selfies are noisy."""
+    random = np.random.default_rng(0)
+    for person in range(20):
+        (folder := root / f"p{person}").mkdir()
+        face = np.kron(random.integers(0, 2, (4, 4)), np.ones((3, 3))) * 155
+        Image.fromarray(np.uint8(255 - face)).save(folder / "ID.png")
+        for index in range(5):
+            selfie = face + random.integers(0, 100, face.shape)
+            Image.fromarray(np.uint8(selfie)).save(folder / f"{index}.png")
+    return root
+
+
 def train(**keys):
     """A short, untracked run in this process."""
     import dml

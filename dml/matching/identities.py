@@ -2,13 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 
 from dml.data.layouts import locate
 from dml.data.stores import Joined, Part
-from dml.errors import InputError
 from dml.events import Say
 
 
@@ -53,16 +51,3 @@ def labelled(source: str, say: Say) -> Identities:
     if "test" in parts and len(parts) > 1:
         say(f"Using the test split of {source}: {len(parts['test']):,} images.")
     return Identities(source, parts["test"] if "test" in parts else join(list(parts.values())))
-
-
-def templates(images: Part, pattern: str) -> np.ndarray:
-    """Whether the path of each image matches `pattern`, in any case."""
-    paths = [images.store.name(row) for row in images.rows]
-    matches = np.array([fnmatchcase(path.lower(), pattern.lower()) for path in paths])
-    if matches.all() or not matches.any():
-        raise InputError(
-            f"The template pattern '{pattern}' matches {matches.sum():,} of {len(paths):,} images, "
-            f"but both templates and probes are needed. It is tried on whole paths, like "
-            f"{paths[0]}."
-        )
-    return matches

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dml.data.identities import templates
 from dml.data.seeds import stream
 from dml.data.stores import Part
 from dml.errors import InputError, some
@@ -45,7 +46,7 @@ class Protocol(Options):
             return found
         if found.gallery is not None or found.pairs:
             raise InputError(f"{found.source} says what to compare, so it takes no template.")
-        return replace(found, gallery=identities.templates(found.images, self.template))
+        return replace(found, gallery=templates(found.images, self.template))
 
     def run(self, source: str, embed: Embed, trained_on: Collection[str], say: Say) -> Result:
         notes: list[str] = []
@@ -130,6 +131,6 @@ def cumulative(ranks: Ranks, gallery: int) -> Result:
     return {f"rank{k}": cmc[k - 1] for k in (1, 5, 10)} | {"cmc": cmc[:gallery]}
 
 
-def _note_unprobed(names: np.ndarray, templates: np.ndarray, say: Say) -> None:
-    if unprobed := np.setdiff1d(names[templates], names[~templates]).tolist():
+def _note_unprobed(names: np.ndarray, mask: np.ndarray, say: Say) -> None:
+    if unprobed := np.setdiff1d(names[mask], names[~mask]).tolist():
         say(f"{len(unprobed):,} identities have templates but no probe: {some(unprobed)}.")

@@ -11,13 +11,13 @@ from pydantic import model_validator
 from dml import data, extras
 from dml.backend import Model as KerasModel
 from dml.backend import keras
-from dml.errors import InputError, TrainingError
+from dml.errors import InputError, TrainingError, some
 from dml.events import Say
 from dml.models import formats
 from dml.models.card import Card
 from dml.models.formats import keras_file, tflite_file
 from dml.models.locate import locate, run_of
-from dml.models.model import Model
+from dml.models.model import Model, sibling_of
 from dml.options import Options
 from dml.storage import OnDisk, Place
 
@@ -48,6 +48,10 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
     source = Model(files, allow_code)
     model, card = _as_one(files, source.name, allow_code)
     splits = _images(job, card, say)
+    if siblings := [str(file) for file in map(sibling_of, files) if file]:
+        say(f"This is the net for probes. Templates need {some(siblings)}, so export that too.")
+    # One sibling alone has no accuracy.
+    alone = not siblings and not files[0].name.endswith(".template.keras")
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as folder:
@@ -63,7 +67,7 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
             raise TrainingError(
                 f"{card.name} does not convert to {job.format}: {cause:.400}"
             ) from error
-        result = _compare(source, exported, splits)
+        result = _compare(source, exported, splits, alone)
         if not job.int8 and not result["difference"] <= TOLERANCE:
             raise TrainingError(
                 f"As {job.format}, {card.name} differs by {result['difference']:.2g} in a "
@@ -135,16 +139,18 @@ def _sample(split: data.Split, most: int) -> np.ndarray:
     return split.read(np.sort(np.random.default_rng(0).permutation(len(split))[:most]))
 
 
-def _compare(source: Model, exported: Model, splits: dict[str, data.Split]) -> dict[str, Any]:
+def _compare(
+    source: Model, exported: Model, splits: dict[str, data.Split], alone: bool
+) -> dict[str, Any]:
     if splits:
         images = _sample(splits["validation"], COMPARED_IMAGES)
     else:
         images = np.random.default_rng(0).integers(0, 256, (16, *source.shape), np.uint8)
     before, after = source.probabilities(images), exported.probabilities(images)
-    scored = {name: split for name, split in splits.items() if name != "train"}
+    scored = {name: split for name, split in splits.items() if alone and name != "train"}
 
     def measure(model: Model) -> dict[str, Any]:
-        scores = {name: model.answers(split).metrics() for name, split in scored.items()}
+        scores = {name: model.metrics(split) for name, split in scored.items()}
         return {"bytes": model.bytes, "latency_ms": model.latency_ms()} | scores
 
     return {

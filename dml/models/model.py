@@ -14,6 +14,7 @@ from dml import data, matching
 from dml.data.stores import Part
 from dml.errors import InputError
 from dml.evaluation.classify import Answers, ensemble
+from dml.evaluation.held_out import Matches
 from dml.evaluation.similarity import unit
 from dml.events import Say
 from dml.models import formats, latency
@@ -91,7 +92,7 @@ class Model:
         docs/matching.md has the protocols other than `classify`, and their options.
         """
         if chosen := matching.choose(protocol, options):
-            if chosen.template is None and any(map(_sibling, self._files)):
+            if chosen.template is None and any(map(sibling_of, self._files)):
                 say(f"No image is named as a template, so {self.name} uses only its probe net.")
             several = len(self._cards) > 1 or self._cards[0].net == "ensemble"  # as exported
             label = {"model": self.name, "concatenated": several, "protocol": protocol}
@@ -105,6 +106,16 @@ class Model:
             **answers.metrics(),
             "per_class": answers.per_class(self.classes),
         }
+
+    def metrics(self, split: data.Split) -> dict[str, float]:
+        """As a run measures its validation and test splits."""
+        if not split.unseen:
+            return self.answers(split).metrics()
+        read, count = lambda rows: split.read(np.array(rows)), len(split)
+        rows = self._embed(read, count, template=False)
+        if split.template is not None:
+            rows = np.where(split.template[:, None], self._embed(read, count, template=True), rows)
+        return Matches.of([rows], split.labels, split.template).metrics()
 
     def answers(self, split: data.Split) -> Answers:
         scores = self._scores(lambda rows: split.read(np.array(rows)), len(split))
@@ -156,12 +167,12 @@ class Model:
     def _template_runtimes(self) -> list[formats.Runtime]:
         runtimes = list(self._runtimes)
         for index, file in enumerate(self._files):
-            if sibling := _sibling(file):
+            if sibling := sibling_of(file):
                 runtimes[index] = Model([sibling], self._allow_code)._runtimes[0]
         return runtimes
 
 
-def _sibling(file: Place) -> Place | None:
+def sibling_of(file: Place) -> Place | None:
     """The net for templates that lies beside a peer's file."""
     sibling = place(str(file).removesuffix(".keras") + ".template.keras")
     return sibling if file.name.endswith(".keras") and sibling.exists() else None

@@ -39,7 +39,12 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
     found = Findings(run, summary, "test" if "test" in summary["images"] else "validation")
     try:
         dataset = data.of_run(config, summary["fingerprint"])
-        found.images = dataset.splits()[found.split]
+        if dataset.validation.unseen:
+            found.gaps.append(
+                "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
+            )
+        else:
+            found.images = dataset.splits()[found.split]
     except InputError as error:
         dataset = None
         found.gaps.append(f"Agreement, confusion and mistakes need the run's images. {error}")

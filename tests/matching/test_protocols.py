@@ -194,7 +194,7 @@ def test_templates_go_through_their_own_net_and_meet_only_probes():
     assert (verification["eer"], identification["rank1"], episodes["accuracy"]) == (0, 1, 1)
     assert "1 identities have templates but no probe: gone" in verification["notes"][0]
     assert "3 of 18 probes have no template" in verification["notes"][1]
-    assert "matches 0 of 24" in refusal("retrieval", template="id*")
+    assert "matches 0 of 24" in refusal("retrieval", template="passport*")
     assert "matches 24 of 24" in refusal("retrieval", template="*")
 
 

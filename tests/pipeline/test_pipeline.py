@@ -140,12 +140,14 @@ def test_the_whole_file_is_checked_before_the_first_stage(command, setting, mess
         for file in sorted((ROOT / "pipelines").glob("*.yaml"))
     ],
 )
-def test_each_shipped_recipe_runs_briefly(command, shapes, trained, file):
+def test_each_shipped_recipe_runs_briefly(command, shapes, people, trained, file):
     text = (ROOT / "pipelines" / file).read_text()
     stages = yaml.safe_load(text).get("stages")
     verb = "run" if stages else "train"
     assert f"dml {verb} pipelines/{file}" in text and "Run time:" in text
     brief = ["--data", shapes, "--set=steps=2", "--set=batch_size=8", "--out", "out"]
+    if "hold_out: identities" in text:
+        brief += ["--data", people, "--image-size", "16"]
     brief += ["--teacher", f"{trained.folder}:big"] if "--teacher" in text else []
     gates = [name for name, stage in (stages or {}).items() if "register" in stage]
     brief += [f"--set=stages.{name}.register.gate={{}}" for name in gates]

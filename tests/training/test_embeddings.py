@@ -17,6 +17,7 @@ from tests.helpers import (
     NORMED,
     PLAIN,
     assert_same_arrays,
+    cli,
     fit_on_towers,
     last_checkpoint,
     refusal,
@@ -26,20 +27,6 @@ from tests.helpers import (
 
 SGD = {"name": "sgd", "learning_rate": 0.02}  # Adam would hide a gradient of the wrong size
 STATEFUL = ["diam", "center", "island", "binary", "angular", "softmax"]
-
-
-@pytest.fixture(scope="module")
-def people(tmp_path_factory):
-    """20 identities, each a pattern. `id.png` is its negative, and five selfies are noisy."""
-    root, random = tmp_path_factory.mktemp("people"), np.random.default_rng(0)
-    for person in range(20):
-        (folder := root / f"p{person}").mkdir()
-        face = np.kron(random.integers(0, 2, (4, 4)), np.ones((3, 3))) * 155
-        Image.fromarray(np.uint8(255 - face)).save(folder / "ID.png")
-        for index in range(5):
-            selfie = face + random.integers(0, 100, face.shape)
-            Image.fromarray(np.uint8(selfie)).save(folder / f"{index}.png")
-    return str(root)
 
 
 def saved(run, name):
@@ -103,6 +90,12 @@ def test_siblings_share_what_is_named_and_match_across_their_domains(people):
     same = {name for name in probe if np.array_equal(probe[name], template[name])}
     assert same == {"bottleneck/kernel", "bottleneck/bias", "logits/kernel"}
     assert run.summary["peers"][0]["validation"]["map"] > 0.7  # chance is 0.46
+    scored = dml.load(run).metrics(resolved(**keys)[1].validation)
+    assert scored == pytest.approx(run.summary["peers"][0]["validation"])
+    exported = cli("export", run.folder, "--format", "keras", "--out", "probes.keras")
+    assert "plain-0.template.keras, so export that too" in exported.stderr
+    assert cli("report", run.folder, "--out", "page.html").exit_code == 0
+    assert "accuracy is rank-1" in Path("page.html").read_text()
 
     still = {"learning_rate": 1e-12}
     later = train(**keys | {"nets": [{"net": PLAIN, "init": run}]}, siblings=True, optimizer=still)
