@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from dml.cli import evaluate, export, nets, predict, report, run, submit, sync, train, ui
+from dml.cli import data, evaluate, export, nets, predict, report, run, submit, sync, train, ui
 from dml.errors import InputError, Interrupted, TrainingError
 
 app = typer.Typer(
@@ -51,6 +51,7 @@ for _command in (
     export.export,
     report.report,
     run.run,
+    data.data,
     nets.nets,
     submit.submit,
     ui.ui,

@@ -65,5 +65,7 @@ def is_image(entry: os.DirEntry[str]) -> bool:
     try:
         with Image.open(entry.path, formats=FORMATS):
             return True
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
         return False

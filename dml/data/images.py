@@ -1,10 +1,14 @@
 """The one way in which an image is prepared, for training, evaluation and prediction alike."""
 
+import functools
 import io
+import threading
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from dml.errors import InputError
 
@@ -12,6 +16,13 @@ Shape = tuple[int, int, int]  # height, width, channels
 
 # Listed, because some of Pillow's other decoders start outside programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+CHANNELS = (1, 3, 4)
+MAX_PIXELS = 150_000_000
+LARGE = 30_000_000  # pixels; such images are decoded one at a time, whatever the threads
+_large_image = threading.Lock()
+
+# Pillow warns of sizes that MAX_PIXELS allows.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def load_image(source: Path | bytes | np.ndarray, shape: Shape) -> np.ndarray:
@@ -36,30 +47,29 @@ def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int,
     try:
         with Image.open(file, formats=FORMATS) as image:
             width, height = image.size
+            if width * height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             image.draft(None, (at_least, at_least))
-            image.load()
-            if image.format == "TIFF":  # its decoder has already turned it
-                width, height = image.size
-            elif image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-                width, height = height, width
-            return _flatten(ImageOps.exif_transpose(image)), (height, width)
+            with _large_image if image.width * image.height > LARGE else nullcontext():
+                image.load()
+                if image.format == "TIFF":  # its decoder has already turned it
+                    width, height = image.size
+                elif image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+                    width, height = height, width
+                return _flatten(_in_srgb(ImageOps.exif_transpose(image))), (height, width)
     except Exception as error:  # decoders raise nearly every type on damaged files
         name = "the given bytes" if isinstance(source, bytes) else source
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
         if isinstance(error, UnidentifiedImageError):
-            reason = "it is not a JPEG, PNG, BMP, GIF, WebP, TIFF or PGM file"
+            reason = "it is empty, or not a JPEG, PNG, BMP, GIF, WebP, TIFF or PGM file"
+        if isinstance(error, Image.DecompressionBombError):
+            reason = f"it is over the limit of {MAX_PIXELS:,} pixels, so scale it down"
         raise InputError(f"Cannot read {name} as an image: {reason}.") from error
 
 
 def as_pixels(images: np.ndarray, name: str) -> np.ndarray:
     """Check that `images` is [n,H,W] or [n,H,W,C] in 0..255, and return it as uint8 [n,H,W,C]."""
-    if images.ndim == 3:
-        images = images[..., None]
-    if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or 0 in images.shape[1:]:
-        raise InputError(
-            f"{name} has images of shape {images.shape[1:]}. Reshape or transpose them to "
-            "[height, width] or [height, width, channels], with 1, 3 or 4 channels."
-        )
+    images = with_channels(images, name)
     if images.dtype != np.uint8 and not (
         images.dtype.kind in "iu" and images.min(initial=0) >= 0 and images.max(initial=0) <= 255
     ):
@@ -69,9 +79,44 @@ def as_pixels(images: np.ndarray, name: str) -> np.ndarray:
     return images.astype(np.uint8, copy=False)
 
 
+def with_channels(images: np.ndarray, name: str) -> np.ndarray:
+    """Check the shape of `images`, [n,H,W] or [n,H,W,C], and return a view [n,H,W,C]."""
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.ndim != 4 or images.shape[3] not in CHANNELS or 0 in images.shape[1:]:
+        raise InputError(
+            f"{name} has images of shape {images.shape[1:]}. Reshape or transpose them to "
+            "[height, width] or [height, width, channels], with 1, 3 or 4 channels."
+        )
+    if images.shape[1] * images.shape[2] > MAX_PIXELS:
+        raise InputError(f"{name} is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+    return images
+
+
 def is_grey(pixels: np.ndarray) -> bool:
     """Whether the colour channels of [..., C] are all equal."""
     return pixels.shape[-1] == 1 or bool((pixels[..., 1:3] == pixels[..., :1]).all())
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if profile and image.mode in ("RGB", "RGBA", "CMYK"):
+        transform = _transform(profile, image.mode)
+        return transform.apply(image) if transform else image
+    return image
+
+
+@functools.lru_cache(16)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if the profile is sRGB already, or is broken, which viewers pass over too."""
+    try:
+        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if ImageCms.getProfileDescription(embedded).startswith("sRGB"):
+            return None
+        target = "RGB" if mode == "CMYK" else mode
+        return ImageCms.buildTransform(embedded, ImageCms.createProfile("sRGB"), mode, target)
+    except (OSError, ImageCms.PyCMSError):
+        return None
 
 
 def _flatten(image: Image.Image) -> Image.Image:

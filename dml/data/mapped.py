@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +19,7 @@ from dml.errors import InputError
 def map_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, say: Say) -> np.ndarray:
     """Map `member` where it lies, or if it is compressed, from a copy unpacked into the cache."""
     path = Path(str(archive.filename))
-    stamp = f"{path}\0{path.stat().st_mtime_ns}\0{member.filename}\0{member.CRC}"
-    copy = cache_path("unpacked", hashlib.sha256(os.fsencode(stamp)).hexdigest()[:32] + ".npy")
+    copy = _copy(archive, member)
     if member.compress_type != zipfile.ZIP_STORED:
         if not copy.exists():
             say(f"Unpacking {member.filename} of {path} to {copy}, once.")
@@ -40,6 +40,27 @@ def map_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, say: Say) -> n
     return _map(path, member.header_offset + 30 + sum(lengths))
 
 
+def map_converted(
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    chunks: Iterable[np.ndarray],
+    shape: tuple[int, ...],
+    say: Say,
+) -> np.ndarray:
+    """Map `member` as uint8 `shape`, from a copy in the cache that `chunks` fill once."""
+    if not (copy := _copy(archive, member).with_suffix(".uint8")).exists():
+        say(f"Converting {member.filename} of {archive.filename} to {copy}, once.")
+        with writing(copy) as file:
+            file.writelines(chunk.tobytes() for chunk in chunks)
+    return np.memmap(copy, np.uint8, "r", 0, shape)
+
+
+def _copy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Path:
+    path = Path(str(archive.filename))
+    stamp = f"{path}\0{path.stat().st_mtime_ns}\0{member.filename}\0{member.CRC}"
+    return cache_path("unpacked", hashlib.sha256(os.fsencode(stamp)).hexdigest()[:32] + ".npy")
+
+
 def _map(path: Path, offset: int) -> np.ndarray:
     npy = np.lib.format
     with path.open("rb") as file:
@@ -47,6 +68,6 @@ def _map(path: Path, offset: int) -> np.ndarray:
         old = npy.read_magic(file) == (1, 0)
         header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
         shape, fortran, dtype = header(file)
-        if dtype != np.uint8:  # converting would bring it all into memory
-            raise ValueError(f"its large images hold {dtype} values, which must be uint8")
+        if dtype.hasobject:
+            raise ValueError("Object arrays would need unpickling")
         return np.memmap(path, dtype, "r", file.tell(), shape, "F" if fortran else "C")

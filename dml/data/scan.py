@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ import numpy as np
 
 from dml.data.cache import cache_path, writing
 from dml.data.images import decode, is_grey
+from dml.data.labels import class_names
 from dml.data.stores import Part, Say
 from dml.errors import InputError, some
 
@@ -22,20 +23,13 @@ CHUNK = 256  # files in flight, so that memory does not grow with the folder
 
 
 @dataclass(frozen=True)
-class Files:
-    """Readable image files, with a row of FACTS for each."""
+class Scanned:
+    """What a store of encoded images knows from a row of FACTS for each."""
 
-    paths: Sequence[str]
     facts: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.paths)
-
-    def name(self, index: int) -> str:
-        return self.paths[index]
-
-    def raw(self, index: int) -> Path:
-        return Path(self.paths[index])
+        return len(self.facts)
 
     def sizes(self) -> np.ndarray:
         return self.facts["size"]
@@ -47,50 +41,83 @@ class Files:
         return hashlib.sha256(self.facts["digest"].tobytes()).digest()
 
 
-def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say) -> Part:
-    """The readable ones among `paths`, which were found in `origin` and have classes `names`."""
-    facts = _facts(origin, paths, say)
+@dataclass(frozen=True)
+class Files(Scanned):
+    """Readable image files."""
+
+    paths: Sequence[str]
+
+    def name(self, index: int) -> str:
+        return self.paths[index]
+
+    def raw(self, index: int) -> Path:
+        return Path(self.paths[index])
+
+
+def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say, key: str = "") -> Part:
+    """The readable ones among `paths`, which were found in `origin` and have classes `names`.
+
+    `key` tells apart the lists that share an origin, so that each is remembered.
+    """
+    classes = class_names(names, origin)
+    memo = cache_path("scans", f"{_hash(os.fsencode(f'{origin}{key}')).hex()}.1.npy")
+    facts, problems = _facts(origin, paths, memo, say)
     readable = facts["size"][:, 0] > 0
-    bad = [os.path.relpath(path, origin) for path in compress(paths, ~readable)]
-    if len(bad) > min(len(paths) / 2, max(10, len(paths) / 10)):
+    skipped = {os.path.relpath(paths[row], origin): problems[row] for row in sorted(problems)}
+    report(skipped, len(paths), origin, say)
+    files = Files(facts[readable], list(compress(paths, readable)))
+    return Part(files, classes[readable], np.arange(len(files)), skipped)
+
+
+def report(skipped: Mapping[str, str], total: int, origin: object, say: Say) -> None:
+    """Name the unreadable images, and refuse so many that something else must be wrong."""
+    if not (bad := list(skipped)):
+        return
+    if len(bad) > min(total / 2, max(10, total / 10)):
         raise InputError(
-            f"{len(bad)} of the {len(paths)} images in {origin} cannot be read: {some(bad)}. "
-            "Check that they are complete and readable, and convert other formats to JPEG or PNG."
+            f"{len(bad)} of the {total} images in {origin} cannot be read: {some(bad)}. "
+            f"{skipped[bad[0]]} Check that they are complete, and convert other formats to PNG."
         )
-    if bad:
-        say(f"Skipping {len(bad)} unreadable of {len(paths)} images in {origin}: {some(bad, 20)}.")
-    files = Files(list(compress(paths, readable)), facts[readable])
-    return Part.whole(files, np.array(names)[readable])
+    listed = f"{some(bad, 20)}. {skipped[bad[0]]}"
+    say(f"Skipping {len(bad)} unreadable of {total} images in {origin}: {listed}")
 
 
-def _facts(origin: Path, paths: Sequence[str], say: Say) -> np.ndarray:
-    memo = cache_path("scans", f"{_hash(os.fsencode(origin)).hex()}.1.npy")
+def workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+
+
+def _facts(
+    origin: Path, paths: Sequence[str], memo: Path, say: Say
+) -> tuple[np.ndarray, dict[int, str]]:
+    """A row of FACTS for each path, and what is wrong with the unreadable ones."""
     known = _recall(memo)
-    rows = {stamp: row for row, stamp in enumerate(known["stamp"].tolist())}
+    rows = {seen: row for row, seen in enumerate(known["stamp"].tolist())}
     facts = np.zeros(len(paths), FACTS)
     todo = []
     for index, path in enumerate(paths):
-        stamp = _stamp(path)
-        if stamp in rows:
-            facts[index] = known[rows[stamp]]
-        else:
+        if (row := rows.get(stamp(path))) is None:
             todo.append(index)
+        else:
+            facts[index] = known[row]
+    problems = {}
 
-    def examine(index: int) -> None:
-        with suppress(OSError, InputError):
-            facts[index] = _examine(paths[index])
+    def check(index: int) -> None:
+        try:  # the stamp comes first, so that a file written meanwhile is checked again
+            facts[index] = stamp(paths[index]), *examine(Path(paths[index]))
+        except (OSError, InputError) as error:
+            problems[index] = str(error)
 
     if len(todo) >= 10_000:
         say(f"Checking {len(todo):,} images in {origin}. The next start will be quicker.")
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with workers() as pool:
         for start in range(0, len(todo), CHUNK):
-            list(pool.map(examine, todo[start : start + CHUNK]))
+            list(pool.map(check, todo[start : start + CHUNK]))
     if facts["size"][todo].any():
         # Failures are not remembered: a repaired permission changes neither size nor time.
         # An unwritable cache only costs time.
         with suppress(InputError), writing(memo) as file:
             np.save(file, facts[facts["size"][:, 0] > 0])
-    return facts
+    return facts, problems
 
 
 def _recall(memo: Path) -> np.ndarray:
@@ -99,18 +126,20 @@ def _recall(memo: Path) -> np.ndarray:
     return np.zeros(0, FACTS)
 
 
-def _examine(path: str) -> tuple[bytes, bytes, tuple[int, int], bool]:
-    stamp = _stamp(path)  # before reading, so that a file written meanwhile is checked again
-    image, size = decode(Path(path), at_least=64)
+def examine(source: Path | bytes) -> tuple[bytes, tuple[int, int], bool]:
+    """An image's FACTS, but for the stamp."""
+    image, size = decode(source, at_least=64)
     grey = image.mode == "L" or is_grey(np.asarray(image))
-    with Path(path).open("rb") as file:
-        return stamp, hashlib.file_digest(file, "sha256").digest()[:16], size, grey
+    if isinstance(source, bytes):
+        return _hash(source), size, grey
+    with source.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:16], size, grey
 
 
-def _stamp(path: str) -> bytes:
+def stamp(path: str) -> bytes:
     try:
         status = Path(path).stat()
-    except OSError:
+    except (OSError, ValueError):
         return b""
     return _hash(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}"))
 

@@ -1,8 +1,8 @@
 """What a layout finds: images by position, as they are stored, and a class name for each."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -46,6 +46,7 @@ class Part:
     store: Store
     names: np.ndarray
     rows: np.ndarray
+    skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable images, and why
 
     @classmethod
     def whole(cls, store: Store, names: np.ndarray) -> "Part":

@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.data.files import subfolders, walk
 from dml.data.images import Shape
-from dml.data.layouts import locate, npz
+from dml.data.layouts import folders, locate, npz
 from dml.data.scan import scan
 from dml.data.split import Split
 from dml.data.stores import SPLIT_NAMES, Part, Say
@@ -18,7 +18,7 @@ def read(source: str, shape: Shape, say: Say) -> tuple[str, Split, str]:
     """The absolute source, its images and their digest. Validation and test splits are left out."""
     source, layout = locate(source)
     root = Path(source)
-    if root.is_dir():
+    if layout.read is folders.read:
         held_out = [
             f for f in subfolders(root) if SPLIT_NAMES.get(f.name.lower(), "train") != "train"
         ]

@@ -1,8 +1,9 @@
 import io
+import re
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from dml.data import find_images, load_image
 from dml.data.images import decode
@@ -62,6 +63,18 @@ def test_exif_rotation_is_applied_once(format):
     content = encoded(Image.fromarray(stored), format, exif=exif)
     assert np.array_equal(load_image(content, (32, 16, 1))[..., 0] > 128, np.rot90(stored, -1) > 0)
     assert decode(content, at_least=4)[1] == (32, 16)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_a_colour_profile_is_applied(format):
+    # sRGB's profile under another name, with the red and blue primaries swapped.
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    profile = re.sub(b"[rb]XYZ", lambda tag: b"bXYZ" if tag[0] == b"rXYZ" else b"rXYZ", profile)
+    image = Image.new("RGB", (8, 8), (200, 100, 50))
+    for embedded, colour in ((profile, [50, 100, 200]), (profile[:99], [200, 100, 50])):
+        content = encoded(image, format, icc_profile=embedded, lossless=True, progressive=True)
+        assert np.abs(load_image(content, (8, 8, 3)) - np.array(colour)).max() <= 2
 
 
 def test_shrinking_is_antialiased():

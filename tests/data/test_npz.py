@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -29,15 +31,15 @@ def test_grey_arrays_get_one_channel_and_spare_arrays_are_named(npz, load, said)
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": X / 255, "y": Y}, "float64 values. Scale"),
-        ({"x": X.astype(int) * 2, "y": Y}, "int64 values. Scale"),
-        ({"x": X.transpose(0, 3, 1, 2), "y": Y}, "transpose"),
+        ({"x": (X - X.mean()) / X.std(), "y": Y}, "undo any standardisation"),
+        ({"x": X.astype(int) * 2, "y": Y}, r"x 0\.\.510\. Scale"),
+        ({"x": X * np.nan, "y": Y}, "nan"),
+        ({"x": X * 1.0, "y": Y, "x_test": X / 255, "y_test": Y}, r"x_test 0\.\.1\. Scale them all"),
         ({"x": X.reshape(12, -1), "y": Y}, "Reshape"),
-        ({"x": X, "y": np.eye(12, dtype=int)}, "one-hot"),
-        ({"x": X, "y": Y / 2}, "integers or strings"),
+        ({"x": X, "y": np.full((12, 2), 0.5)}, "not one-hot"),
+        ({"x": X, "y": Y / 2}, "whole numbers or strings"),
         ({"x": X, "y": Y[1:]}, "12 images in x and 11 labels"),
         ({"x": X[:0], "y": Y[:0]}, "at least one image"),
-        ({"x": X, "y": Y.astype(object)}, "Object arrays"),
         ({"x": X, "y": Y, "x_test": X}, "only one of x_test and y_test"),
         ({"x": X, "y": Y, "x_train": X, "y_train": Y}, "both x and x_train"),
         ({"pictures": X}, "pictures.* Name them"),
@@ -63,11 +65,37 @@ def test_a_damaged_archive_is_refused(loaded_whole, npz):
 def test_large_arrays_are_mapped_and_unpacked_once(save, unpacked, order, npz, said):
     path = npz(save, y=Y, x=np.asarray(X, order=order))
     for _ in range(2):
-        store = read(str(path), said.append, loaded_whole=0)["train"].store
+        store = read(str(path), said.append, loaded_whole=500)["train"].store
         assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
     assert len(said) == unpacked
     changed = read(str(npz(save, x=X[::-1], y=Y)), print, loaded_whole=0)["train"].store
     assert changed.digest() != store.digest()
+
+
+def test_a_large_float_array_is_converted_once(npz, said):
+    path = npz(x=X.transpose(0, 3, 1, 2) / 255, y=Y)
+    for _ in range(2):
+        store = read(str(path), said.append, loaded_whole=500)["train"].store
+        assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
+    assert sum("Converting" in line for line in said) == 1
+
+
+def test_a_dark_split_is_scaled_like_the_others(npz):
+    path = npz(x=X / 127.5 - 1, y=Y, x_test=np.ones(X.shape) * 0.2, y_test=Y)
+    assert (read(str(path), print)["test"].store.pixels == 153).all()
+
+
+class Planted:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.mark.parametrize("loaded_whole", [0, 10**6])
+def test_nothing_is_unpickled(loaded_whole, npz):
+    path = npz(x=X, y=np.array([Planted()] * 12))
+    with pytest.raises(InputError, match="Object arrays"):
+        read(str(path), print, loaded_whole)
+    assert not Path("ran").exists()
 
 
 def test_the_fingerprint_sees_one_pixel_and_not_the_compression(npz, load):

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dml.data.layouts import cifar, digits, folders, mnist, npz
+from dml.data.layouts import cifar, digits, folders, manifest, market, mnist, npz, tfrecords
 from dml.data.stores import Parts, Say
 from dml.errors import InputError
 
 
 @dataclass(frozen=True)
 class Layout:
+    name: str
     read: Callable[[str, Say], Parts]  # from an absolute path, or a name
     augment: str = "shift"
     always_test: bool = False  # whether a test split is made even if the run needs none
@@ -19,21 +20,30 @@ class Layout:
 
 # The first that recognises a path reads it.
 BY_PATH: list[tuple[Callable[[Path], bool], Layout]] = [
-    (Path.is_dir, Layout(folders.read)),
-    (npz.recognises, Layout(npz.read)),
+    (npz.recognises, Layout("NumPy archive", npz.read)),
+    (market.recognises, Layout("Market-1501 folders", market.read, "photo")),
+    (tfrecords.recognises_market, Layout("Market-1501 TFRecords", tfrecords.read_market, "photo")),
+    (tfrecords.recognises, Layout("TFRecords", tfrecords.read)),
+    (cifar.recognises, Layout("CIFAR binary", cifar.read, "photo")),
+    (mnist.recognises, Layout("idx files", mnist.read)),
+    (manifest.recognises, Layout("manifest", manifest.read)),
+    (Path.is_dir, Layout("class folders", folders.read)),
 ]
 BY_NAME = {
-    "digits": Layout(digits.read, always_test=True),
-    "mnist": Layout(mnist.read),
-    "fashion-mnist": Layout(mnist.read),
-    "cifar10": Layout(cifar.read, augment="photo"),
-    "cifar100": Layout(cifar.read, augment="photo"),
+    "digits": Layout("built in", digits.read, always_test=True),
+    "mnist": Layout("idx files", mnist.download),
+    "fashion-mnist": Layout("idx files", mnist.download),
+    "cifar10": Layout("CIFAR binary", cifar.download, "photo"),
+    "cifar100": Layout("CIFAR binary", cifar.download, "photo"),
 }
 
 
 def locate(source: str) -> tuple[str, Layout]:
     """The absolute path or the name that `source` stands for, and its layout."""
-    choices = f"Give a folder with one folder per class, a .npz file or {', '.join(BY_NAME)}."
+    choices = (
+        "Give a folder (of class folders, or of a data set's files), "
+        f"a .csv, .tsv, .txt, .npz or .tfrecord file, or {', '.join(BY_NAME)}."
+    )
     if not source.strip():
         raise InputError(f"The data source is empty. {choices}")
     try:

@@ -10,6 +10,8 @@ from dml.data.scan import scan
 from dml.data.stores import SPLIT_NAMES, Part, Parts, Say
 from dml.errors import InputError, some
 
+SOURCES = (".npz", ".csv", ".tsv")
+
 
 def read(source: str, say: Say) -> Parts:
     root = Path(source)
@@ -29,7 +31,7 @@ def read(source: str, say: Say) -> Parts:
                 f"Both {chosen[split]} and {folder} look like the {split} split. Rename one."
             )
     if others := [folder.name for folder in folders if folder not in splits]:
-        say(f"Ignoring {some(others)} in {root}: only splits with a folder per class are read.")
+        say(f"Ignoring {some(others)} in {root}: only class folders in train, val or test count.")
     return {split: _read_classes(folder, say) for split, folder in chosen.items()}
 
 
@@ -54,8 +56,8 @@ def _read_classes(root: Path, say: Say) -> Part:
 
 def _no_classes(root: Path) -> InputError:
     files = entries(root)
-    if archives := [entry.path for entry in files if entry.name.lower().endswith(".npz")]:
-        return InputError(f"{root} has no class folders. Did you mean the file {archives[0]}?")
+    if others := [entry.path for entry in files if entry.name.lower().endswith(SOURCES)]:
+        return InputError(f"{root} has no class folders. Did you mean the file {others[0]}?")
     problem = "images but no class folders" if any(map(is_image, files)) else "no images"
     return InputError(
         f"{root} has {problem}. Put the images of each class in a folder of their own, "

@@ -1,13 +1,17 @@
-"""MNIST and Fashion-MNIST, from their gzipped idx files."""
+"""MNIST and Fashion-MNIST, downloaded, and any folder of idx files like theirs."""
 
 import gzip
+import math
+import re
 import zlib
 from pathlib import Path
 
 import numpy as np
 
 from dml.data.download import fetch
-from dml.data.stores import Arrays, Part, Parts, Say
+from dml.data.files import entries
+from dml.data.images import with_channels
+from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts, Say
 from dml.errors import InputError
 
 ADDRESSES = {
@@ -38,29 +42,52 @@ CLASSES = {
     "mnist": "0,1,2,3,4,5,6,7,8,9",
     "fashion-mnist": "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot",
 }
+NAME = re.compile(r"(train|t10k|test)[-_](images|labels)[-.]idx[13][-.]ubyte(\.gz)?$", re.I)
+MAX_BYTES = 2**31  # the files are loaded whole
 
 
-def read(source: str, say: Say) -> Parts:
+def recognises(path: Path) -> bool:
+    return path.is_dir() and any(NAME.search(entry.name) for entry in entries(path))
+
+
+def download(source: str, say: Say) -> Parts:
     paths = [
         fetch(f"{ADDRESSES[source]}/{file}", md5, source, say)
         for file, md5 in zip(FILES, MD5[source], strict=True)
     ]
-    classes = np.array(CLASSES[source].split(","))
-    parts = {}
-    for split, (x, y) in {"train": paths[:2], "test": paths[2:]}.items():
-        images, labels = _idx(x, 3), _idx(y, 1)
-        if len(images) != len(labels) or labels.max() >= len(classes):
-            raise InputError(f"{y} does not match {x.name}. Delete both to download them again.")
-        parts[split] = Part.whole(Arrays(split, images[..., None]), classes[labels])
-    return parts
+    classes, cure = np.array(CLASSES[source].split(",")), "Delete it to download it again."
+    pairs = {"train": paths[:2], "test": paths[2:]}
+    return {split: _part(split, x, y, classes, cure) for split, (x, y) in pairs.items()}
 
 
-def _idx(path: Path, rank: int) -> np.ndarray:
+def read(source: str, say: Say) -> Parts:
+    found: dict[str, dict[str, Path]] = {}
+    for entry in entries(Path(source)):
+        if (match := NAME.search(entry.name)) and entry.is_file():
+            files = found.setdefault(SPLIT_NAMES.get(match[1].lower(), "test"), {})
+            first = files.setdefault(match[2].lower(), Path(entry))
+            if entry.name not in (first.name, f"{first.name}.gz"):  # torchvision keeps both
+                raise InputError(f"{source} has both {first.name} and {entry.name}. Keep one set.")
+    if not found or any(len(files) < 2 for files in found.values()):
+        raise InputError(f"{source} lacks an idx file. Each split needs its images and its labels.")
+    classes, cure = np.arange(256).astype(str), "Copy it again."
+    return {s: _part(s, f["images"], f["labels"], classes, cure) for s, f in found.items()}
+
+
+def _part(split: str, x: Path, y: Path, classes: np.ndarray, cure: str) -> Part:
+    images, labels = _idx(x, 3, cure), _idx(y, 1, cure)
+    if len(images) != len(labels) or labels.max() >= len(classes):
+        raise InputError(f"{y} does not match {x.name}. {cure}")
+    return Part.whole(Arrays(split, with_channels(images, str(x))), classes[labels])
+
+
+def _idx(path: Path, rank: int, cure: str) -> np.ndarray:
     try:
-        content = gzip.decompress(path.read_bytes())
-        magic, *shape = np.frombuffer(content, ">u4", 1 + rank).tolist()
-        if magic != 0x800 + rank or 0 in shape:
-            raise ValueError("not an idx file of bytes")
-        return np.frombuffer(content, np.uint8, offset=4 * (1 + rank)).reshape(shape)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            magic, *shape = np.frombuffer(file.read(4 * (1 + rank)), ">u4", 1 + rank).tolist()
+            if magic != 0x800 + rank or not 0 < math.prod(shape) <= MAX_BYTES:
+                raise ValueError("not an idx file of bytes, or over 2 GiB")
+            # Asking for a byte too many finds the end, where gzip verifies its checksum.
+            return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
+        raise InputError(f"{path} is damaged ({error}). {cure}") from error

@@ -10,18 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from dml.data.cache import cache_path, writing
-from dml.data.images import as_pixels
-from dml.data.mapped import map_member
+from dml.data.images import with_channels
+from dml.data.labels import from_array
+from dml.data.mapped import map_converted, map_member
+from dml.data.pixels import as_bytes, channels_last, value_range
 from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts, Say
 from dml.errors import InputError, some
 
 LOADED_WHOLE = 256 * 2**20  # bytes; a larger array is memory-mapped
 PAIRS = [("train", "x", "y"), ("train", "images", "labels")]
 PAIRS += [(split, f"x_{word}", f"y_{word}") for word, split in SPLIT_NAMES.items()]
+# A MemoryError comes of a header that claims more than the file holds.
+DAMAGE = (OSError, EOFError, ValueError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
+    return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
 def read(source: str, say: Say, loaded_whole: int = LOADED_WHOLE) -> Parts:
@@ -29,7 +33,17 @@ def read(source: str, say: Say, loaded_whole: int = LOADED_WHOLE) -> Parts:
         pairs = _pairs(keys, source)
         if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
             say(f"Ignoring the arrays {some(unused)} in {source}.")
-        return {split: _part(archive, x, y, loaded_whole, say) for split, (x, y) in pairs.items()}
+        stores = _stores(archive, [x for x, _ in pairs.values()], loaded_whole, say)
+        parts = {}
+        for split, (x, y) in pairs.items():
+            labels = np.atleast_1d(_load(archive, y, loaded_whole, say))
+            if len(stores[x]) != len(labels):
+                raise InputError(
+                    f"{source} has {len(stores[x])} images in {x} and {len(labels)} labels in {y}. "
+                    "Give one label for each image."
+                )
+            parts[split] = Part.whole(stores[x], from_array(labels, f"{y} in {source}"))
+        return parts
 
 
 def unlabelled(source: str, say: Say) -> Part:
@@ -39,9 +53,7 @@ def unlabelled(source: str, say: Say) -> Part:
         found = [key for key in keys if key.lower() in names or len(keys) == 1]
         if not found:
             raise InputError(f"{source} has the arrays [{some(keys, 6)}]. Name its images x.")
-        images = _images(archive, found[0], LOADED_WHOLE, say)
-        if not len(images):
-            raise InputError(f"There are no unlabelled images in {source}.")
+        [images] = _stores(archive, found[:1], LOADED_WHOLE, say).values()
         return Part.whole(images, np.full(len(images), ""))
 
 
@@ -52,7 +64,7 @@ def _opened(source: str) -> Iterator[tuple[zipfile.ZipFile, list[str]]]:
             yield archive, [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise InputError(
             f"Cannot read {source}: {str(error).rstrip('.')}. "
             "Save it again with numpy.savez, as arrays of numbers or strings."
@@ -97,40 +109,34 @@ def _pairs(keys: list[str], source: str) -> dict[str, tuple[str, str]]:
     return pairs
 
 
-def _images(archive: zipfile.ZipFile, x: str, loaded_whole: int, say: Say) -> Arrays:
-    member = archive.getinfo(f"{x}.npy")
-    if member.file_size <= loaded_whole:
-        images, digest = _load(archive, x), None
-    else:  # the archive's own checksum saves a pass over a huge file at every start
-        images = map_member(archive, member, say)
-        digest = f"{member.CRC} {member.file_size}".encode()
-    return Arrays(x, as_pixels(images, f"{x} in {archive.filename}"), digest)
+def _stores(
+    archive: zipfile.ZipFile, keys: list[str], loaded_whole: int, say: Say
+) -> dict[str, Arrays]:
+    source = str(archive.filename)
+    stored = {x: _load(archive, x, loaded_whole, say) for x in keys}
+    arrays = {x: with_channels(channels_last(stored[x]), f"{x} in {source}") for x in keys}
+    black, white = value_range(arrays, source, say)
+    stores = {}
+    for x, images in arrays.items():
+        if not len(images):
+            raise InputError(f"{x} in {source} is empty. Give at least one image.")
+        member, digest = archive.getinfo(f"{x}.npy"), None
+        if mapped := member.file_size > loaded_whole:
+            # The archive's own checksum saves a pass over a huge file at every start.
+            digest = f"{member.CRC} {member.file_size}".encode()
+        if images.dtype != np.uint8 or images.shape[1:3] != stored[x].shape[1:3]:
+            chunks = as_bytes(images, black, white)
+            if mapped:
+                images = map_converted(archive, member, chunks, images.shape, say)
+            else:
+                images = np.concatenate(list(chunks))
+        stores[x] = Arrays(x, images, digest)
+    return stores
 
 
-def _part(archive: zipfile.ZipFile, x: str, y: str, loaded_whole: int, say: Say) -> Part:
-    pixels = _images(archive, x, loaded_whole, say)
-    names = _names(_load(archive, y), f"{y} in {archive.filename}")
-    if len(pixels) != len(names) or not len(names):
-        raise InputError(
-            f"{archive.filename} has {len(pixels)} images in {x} and {len(names)} labels in {y}. "
-            "Give at least one image, and one label for each."
-        )
-    return Part.whole(pixels, names)
-
-
-def _load(archive: zipfile.ZipFile, key: str) -> np.ndarray:
-    with archive.open(f"{key}.npy") as file:
+def _load(archive: zipfile.ZipFile, key: str, loaded_whole: int, say: Say) -> np.ndarray:
+    member = archive.getinfo(f"{key}.npy")
+    if member.file_size > loaded_whole:
+        return map_member(archive, member, say)
+    with archive.open(member) as file:
         return np.lib.format.read_array(file, allow_pickle=False)
-
-
-def _names(labels: np.ndarray, name: str) -> np.ndarray:
-    if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
-        raise InputError(
-            f"{name} has shape {labels.shape}. Give one label per image: "
-            "for one-hot labels, that is argmax(axis=1)."
-        )
-    if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, "utf-8")
-    if labels.dtype.kind not in "iubU":
-        raise InputError(f"{name} holds {labels.dtype} values. Give integers or strings.")
-    return labels.ravel().astype(str)

@@ -1,0 +1,44 @@
+"""Market-1501 and the sets that copy it: `bounding_box_train/0002_c1s1_000451_03.jpg`.
+
+Its test identities are not among the training ones, so they make no test split.
+"""
+
+import re
+from pathlib import Path
+
+from dml.data.files import subfolders, walk
+from dml.data.scan import scan
+from dml.data.stores import Parts, Say
+from dml.errors import InputError
+
+TRAIN = "bounding_box_train"
+IDENTITY = re.compile(r"(-?\d+)_c\d", re.I)
+
+
+def recognises(path: Path) -> bool:
+    return path.is_dir() and _training_folder(path) is not None
+
+
+def read(source: str, say: Say) -> Parts:
+    folder = _training_folder(Path(source)) or Path(source)
+    paths, names, junk = [], [], 0
+    for path in walk(folder):
+        if not (match := IDENTITY.match(Path(path).name)):
+            raise InputError(
+                f"{path} is not named by identity and camera, as 0002_c1s1_000451_03.jpg is. "
+                "Rename or remove it."
+            )
+        if int(match[1]) == -1:
+            junk += 1
+        else:
+            paths.append(path)
+            names.append(match[1])
+    if junk:
+        say(f"Leaving out {junk:,} junk images, of identity -1, in {folder}.")
+    if not paths:
+        raise InputError(f"There are no images in {folder}. Unpack the data set again.")
+    return {"train": scan(folder, paths, names, say)}
+
+
+def _training_folder(root: Path) -> Path | None:
+    return next((f for f in (root, *subfolders(root)) if f.name.lower() == TRAIN), None)

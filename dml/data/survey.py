@@ -1,0 +1,107 @@
+"""What a source holds, for people to check before they train on it."""
+
+import hashlib
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from dml.data.images import load_image
+from dml.data.layouts import locate
+from dml.data.stores import Part, Parts, Say
+from dml.errors import InputError
+
+SHEET_CLASSES, SHEET_IMAGES, TILE, CAPTION = 50, 12, 64, 140
+
+
+def survey(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
+    """The splits as they are stored, before any are held out."""
+    if sheet and not (sheet.suffix.lower() in (".png", ".jpg", ".jpeg") and sheet.parent.is_dir()):
+        raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
+    source, layout = locate(source)
+    found = layout.read(source, say)
+    parts = {split: found[split] for split in ("train", "validation", "test") if split in found}
+    if sheet:
+        _draw(next(iter(parts.values()))).save(sheet)
+    return {
+        "source": source,
+        "layout": layout.name,
+        "splits": {split: _describe(part) for split, part in parts.items()},
+        "identical": _identical(parts),
+    }
+
+
+def _describe(part: Part) -> dict[str, Any]:
+    sizes = part.store.sizes()[part.rows]
+    by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
+    return {
+        "images": len(part),
+        "classes": _counts(part),
+        "sizes": {
+            "smallest": by_area[0],
+            "median": by_area[len(part) // 2],
+            "largest": by_area[-1],
+        },
+        "grey": part.store.grey(),
+        "unreadable": [
+            {"name": name, "reason": why.rpartition(" as an image: ")[2]}
+            for name, why in part.skipped.items()
+        ],
+    }
+
+
+def _counts(part: Part) -> dict[str, int]:
+    counts = Counter(part.names.tolist())
+    numbers = all(name.removeprefix("-").isdecimal() for name in counts)
+    return {name: counts[name] for name in sorted(counts, key=int if numbers else str)}
+
+
+def _identical(parts: Parts) -> list[dict[str, str]]:
+    """The validation and test images that have the pixels of a training image."""
+    if "train" not in parts or len(parts) == 1:
+        return []
+    train = parts["train"]
+    # Thumbnails are quick to decode, and leave few pairs to compare in full.
+    alike: dict[bytes, list[int]] = {}
+    for row in train.rows.tolist():
+        alike.setdefault(_hash(train, row, (32, 32)), []).append(row)
+    pairs = []
+    for split, part in parts.items():
+        for row in part.rows.tolist() if part is not train else ():
+            for other in alike.get(_hash(part, row, (32, 32)), ()):
+                if _hash(part, row) == _hash(train, other):
+                    name, twin = part.store.name(row), train.store.name(other)
+                    pairs.append({"split": split, "name": name, "train": twin})
+                    break
+    return pairs
+
+
+def _hash(part: Part, row: int, size: tuple[int, int] | None = None) -> bytes:
+    height, width = size or part.store.sizes()[row].tolist()
+    pixels = load_image(part.store.raw(row), (height, width, 3))
+    return hashlib.sha256(f"{height} {width}".encode() + pixels.tobytes()).digest()
+
+
+def _draw(part: Part) -> Image.Image:
+    """A contact sheet, with a row per class. Classes and images are taken from all through."""
+    from matplotlib import get_data_path  # for its font: Pillow's own lacks accents
+
+    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
+    classes = _spread(list(_counts(part)), SHEET_CLASSES)
+    pitch = TILE + 2
+    sheet = Image.new("RGB", (CAPTION + SHEET_IMAGES * pitch, len(classes) * pitch), "#ddd")
+    for y, name in enumerate(classes):
+        caption = textwrap.fill(name, 18, max_lines=4, placeholder="…")
+        ImageDraw.Draw(sheet).text((4, y * pitch + 4), caption, "black", font)
+        for x, row in enumerate(_spread(part.rows[part.names == name].tolist(), SHEET_IMAGES)):
+            tile = Image.fromarray(load_image(part.store.raw(row), (TILE, TILE, 3)))
+            sheet.paste(tile, (CAPTION + x * pitch, y * pitch))
+    return sheet
+
+
+def _spread(items: list[Any], most: int) -> list[Any]:
+    count = min(most, len(items))
+    return [items[n * len(items) // count] for n in range(count)]

@@ -1,0 +1,122 @@
+"""TensorFlow writes every file that is read here."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dml.backend import tf
+from dml.data.layouts import locate
+from dml.data.records import listing, read_records
+from dml.errors import InputError
+
+
+def png(shade):
+    Image.new("L", (4, 4), shade).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def write(path, rows, compression=""):
+    kinds = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
+    with tf.io.TFRecordWriter(path, compression) as writer:
+        for row in rows:
+            example = tf.train.Example()
+            for key, value in row.items():
+                values = value if isinstance(value, list) else [value]
+                feature = example.features.feature[f"image/{key}"]
+                getattr(feature, kinds[type(values[0])]).value.extend(values)
+            writer.write(example.SerializeToString())
+    return Path(path)
+
+
+def plain(count=4):
+    return [{"encoded": png(n), "label": n % 2} for n in range(count)]
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_a_listing_has_every_record_with_its_raw_label(compression):
+    labels = {-1: "-1", 0: "0", 2**40: "1099511627776", 3.0: "3", "café".encode(): "café"}
+    images = [b"no image", *map(png, range(4))]
+    rows = [
+        {"encoded": image, "label": label, "filename": f"é{n}.jpg".encode(), "box": [0.5, 0.25]}
+        for n, (image, label) in enumerate(zip(images, labels, strict=True))
+    ]
+    found = list(listing(write("query.tfrecord", rows, compression), print))
+    names = [f"é{n}.jpg" for n in range(5)]
+    assert found == list(zip(images, labels.values(), names, strict=True))
+
+
+def test_records_are_read_in_any_order_and_a_bad_image_is_named_at_every_start(said):
+    rows = [row | {"filename": f"{n}.png".encode()} for n, row in enumerate(plain(70))]
+    rows[40]["encoded"] = png(40)[:45]
+    paths = [write("a.tfrecord", rows), write("b.tfrecord", plain(2))]
+    for start in range(2):
+        part = read_records(paths, said.append)
+        assert "1 unreadable of 72" in said[start] and "40.png" in said[start]
+        assert [part.store.raw(row) for row in (68, 0, 70, 40)] == list(map(png, (69, 0, 1, 41)))
+        assert [part.store.name(row) for row in (40, 70)] == ["41.png", "b.tfrecord[1]"]
+        assert part.names[38:42].tolist() == ["0", "1", "1", "0"]
+
+
+def test_a_rewritten_file_is_indexed_again():
+    for count in (4, 6):
+        assert len(read_records([write("a.tfrecord", plain(count), "GZIP")], print)) == count
+
+
+def test_only_the_training_records_of_market_are_classes(load):
+    write("bounding_box_train.tfrecord", plain(6))
+    write("bounding_box_test.tfrecord", [{"encoded": png(9), "label": -1}])
+    Path("bounding_box_train.txt").write_text("0.png 0\n")
+    data = load(".")
+    assert (data.classes, len(data.train) + len(data.validation), data.test) == (
+        ["0", "1"],
+        6,
+        None,
+    )
+    assert locate(".")[1].name == "Market-1501 TFRecords"
+
+
+def test_shards_without_a_suffix_or_in_split_folders_are_found(load):
+    Path("val").mkdir()
+    for name in ("train-00000-of-00002", "train-00001-of-00002", "val/0.tfrec"):
+        write(name, plain())
+    data = load(".")
+    assert (len(data.train), len(data.validation)) == (8, 4)
+    assert np.array_equal(data.validation.read([3, 1])[:, 0, 0, 0], [3, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "message"),
+    [
+        ("a.tfrecord", [], "no records"),
+        ("a.tfrecord", [{"raw": png(0), "label": 0}], r"keys \[image/label, image/raw\]"),
+        ("a.tfrecord", [{"encoded": png(0), "label": [0, 1]}], "2 values in image/label"),
+        ("a.tfrecord", [{"encoded": bytes(16), "label": 0}], "1 of the 1 images"),
+        ("train-00000-of-00002", plain(), "1 of its 2 shards"),
+        ("train_val.tfrecord", plain(), "several splits"),
+    ],
+)
+def test_bad_records_name_the_cause(name, rows, message, load):
+    write(name, rows)
+    with pytest.raises(InputError, match=message):
+        load(".")
+
+
+def test_a_file_beside_its_gzipped_copy_is_not_read_twice(load):
+    write("train.tfrecord", plain())
+    write("train.tfrecord.gz", plain(), "GZIP")
+    with pytest.raises(InputError, match="Keep only one"):
+        load(".")
+
+
+@pytest.mark.parametrize(
+    ("compression", "message"),
+    [("", "cut short"), ("GZIP", "ended before"), ("ZLIB", "plain or gzipped")],
+)
+def test_a_truncated_file_is_refused(compression, message, load):
+    path = write("a.tfrecord", plain(), compression)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(InputError, match=rf"a\.tfrecord: .*{message}"):
+        load(path)
