@@ -32,7 +32,33 @@ _EXCLUDES = {"epochs": "steps", "steps": "epochs"}
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `1e-3` as a number, as YAML 1.2 does, and refuses a repeated key."""
+    """Refuses a repeated key, and stops at the limits before any alias is expanded.
+
+    `1e-3` is a number. `no`, `010` and `2024-01-02` stay text, as they may name a class or a
+    folder, and a key that takes a number or a boolean converts them.
+    """
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        self.values = 0
+        self.sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        before, is_alias = self.values, self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias and node not in self.sizes:  # it is inside the block that it stands for
+            raise RecursionError
+        self.values += self.sizes[node] if is_alias else 1
+        self.sizes[node] = self.values - before
+        if self.values > MAX_VALUES:
+            raise yaml.MarkedYAMLError(problem=f"it expands to more than {MAX_VALUES:,} values")
+        return node
+
+    def construct_plain(self, node: yaml.ScalarNode) -> Any:
+        text = self.construct_scalar(node)
+        if re.fullmatch(r"[-+]?(0|[1-9]\d*(_\d{3})*)", text):
+            return int(text)
+        return {"true": True, "false": False}.get(text.lower(), text)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -47,6 +73,8 @@ class _Loader(yaml.SafeLoader):
 # Pydantic would take bytes for text and a set for a list, and `_without_code` would miss them.
 for _tag in ("binary", "set", "omap", "pairs"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_undefined)  # type: ignore[type-var]
+for _tag in ("bool", "int", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_plain)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]*\d[eE][-+]?\d+$"), list("-+.0123456789")
 )
@@ -61,9 +89,9 @@ def read(path: str | Path, allow_code: bool) -> dict[str, Any]:
         raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than a recipe can be ({MAX_BYTES >> 20} MiB).")
-    raw = _parse(content, str(path)) or {}
+    raw = _parse(content, str(path))
     if not isinstance(raw, dict):
-        raise InputError(f"{path} is not a recipe: it must hold keys such as 'peers:'.")
+        raise InputError(f"{path} is empty or not a recipe: it must hold keys such as 'peers:'.")
     return raw if allow_code else _without_code(raw, path)
 
 
@@ -99,8 +127,10 @@ def overlay(under: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         if key in ("data", "optimizer") and isinstance(value, dict):
             for inner, item in value.items():
                 under = assign(under, f"{key}.{inner}", item)
-        else:
-            under = assign(under, str(key), value)
+        elif str(key).isidentifier():
+            under = assign(under, key, value)
+        else:  # as a path, `peers.0` would get a function past `_without_code`
+            raise InputError(f"Unknown key '{key}'. In a file, nest keys: dots are for --set.")
     return under
 
 
@@ -149,16 +179,18 @@ def _parse(text: str | bytes, where: str) -> Any:
         raise too_deep from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{where}{line}: {error.problem}.") from error
+        problem = str(error.problem)
+        if "'\\t'" in problem:
+            problem = "YAML allows no tab here. Indent with spaces"
+        elif "\xa0" in str(error.problem_mark and error.problem_mark.buffer):
+            problem += ". Replace the no-break spaces with ordinary ones"
+        raise InputError(f"{where}{line}: {problem}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{where} is not text in UTF-8. Save it as that.") from error
     except ValueError as error:
         raise InputError(f"{where} has a value that cannot be read: {error}.") from error
-    for count, (depth, _) in enumerate(_walk(raw)):
-        if depth > MAX_DEPTH:
-            raise too_deep
-        if count > MAX_VALUES:
-            raise InputError(f"{where} expands to more than {MAX_VALUES:,} values.")
+    if any(depth > MAX_DEPTH for depth, _ in _walk(raw)):
+        raise too_deep
     return raw
 
 

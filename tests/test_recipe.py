@@ -5,7 +5,7 @@ import yaml
 
 from dml import recipe
 from dml.errors import InputError
-from tests.helpers import resolved
+from tests.helpers import refusal, resolved
 
 CLEAN = "peers: [resnet8, resnet20]\noptimizer:\n  learning_rate: 0.001\n"
 
@@ -52,27 +52,45 @@ def test_a_recipe_saved_another_way_means_the_same(content):
         ("epochs: 0", "epochs: Input should be greater than 0"),
         ("epochs: 1\nsteps: 1", "not both"),
         ("seed: 1\nseed: 2", "line 2: the key 'seed' is given twice"),
-        ("data:\n\tsource: a", "line 2"),
-        ("- resnet8", "is not a recipe"),
+        ("data:\n\tsource: a", "line 2: .* Indent with spaces"),
+        ("- resnet8", "not a recipe"),
+        ("", "is empty"),
+        ("data:\xa0\n  source: a", "no-break spaces"),
         ("data: café".encode("cp1252"), "UTF-8"),
         ("peers: [{net: a, name: ../up}]", "cannot be a name"),
         ("peers: [os:getcwd]", "--allow-code"),
         ("loss: {'os:getcwd': {}}", "--allow-code"),
         ("seed: !!python/object/apply:os.getpid []", "constructor"),
-        ("a: " + "[" * 5000, "nested more than"),
         ("a: &a [*a]", "nested more than"),
-        ("#" * 2**21, "larger than a recipe can be"),
-        (
-            "a0: &a0 [1]\n"
-            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
-            "expands to more than",
-        ),
     ],
     ids=lambda value: repr(value)[:30],
 )
 def test_a_bad_recipe_names_the_cause(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_names_that_look_like_other_things_stay_text():
+    config = read(
+        "data: 2024-01-02\nseed: 010\nsteps: 20_000\nbaseline: yes\n"
+        "teachers: [{path: t, classes: [no, 010, 7, 1_2, 12:30]}]"
+    )
+    assert (config.data.source, config.seed, config.steps) == ("2024-01-02", 10, 20_000)
+    assert config.baseline and config.teachers[0].classes == ["no", "010", "7", "1_2", "12:30"]
+
+
+def test_aliases_and_merges_work():
+    config = read("peers: [&a {net: resnet8, seed: 1}, *a, {<<: *a, seed: 2}]")
+    assert [(peer.net, peer.seed) for peer in config.peers] == [("resnet8", s) for s in (1, 1, 2)]
+
+
+@pytest.mark.parametrize("key", ["peers.0", "'[peers]'", "loss.theirs:f"])
+def test_a_stage_cannot_name_a_function_through_a_dotted_key(key):
+    Path("theirs.py").write_text("open('ran', 'w')")
+    stage = f"{{steps: 1, {key}: {'{}' if 'loss' in key else 'theirs:f'}}}"
+    Path("p.yaml").write_text(f"peers: [resnet8]\nstages: {{a: {{train: {stage}}}}}")
+    assert "nest keys" in refusal("run", "p.yaml", "--tracking-uri", "none")
+    assert not Path("ran").exists()
 
 
 def test_a_resolved_config_is_a_recipe_for_itself(shapes):

@@ -2,6 +2,7 @@
 
 import hashlib
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -79,22 +80,27 @@ def _read_classes(file: str) -> list[str]:
         raise InputError(f"Cannot read the class names in {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not text in UTF-8. Save it as that.") from error
-    lines = [
-        line.strip() for line in unicodedata.normalize("NFC", text).splitlines() if line.strip()
-    ]
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise InputError(f"{file} is empty. Write a class name on each line, one for each output.")
     numbered = [line.partition(":") for line in lines]
-    if all(number.isdecimal() and colon for number, colon, _ in numbered):
-        return [name.strip() for _, _, name in sorted(numbered, key=lambda line: int(line[0]))]
-    return lines
+    if not all(number.strip().isdecimal() and colon for number, colon, _ in numbered):
+        return lines
+    names = {int(number): name.strip() for number, _, name in numbered}
+    outputs = range(min(names), min(names) + len(lines))
+    if missing := [number for number in outputs if number not in names]:
+        raise InputError(f"{file} has no class {missing[0]}. Use each number once, with no gaps.")
+    return [names[number] for number in outputs]
 
 
 def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str], say: Say) -> None:
-    if missing := [name for name in wanted if name not in set(known)]:
+    counts = Counter(known)
+    if missing := [name for name in wanted if name not in counts]:
         raise InputError(
             f"The teacher {path} has other classes: it knows {some(known)}, but not "
             f"{some(missing)}. Classes are matched by name. Rename them, or fine-tune it first."
         )
-    if twice := [name for name in wanted if list(known).count(name) > 1]:
+    if twice := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"The teacher {path} has two classes called '{twice[0]}'. Rename one.")
     if len(known) > len(wanted):
         say(f"The teacher {path} knows {len(known)} classes, of which {len(wanted)} are used.")
