@@ -43,7 +43,7 @@ class _Loader(yaml.SafeLoader):
         self.values = 0
         self.sizes: dict[yaml.Node | None, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         before, is_alias = self.values, self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
         if is_alias and node not in self.sizes:  # it is inside the block that it stands for

@@ -23,7 +23,7 @@ def survey(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
     source, layout = locate(source)
     found = layout.read(source, say)
-    parts = {split: found[split] for split in ("train", "validation", "test") if split in found}
+    parts: Parts = {s: found[s] for s in ("train", "validation", "test") if s in found}
     if sheet:
         _draw(next(iter(parts.values()))).save(sheet)
     return {
