@@ -79,6 +79,14 @@ def test_names_that_look_like_other_things_stay_text():
     assert config.baseline and config.teachers[0].classes == ["no", "010", "7", "1_2", "12:30"]
 
 
+def test_a_quoted_number_resolves_to_the_number(shapes):
+    quoted, plain = (
+        resolved(**read(f"{text}data: {shapes}").model_dump())[0]
+        for text in (CLEAN.replace("0.001", "'0.001'"), CLEAN)
+    )
+    assert quoted == plain
+
+
 def test_aliases_and_merges_work():
     config = read("peers: [&a {net: resnet8, seed: 1}, *a, {<<: *a, seed: 2}]")
     assert [(peer.net, peer.seed) for peer in config.peers] == [("resnet8", s) for s in (1, 1, 2)]

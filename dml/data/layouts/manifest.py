@@ -89,6 +89,7 @@ def _part(file: Path, split: str, rows: list[tables.Row], say: Say) -> Part:
 def _on_disk(base: Path, path: str) -> str:
     """macOS and Linux spell accents differently, and a list may come from the other one."""
     spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    spellings = [os.fsdecode(spelling.encode()) for spelling in spellings]  # whatever the locale
     return str(base / next((s for s in spellings if _exists(base / s)), path))
 
 
