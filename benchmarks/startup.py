@@ -8,7 +8,6 @@ It then times 20 batches from step 1 and 20 from step 10,000,000, as a resumed r
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -46,7 +45,8 @@ def start(source: str) -> None:
     batches.at(0)
     wall, cpu = time.monotonic() - wall, time.process_time() - cpu
     early, late = (batch_milliseconds(batches, step) for step in (1, 10_000_000))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # Not getrusage, whose peak is inherited from the parent process.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     print(f"{wall:6.1f} s wall, {cpu:6.1f} s CPU, {peak:4.0f} MB peak; ", end="")
     print(f"CPU per batch: {early:.1f} ms early, {late:.1f} ms late")
 
