@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    TypeAdapter,
     model_validator,
 )
 
@@ -121,7 +122,9 @@ class TensorBoard(Options):
 
 
 def _switch(value: Any) -> Any:
-    return ({} if value else None) if isinstance(value, bool) else value
+    if isinstance(value, bool | str):
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    return value
 
 
 class Config(Options):

@@ -11,6 +11,8 @@ from typing import Any
 import typer
 
 from dml.cli import (
+    compat,
+    data,
     embed,
     evaluate,
     export,
@@ -68,13 +70,16 @@ for _command in (
     export.export,
     report.report,
     run.run,
+    data.data,
     nets.nets,
     submit.submit,
     ui.ui,
     sync.sync,
 ):
     app.command()(_with_exit_status(_command))
+app.command(context_settings={"ignore_unknown_options": True})(_with_exit_status(compat.compat))
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="dml")

@@ -14,8 +14,8 @@ def train(
     data: Annotated[
         Text,
         option(
-            "A folder per class, a .npz, mnist, fashion-mnist, cifar10 or cifar100. "
-            "Default: scikit-learn's digits.",
+            "Class folders, a .csv or list of images, a .npz, TFRecords, Market-1501, or mnist, "
+            "fashion-mnist, cifar10 or cifar100. See dml data. Default: scikit-learn's digits.",
             "SRC",
         ),
     ] = None,

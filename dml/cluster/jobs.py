@@ -1,5 +1,6 @@
 """Send a `dml` command to a cluster through the Ray Jobs API."""
 
+import argparse
 import asyncio
 import logging
 import os
@@ -33,14 +34,18 @@ def submit(
         )
     if working_dir and not Path(working_dir).is_dir():
         raise InputError(f"--working-dir {working_dir} is not a folder.")
+    variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
+    # Ray logs the command, and the URI may hold a password.
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--tracking-uri")
+    tracking, arguments = parser.parse_known_args(arguments)
+    if tracking.tracking_uri:
+        variables["MLFLOW_TRACKING_URI"] = tracking.tracking_uri
     client = _connect(address)
     with tempfile.TemporaryDirectory() as upload:
         if not working_dir:
             arguments = [_carried(argument, Path(upload)) for argument in arguments]
-        environment = {
-            "working_dir": working_dir or upload,
-            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)},
-        }
+        environment = {"working_dir": working_dir or upload, "env_vars": variables}
         try:
             job = client.submit_job(
                 entrypoint=shlex.join(["dml", *arguments]), runtime_env=environment

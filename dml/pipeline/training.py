@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dml import plugins
 from dml.config import Config
 from dml.errors import InputError
 from dml.launch import Setup, launch, prepare
@@ -67,8 +68,21 @@ class Prune(Train):
         config = super()._linked(context)
         with locate(str(config.peers[0].init))[0].local() as path:
             card = formats.card_of(path)
+        if plugins.is_reference(card.net) and not context.setup.allow_code:
+            raise InputError(
+                f"{card.name} is made by the Python function {card.net}. "
+                "If you trust it to run, add --allow-code."
+            )
+        if card.frame.classifier != "plain" and "loss" not in config.model_fields_set:
+            raise InputError(f"{card.name} has no softmax head. Give this stage its loss block.")
+        frame = {"embedding": card.frame.embedding, "align": card.frame.align}
+        config = config.model_copy(update=frame)
         peer = config.peers[0].model_copy(update={"net": card.net, "image_size": card.image_size})
         data = config.data.model_copy(
-            update={"image_size": card.shape[:2], "channels": card.shape[2]}
+            update={
+                "image_size": card.shape[:2],
+                "channels": card.shape[2],
+                "hold_out": card.hold_out,
+            }
         )
         return config.model_copy(update={"peers": [peer], "data": data})

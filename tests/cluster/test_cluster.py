@@ -24,13 +24,15 @@ def test_a_job_streams_its_log_and_returns_its_status(cluster, shapes, tmp_path)
     out = tmp_path / "it's; $HOME"
 
     done = helpers.run(*submit, LINEAR, "--out", out)
-    refused = helpers.run(*submit, LINEAR, "--out", "temporary")
+    secret = "--tracking-uri=http://ann:sesame@127.0.0.1:9"
+    refused = helpers.run(*submit, LINEAR, "--out", "temporary", secret)
 
     assert done.returncode == 0, done.stderr + done.stdout
     assert "test accuracy" in done.stdout and summary(out)["steps"] == 3
     helpers.assert_mirrored(out)
     assert summary(out)["mlflow"]["tracking_uri"] == f"sqlite:///{tmp_path}/mlflow.db"
     assert refused.returncode == 2 and "Give a durable --out" in refused.stdout
+    assert "--out temporary" in refused.stdout and "sesame" not in refused.stdout + refused.stderr
 
 
 @pytest.mark.slow

@@ -38,6 +38,12 @@ def command(shapes, trained):
     return command
 
 
+def test_pruning_asks_before_it_calls_the_function_that_a_model_names(command, trained):
+    stages = {"sparse": {"prune": {"model": f"{trained.folder}:small", "sparsity": 0.5}}}
+    verb, file, _ = command(stages=stages)
+    assert f"function {NORMED}" in refusal(verb, file, "--tracking-uri", "none")
+
+
 def skipped(result):
     parts = result.stderr.split("\nStage ")[1:]
     return [part.split()[3] for part in parts if "skipped" in part]

@@ -1,0 +1,50 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from dml.cli.shared import Settings, TrackingUri, say
+
+
+class Script(StrEnum):
+    train = "train"
+    eval = "eval"
+
+
+def compat(
+    script: Script,
+    arguments: Annotated[list[str], typer.Argument(metavar="--dataset_dir=DIR ...")],
+    tracking_uri: TrackingUri = None,
+    settings: Settings = None,
+) -> None:
+    """Take the flags of the original Deep-Mutual-Learning scripts.
+
+    train stands for train_image_classifier.py, and eval for eval_image_classifier.py.
+    """
+    from dml.compat import flags
+
+    if script == Script.eval:
+        from dml.compat import features
+
+        for path in features.write(flags.parse(arguments, flags.EVAL, say), say):
+            print(f"Wrote {path}")
+        return
+
+    import shlex
+
+    from dml import recipe
+    from dml.backend import tf
+    from dml.compat import training
+    from dml.launch import Setup, launch
+    from dml.tracking.display import Display
+    from dml.tracking.table import print_results
+
+    given = flags.parse(arguments, flags.TRAIN, say)
+    config = recipe.make_config(training.recipe(given, say), {}, settings or ())
+    on_cpu = given.num_gpus == 1 and not tf.config.list_physical_devices("GPU")
+    setup = Setup.of(tracking_uri, None, None if on_cpu else given.num_gpus, None, False)
+    file = shlex.quote(f"{given.checkpoint_dir}/config.yaml")
+    say(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
+    with Display() as display:
+        run = launch(config, given.checkpoint_dir, setup, display)
+    print_results(run)

@@ -1,0 +1,1 @@
+"""Run scripts that were written for the authors' code, YingZhangDUT/Deep-Mutual-Learning."""

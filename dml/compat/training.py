@@ -1,0 +1,63 @@
+"""The recipe that the old training flags stand for."""
+
+import argparse
+from typing import Any
+
+from dml.compat.flags import records
+from dml.data.layouts import tfrecords
+from dml.errors import InputError
+from dml.events import Say
+
+VALIDATION = 0.01  # the old code had none, and a run needs some
+
+
+def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+    names = [name.strip() for name in flags.model_name.split(",")]
+    names *= flags.num_networks if len(names) == 1 else 1
+    if not 0 < flags.num_networks <= len(names):
+        raise InputError(
+            f"--num_networks is {flags.num_networks}, and --model_name is {flags.model_name}. "
+            "Name one net for all, or one for each."
+        )
+    if flags.preprocessing_name != "reid":
+        say(f"Images are prepared as for 'reid', and not '{flags.preprocessing_name}'.")
+    return {
+        "data": {
+            "source": _source(flags),
+            "validation": VALIDATION,
+            "image_size": 224,
+            "channels": 3,
+            "augment": {"preset": "none", "flip": True},
+        },
+        "peers": names[: flags.num_networks],
+        "steps": flags.max_number_of_steps,
+        "batch_size": flags.batch_size,
+        "optimizer": _optimizer(flags, say),
+        "loss": {"softmax": {"label_smoothing": flags.label_smoothing, "auxiliary_weight": 0.4}},
+        "mutual": {"kl": {"temperature": 1, "weight": 1, "ramp_up": 0, "combine": "sum"}},
+        "average": flags.moving_average_decay,
+        "validate_every": flags.max_number_of_steps,  # so that the last weights are the model
+        "checkpoint_every": flags.ckpt_steps,
+    }
+
+
+def _source(flags: argparse.Namespace) -> str:
+    files = records(flags)
+    if flags.split_name == tfrecords.MARKET_TRAIN or (files[1:] and flags.split_name == "train"):
+        return flags.dataset_dir
+    if files[1:]:
+        raise InputError("To train on shards, name them 'train' or 'bounding_box_train'.")
+    return str(files[0])
+
+
+def _optimizer(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+    constants = {
+        "adam": {"beta_1": flags.adam_beta1, "beta_2": flags.adam_beta2},
+        "momentum": {"name": "sgd", "momentum": 0.9},
+    }.get(flags.optimizer, {})
+    if flags.optimizer in ("adam", "adadelta", "rmsprop"):
+        constants["epsilon"] = flags.opt_epsilon
+    if flags.optimizer != "adam":
+        say(f"Using {flags.optimizer}. The original code used Adam, whatever --optimizer said.")
+    common = {"learning_rate": flags.learning_rate, "weight_decay": flags.weight_decay}
+    return {"name": flags.optimizer, "schedule": "constant"} | common | constants
