@@ -33,7 +33,8 @@ def write(flags: argparse.Namespace, say: Say) -> list[Path]:
             card = formats.card_of(path)
             runtimes.append(formats.of(path).start(path, card, False))
 
-    features, labels = [], []
+    features: list[np.ndarray] = []
+    labels: list[int] = []
     stream = (record for file in files for record in listing(file, say))
     while batch := list(itertools.islice(stream, BATCH)):
         images = np.stack([_image(r, len(labels) + i, card.shape) for i, r in enumerate(batch)])
