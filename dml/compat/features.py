@@ -34,7 +34,7 @@ def write(flags: argparse.Namespace, say: Say) -> list[Path]:
             runtimes.append(formats.of(path).start(path, card, False))
 
     features: list[np.ndarray] = []
-    labels: list[int] = []
+    labels: list[str] = []
     stream = (record for file in files for record in listing(file, say))
     while batch := list(itertools.islice(stream, BATCH)):
         images = np.stack([_image(r, len(labels) + i, card.shape) for i, r in enumerate(batch)])
