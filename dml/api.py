@@ -1,5 +1,6 @@
 """The Python interface. docs/python.md has examples."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -110,4 +111,10 @@ def _copier(model: Any) -> Callable[..., Any]:
             copy.set_weights(weights)
         return copy
 
+    # Names and starting weights are left out: they differ when a script builds the model again.
+    layers = [
+        (type(layer).__name__, [tuple(weight.shape) for weight in layer.weights])
+        for layer in model._flatten_layers()
+    ]
+    given_model.digest = hashlib.sha256(repr(layers).encode()).hexdigest()[:32]  # type: ignore[attr-defined]
     return given_model

@@ -1,7 +1,7 @@
 """Make a `Config` from its sources: defaults < recipe file < flags < `--set`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ def read(path: str | Path, allow_code: bool) -> dict[str, Any]:
 
 
 def make_config(
-    recipe: Mapping[str, Any], flags: Mapping[str, Any], settings: Iterable[str] = ()
+    recipe: Mapping[str, Any], flags: Mapping[str, Any], settings: Sequence[str] = ()
 ) -> Config:
     """Lay `flags` (None means not given), then `key=value` settings, over a raw recipe."""
     if "stages" in recipe:
@@ -109,6 +109,7 @@ def make_config(
             raise InputError("Give epochs or steps, not both.")
         if flag in ("transfer", "loss") and isinstance(value, str):
             taught = flags.get("teacher") or flags.get("teachers") or raw.get("teachers")
+            taught = taught or any(text.strip().startswith("teachers") for text in settings)
             flag = flag if flag == "loss" else "distill" if taught else "mutual"
             given = with_options(raw.get(flag, {}))
             kept = given if isinstance(given, dict) else {}

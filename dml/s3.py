@@ -23,6 +23,8 @@ from dml.storage import in_use
 HEARTBEAT_SECONDS = 2
 LEASE_SECONDS = 12
 
+_lost: set[str] = set()  # the folders whose lease was taken over while this process stalled
+
 
 @functools.cache
 def _client() -> Any:
@@ -81,18 +83,24 @@ class InS3:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """A lease: its holder keeps rewriting it, and one that stands still may be taken over."""
-        lease, released = self / ".lock", threading.Event()
+        lease, released, holder = self / ".lock", threading.Event(), uuid.uuid4().bytes
         try:
-            version = lease._rewrite(lease._abandoned(self))
+            version = lease._rewrite(lease._abandoned(self), holder)
         except FileExistsError:
             raise in_use(self) from None
         except OSError as error:
             raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
 
         def renew(version: str) -> None:
-            while not released.wait(HEARTBEAT_SECONDS):
+            while str(self) not in _lost and not released.wait(HEARTBEAT_SECONDS):
                 with contextlib.suppress(OSError):
-                    version = lease._rewrite(version)
+                    try:
+                        version = lease._rewrite(version, holder)
+                    except FileExistsError:  # taken over, or the answer to our last write was lost
+                        found = self._call("get_object", Key=lease._key)
+                        version = found["ETag"]
+                        if not found["Body"].read().startswith(holder):
+                            _lost.add(str(self))
 
         heart = threading.Thread(target=renew, args=[version], daemon=True)
         heart.start()
@@ -103,6 +111,7 @@ class InS3:
             heart.join()
             with contextlib.suppress(OSError):
                 lease.remove()
+            _lost.discard(str(self))
 
     def _abandoned(self, folder: "InS3") -> str | None:
         """The version of a lease that nobody renews, or None if there is no lease."""
@@ -116,9 +125,10 @@ class InS3:
             return None
         return version
 
-    def _rewrite(self, version: str | None) -> str:
+    def _rewrite(self, version: str | None, holder: bytes) -> str:
         condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
-        return self._call("put_object", Key=self._key, Body=uuid.uuid4().bytes, **condition)["ETag"]
+        content = holder + uuid.uuid4().bytes
+        return self._call("put_object", Key=self._key, Body=content, **condition)["ETag"]
 
     def _keys(self) -> list[str]:
         with self._as_os_errors():
@@ -127,6 +137,9 @@ class InS3:
             return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
 
     def _call(self, operation: str, **arguments: Any) -> Any:
+        changes = operation in ("put_object", "delete_object")
+        if changes and any(f"{self}/".startswith(f"{folder}/") for folder in set(_lost)):
+            raise OSError("Another process has taken the folder over")
         with self._as_os_errors():
             return getattr(_client(), operation)(Bucket=self._bucket, **arguments)
 

@@ -75,6 +75,21 @@ def test_a_lease_holds_while_it_is_renewed_and_lapses_when_it_is_not(monkeypatch
     assert not folder.exists()
 
 
+def test_a_process_whose_lease_was_taken_over_writes_no_more():
+    folder = place("s3://runs/taken")
+
+    def refused():
+        try:
+            (folder / "summary.json").write(b"{}")
+        except OSError as error:
+            return "taken the folder over" in str(error)
+
+    with folder.lock():
+        (folder / ".lock").write(b"of another process")
+        wait_for(refused)
+    assert (folder / ".lock").read() == b"of another process"
+
+
 def test_an_unreachable_store_is_named(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     result = helpers.run("train", "--nets", LINEAR, "--out", "s3://runs/other")

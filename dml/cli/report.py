@@ -22,11 +22,14 @@ def report(
     file = place(out) if out else given[0].root / "report.html"
     if not file.name.lower().endswith((".html", ".htm")):
         raise InputError(f"The name of the report must end in .html, unlike {file}.")
-    trained = [run for folder in given for run in folder.trainings()]
-    if not trained:
+    trained = [(folder, folder.trainings()) for folder in given]
+    if not any(stages for _, stages in trained):
         raise InputError("No training has finished there yet.")
-    page = render([findings.gather(run, allow_code, say) for run in trained])
-    file.write(page.encode(errors="replace"))
+    found = []
+    for folder, stages in trained:
+        found += (own := [findings.gather(run, allow_code, say) for run in stages])
+        findings.add_exports(folder, own)
+    file.write(render(found).encode(errors="replace"))
     for folder in given:
         attach(folder, file, tracking_uri, say)
     print(file)

@@ -69,20 +69,23 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
             return identities.hold_out(parts["train"], name, fraction, spec.template, seed, say)
         return _hold_out(parts["train"], name, fraction, seed, say)
 
-    drew_test = False
     if test and test != source:
         parts["test"] = _for_testing(test, seed, say)
-    elif "test" not in parts and (need_test or layout.always_test or test):
+    drew_test = "test" not in parts and bool(need_test or layout.always_test or test)
+    # A split that only some runs draw comes last, so that all runs of a seed validate alike.
+    if drew_test and layout.always_test:
         parts |= hold_out("test", TEST_FRACTION)
-        drew_test = True
     if "validation" not in parts:
         parts |= hold_out("validation", spec.validation)
+    if drew_test and not layout.always_test:
+        parts |= hold_out("test", TEST_FRACTION)
     shape = (*size, channels)
     if spec.orientations > 1:
         parts["train"] = identities.oriented(parts["train"], spec.orientations, shape)
     classes = _classes(parts["train"], source)
     splits = {name: _split(name, parts, classes, shape, spec, say) for name in parts}
-    others = unlabelled.read(spec.unlabelled, shape, say) if spec.unlabelled else (None,) * 3
+    held = [part for name, part in parts.items() if name != "train"]
+    others = unlabelled.read(spec.unlabelled, shape, held, say) if spec.unlabelled else (None,) * 3
     resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
     resolved |= {"channels": channels, "augment": augment.model_dump()}  # type: ignore[dict-item]
     return Dataset(

@@ -14,8 +14,11 @@ from dml.data.stores import SPLIT_NAMES, Part, Say
 from dml.errors import InputError
 
 
-def read(source: str, shape: Shape, say: Say) -> tuple[str, Split, str]:
-    """The absolute source, its images and their digest. Validation and test splits are left out."""
+def read(source: str, shape: Shape, held: list[Part], say: Say) -> tuple[str, Split, str]:
+    """The absolute source, its images and their digest.
+
+    Its own validation and test splits are left out, and so are the run's, which are `held`.
+    """
     source, layout = locate(source)
     root = Path(source)
     if layout.read is folders.read:
@@ -30,6 +33,22 @@ def read(source: str, shape: Shape, say: Say) -> tuple[str, Split, str]:
         part = npz.unlabelled(source, say)
     else:
         part = layout.read(source, say)["train"]
+    if (theirs := _among(part, held)).all():
+        raise InputError(f"All images in {source} are validation or test images. Name others.")
+    if theirs.any():
+        say(f"{theirs.sum():,} images in {source} are for validation or test, and are left out.")
+        part = part.where(~theirs)
     say(f"Adding {len(part):,} unlabelled images from {source}.")
     blank = Part(part.store, np.full(len(part), ""), part.rows)
     return source, Split(blank, [""], shape), hashlib.sha256(part.store.digest()).hexdigest()[:32]
+
+
+def _among(part: Part, others: list[Part]) -> np.ndarray:
+    """A mask of the images that are the same file, or the same row of the same arrays."""
+    files = {other.store.name(row) for other in others for row in other.rows}
+    names = map(part.store.name, part.rows)
+    mask = np.array([name in files and Path(name).is_absolute() for name in names])
+    for other in others:
+        if other.store.digest() == part.store.digest():
+            mask |= np.isin(part.rows, other.rows)
+    return mask

@@ -13,6 +13,7 @@ from dml.errors import InputError, some
 from dml.run_folder import FORMAT, RUNS, RunFolder, Summary
 from dml.storage import Place, place
 from dml.training import plan
+from dml.training.inputs import warnings
 
 
 @contextlib.contextmanager
@@ -74,6 +75,7 @@ def begin(run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, st
         "images": {name: len(split) for name, split in dataset.splits().items()},
         "fingerprint": dataset.fingerprint,
         "inputs": inputs,
+        "warnings": warnings(config, dataset),
         "mlflow": None,
     }
     run.write_summary(summary)  # first: it marks the folder as a run's

@@ -31,6 +31,8 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
         uri = setup.store(run, earlier)
         try:
             ledger = Ledger(run, earlier or folder.begin(run, config, dataset, digests))
+            for warning in ledger.summary.get("warnings", []):
+                say(f"Warning: {warning}")
             if uri != store.OFF and store.redact(uri) != store.recorded(ledger.summary):
                 ledger.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
             with sending(run, uri, lambda where: ledger.update(mlflow=where), say):
@@ -40,6 +42,8 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
                     _train(config, dataset, run, setup, ledger, signals, listener)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
+    if signals.received:  # too late to stop this run, but not what would follow it
+        raise Interrupted(f"Stopped, after {run} had finished.", signals.received)
     return run
 
 

@@ -16,8 +16,10 @@ def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
     uri = store.choose(tracking_uri, summary)
     if uri == store.OFF:
         raise InputError("Tracking is off. Name a store with --tracking-uri.")
-    for stage in run.trainings() if "stages" in summary else ():
-        resend(str(stage), uri)
+    for record in summary.get("stages", []):
+        stage = RunFolder(run.root / record["folder"])
+        if stage.summary_file.exists() and "peers" in stage.summary():
+            resend(str(stage), uri)
     if not {"peers", "stages"} & set(summary):
         raise InputError(f"{run} has not trained yet, so there is nothing to send.")
     ended = threading.Event()

@@ -21,7 +21,7 @@ class KL(OnLogits):
     @classmethod
     def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
         """The published 0.1·CE + 0.9·KD, or 0.1·CE + 9·KD when standardised, with CE at 1."""
-        if raw.get("standardise"):
+        if cls.parse(raw, "distill.kl").standardise:
             return {"temperature": 2, "weight": 90}
         return {"temperature": 4, "weight": 9}
 

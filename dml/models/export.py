@@ -68,7 +68,7 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
                 f"{card.name} does not convert to {job.format}: {cause:.400}"
             ) from error
         result = _compare(source, exported, splits, alone)
-        if not job.int8 and not result["difference"] <= TOLERANCE:
+        if not result["difference"] <= (1 if job.int8 else TOLERANCE):
             raise TrainingError(
                 f"As {job.format}, {card.name} differs by {result['difference']:.2g} in a "
                 "probability, so nothing was written. Try another format."
@@ -76,6 +76,10 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
         if out.is_dir():
             shutil.rmtree(out)
         draft.replace(out)
+    if "validation" in result:
+        lost = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
+        if lost > 0.01:
+            say(f"Warning: the export has lost {100 * lost:.1f} points of validation accuracy.")
     return {"model": card.name, "format": job.format, "int8": job.int8, "path": str(out)} | result
 
 
@@ -85,9 +89,10 @@ def _check_out(out: Path, name: str, sources: list[Place]) -> None:
         raise InputError(f"The name of a {name} file must end in {suffix}, unlike {out}.")
     if out.resolve() in [Path(str(source)).resolve() for source in sources]:
         raise InputError(f"{out} is the model itself. Choose another --out.")
-    earlier = out.is_file() if suffix else out.is_dir() and not any(out.iterdir())
-    if out.exists() and not (earlier or (not suffix and formats.saved_model.read_card(out))):
-        raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
+    if out.exists() and (suffix or not out.is_dir() or any(out.iterdir())):
+        own = formats.FORMATS[name].read_card(out)
+        if not own or run_of(str(out)):
+            raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
 
 
 def _as_one(files: list[Place], name: str, allow_code: bool) -> tuple[KerasModel, Card]:

@@ -98,14 +98,14 @@ class Model:
             label = {"model": self.name, "concatenated": several, "protocol": protocol}
             return label | chosen.run(str(source), self.embed_part, self.classes, say)
         split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed, say)
+        return self.scores(split)
+
+    def scores(self, split: data.Split) -> dict[str, Any]:
+        label = {"model": self.name, "protocol": matching.CLASSIFY, "images": len(split)}
+        if split.unseen:
+            return label | self.metrics(split)
         answers = self.answers(split)
-        return {
-            "model": self.name,
-            "protocol": "classify",
-            "images": len(split),
-            **answers.metrics(),
-            "per_class": answers.per_class(self.classes),
-        }
+        return label | answers.metrics() | {"per_class": answers.per_class(self.classes)}
 
     def metrics(self, split: data.Split) -> dict[str, float]:
         """As a run measures its validation and test splits."""

@@ -4,12 +4,14 @@ import functools
 import json
 import operator
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
 from dml import data, matching, teachers
+from dml.config import Config
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models import export, formats
@@ -44,10 +46,9 @@ class Evaluate(Options):
         def work(folder: Place) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
             scores = loaded.evaluate(self.data, context.say, protocol=self.protocol, **self.options)
-            (folder / "evaluation.json").write(json.dumps(scores, indent=2).encode())
             if self.protocol != matching.CLASSIFY and (run := run_of(model)):
                 evaluations.record(run, scores, context.setup.store(context.pipeline), context.say)
-            return {k: value for k, value in scores.items() if k not in ("per_class", "cmc", "roc")}
+            return _kept(scores, folder)
 
         return [teachers.digest(model), self._task()], work
 
@@ -58,6 +59,43 @@ class Evaluate(Options):
         found = chosen.read(self.data, lambda _: None)
         chosen.plan(found, lambda _: None)
         return [self.protocol, chosen.model_dump(mode="json"), found.digest()]
+
+
+@dataclass(frozen=True)
+class Test:
+    """An `evaluate` stage with only a model: on the test split that the stages held out."""
+
+    model: str
+    shared: Config
+
+    def uses(self) -> list[str]:
+        return [self.model]
+
+    def check(self, setup: Setup) -> None:
+        self._dataset()
+
+    def plan(self, context: Context) -> Planned:
+        model = context.model(self.model)
+
+        def work(folder: Place) -> dict[str, Any]:
+            loaded = Model(locate(model), context.setup.allow_code)
+            dataset = self._dataset(image_size=loaded.shape[:2], channels=loaded.shape[2])
+            test = dataset.splits()["test"]
+            if not test.unseen and dataset.classes != loaded.classes:
+                raise InputError(f"{loaded.name} has other classes than {dataset.spec.source}.")
+            return _kept(loaded.scores(test), folder)
+
+        return [teachers.digest(model), self._dataset().fingerprint], work
+
+    def _dataset(self, **shape: Any) -> data.Dataset:
+        spec = self.shared.data.model_copy(update=shape | {"unlabelled": None})
+        return data.prepare(spec, self.shared.seed, True, lambda _: None)
+
+
+def _kept(scores: dict[str, Any], folder: Place) -> dict[str, Any]:
+    """Writes all of them, and returns those that fit in a summary."""
+    (folder / "evaluation.json").write(json.dumps(scores, indent=2).encode())
+    return {k: value for k, value in scores.items() if k not in ("per_class", "cmc", "roc")}
 
 
 class Export(export.Export):
@@ -79,7 +117,8 @@ class Export(export.Export):
                 for file in filter(Path.is_file, Path(scratch).rglob("*")):
                     parts = file.relative_to(scratch).parts
                     functools.reduce(operator.truediv, parts, folder).write(file.read_bytes())
-            return result | {"file": name, "path": str(folder / name)}
+            stage = context.done.get(self.model.partition(":")[0], {}).get("folder")
+            return result | {"file": name, "path": str(folder / name), "stage": stage}
 
         return [teachers.digest(job.model), self.format, self.int8, _content(self.data)], work
 

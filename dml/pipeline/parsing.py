@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from dml import recipe, teachers
@@ -11,10 +12,10 @@ from dml.errors import InputError, unknown
 from dml.launch import Setup
 from dml.models.locate import locate
 from dml.options import Options
-from dml.pipeline.delivery import Evaluate, Export, Register
+from dml.pipeline.delivery import Evaluate, Export, Register, Test
 from dml.pipeline.stage import Stage
 from dml.pipeline.training import Prune, Train
-from dml.tracking import registry
+from dml.tracking import registry, store
 
 TRAINING = ("train", "distil", "prune")
 OTHERS: dict[str, Any] = {"evaluate": Evaluate, "export": Export, "register": Register}
@@ -48,13 +49,24 @@ def read(path: str, settings: Sequence[str], setup: Setup) -> list[Step]:
                 raise InputError("It must have one key, its kind, such as 'train:'.")
             ((kind, options),) = block.items()
             steps.append(Step(name, kind, _stage(kind, options, shared, overrides, common)))
+    steps = _with_one_test_split(steps)
     _check(steps, setup)
     return steps
+
+
+def _with_one_test_split(steps: list[Step]) -> list[Step]:
+    """If any stage needs test images, no stage may train on them, so all hold them out."""
+    stages = [step.stage for step in steps]
+    if any(isinstance(s, Test) or (isinstance(s, Train) and s.config.baseline) for s in stages):
+        stages = [stage.with_test() if isinstance(stage, Train) else stage for stage in stages]
+    return [replace(step, stage=stage) for step, stage in zip(steps, stages, strict=True)]
 
 
 def _stage(
     kind: str, options: dict[str, Any], shared: dict[str, Any], overrides: list[str], common: Config
 ) -> Stage:
+    if kind == "evaluate" and set(options) == {"model"}:
+        return Test(Evaluate.parse(options | {"data": ""}).model, common)
     if kind in OTHERS:
         default = {"data": common.data.test or common.data.source} if kind == "evaluate" else {}
         return OTHERS[kind].parse(default | options)
@@ -78,7 +90,7 @@ def _check(steps: list[Step], setup: Setup) -> None:
                 elif name in [other.name for other in steps]:
                     raise InputError(f"It uses '{name}', which must come before it.")
                 else:
-                    _check_outside(step.stage, reference, list(made))
+                    _check_outside(step.stage, reference, list(made), setup)
             made[step.name] = step, step.stage.check(setup)
 
 
@@ -90,18 +102,22 @@ def _check_reference(user: Step, source: Step, peers: list[str] | None, member: 
         raise InputError(f"It cannot use '{source.name}'. Name a stage that trains.")
 
 
-def _check_outside(stage: Stage, reference: str, earlier: list[str]) -> None:
+def _check_outside(stage: Stage, reference: str, earlier: list[str], setup: Setup) -> None:
     if reference.startswith(registry.PREFIX):
+        if store.choose(setup.tracking_uri) == store.OFF:
+            raise InputError(f"{reference} needs an MLflow store, and tracking is off.")
         return
-    given = stage.config.teachers if isinstance(stage, Train) else []
+    given, classes = (
+        (stage.config.teachers, stage.classes()) if isinstance(stage, Train) else ([], [])
+    )
     blocks = [teacher for teacher in given if teacher.path == reference]
     try:
         for block in blocks:
-            teachers.resolve(block, [], lambda _: None)
+            teachers.resolve(block, classes, lambda _: None)
         if not blocks:
             locate(reference)
     except InputError:
-        if earlier and "/" not in reference and "." not in reference:
+        if earlier and not {"/", "."} & set(reference) and not Path(reference).exists():
             raise unknown("stage", reference, earlier) from None
         raise
 

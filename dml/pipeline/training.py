@@ -1,7 +1,7 @@
 """The stages that train: `train`, `distil` and `prune`. Each makes an ordinary run folder."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from dml import plugins
 from dml.config import Config
@@ -23,6 +23,14 @@ class Train:
     def uses(self) -> list[str]:
         starts = [peer.init for peer in self.config.peers if peer.init and peer.init != "imagenet"]
         return [*starts, *(teacher.path for teacher in self.config.teachers)]
+
+    def with_test(self) -> Self:
+        data = self.config.data
+        data = data.model_copy(update={"test": data.test or data.source})
+        return type(self)(self.config.model_copy(update={"data": data}))
+
+    def classes(self) -> list[str]:
+        return plan.resolve(self.config, lambda _: None)[1].classes
 
     def check(self, setup: Setup) -> list[str]:
         config, _ = plan.resolve(self.config, lambda _: None)
@@ -61,6 +69,8 @@ class Prune(Train):
         rest = dict(block)
         if "peers" in rest or not {"model", "sparsity"} <= set(rest):
             raise InputError("prune takes 'model' and 'sparsity', in place of 'peers'.")
+        if str(rest["model"]).endswith(":all"):
+            raise InputError("prune takes one peer, and not an ensemble.")
         peer = {"net": STAND_IN, "init": rest.pop("model"), "sparsity": rest.pop("sparsity")}
         return rest | {"peers": [peer | {"name": "pruned"}]}
 

@@ -37,6 +37,7 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
     locate(str(run))  # refuses all but a finished run
     summary, config = run.summary(), run.config()
     found = Findings(run, summary, "test" if "test" in summary["images"] else "validation")
+    found.gaps += summary.get("warnings", [])
     try:
         dataset = data.of_run(config, summary["fingerprint"])
         if dataset.validation.unseen:
@@ -74,6 +75,22 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
         except InputError as error:
             found.gaps.append(f"The teacher {teacher.name} could not be timed. {error}")
     return found
+
+
+def add_exports(pipeline: RunFolder, runs: list[Findings]) -> None:
+    """List the exports of a pipeline's last pass beside the peers that they were made from."""
+    summary = pipeline.summary()
+    for record in summary.get("stages", []):
+        if record["kind"] != "export" or record["folder"] not in summary["current"]:
+            continue
+        result = record["result"]
+        for found in runs:
+            peers = [peer for peer in found.summary["peers"] if peer["name"] == result["model"]]
+            if peers and found.run.root.name == result.get("stage") and found.split in result:
+                kind = result["format"] + " int8" * result["int8"]
+                facts = {"name": record["name"], "net": kind, "parameters": peers[0]["parameters"]}
+                scores = {"accuracy": result[found.split]["accuracy"], "ms": result["latency_ms"]}
+                found.models.append(facts | scores | {"role": "export"})
 
 
 def _latency(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:

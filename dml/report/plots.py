@@ -24,7 +24,7 @@ _CURVES = {
     "val/loss": "validation loss",
     "val/accuracy": "validation accuracy",
 }
-_MARKERS = {"peer": "o", "alone": "x", "teacher": "s"}
+_MARKERS = {"peer": "o", "alone": "x", "teacher": "s", "export": "^"}
 
 
 def curves(found: Findings) -> str:

@@ -23,7 +23,7 @@ class Frozen:
     name: str
     net: str
     parameters: int
-    fingerprint: str | None  # of the data that dml trained it on
+    own: bool  # whether dml trained it
     infer: Callable[[Tensor], Outputs]  # from uint8 [b, H, W, C]
 
 
@@ -58,7 +58,7 @@ def load(
         outputs = infer(images)
         return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
 
-    return Frozen(str(teacher.name), net, parameters, card.fingerprint if card else None, by_name)
+    return Frozen(str(teacher.name), net, parameters, bool(card), by_name)
 
 
 def _ensemble(networks: Sequence[Model], card: Card) -> Callable[[Tensor], Outputs]:

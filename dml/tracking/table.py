@@ -60,6 +60,8 @@ def print_scores(summary: Summary) -> None:
         )
     elif "test" not in summary["images"]:
         out.print("There was no test data. Validation chose each model, so it flatters them.")
+    for warning in summary.get("warnings", []):
+        out.print(f"Warning: {warning}")
     for peer in summary["peers"]:
         if pruned := peer.get("pruning"):
             before, after = (size_text(pruned[f"compressed_bytes{s}"]) for s in ("_before", ""))

@@ -99,6 +99,7 @@ def changes(before: Config, after: Config) -> list[str]:
 def essence(config: Config) -> dict[str, Any]:
     """The dotted keys and values that affect training."""
     values = flatten(config.model_dump(mode="json"))
+    values |= {f"peers.{i}.distill": "{}" for i, p in enumerate(config.peers) if p.distill == {}}
     return {key: value for key, value in values.items() if not re.fullmatch(_FREE_KEYS, key)}
 
 

@@ -28,17 +28,12 @@ def vet(
             say(f"{said} at rank 1, and {scores['map']:.1%} mAP.")
         elif scores["recall"] >= min(2 * chance, chance + 0.1):
             say(f"{said}.")
-        elif teacher.fingerprint:
+        elif teacher.own:
             say(f"Warning: {said}, near chance ({chance:.1%}). It may do its students harm.")
         else:
             raise InputError(
                 f"{said}, near chance ({chance:.1%}). "
                 "Check the classes, image_size and normalise of its block in the recipe."
-            )
-        if dataset.drew_test and teacher.fingerprint != dataset.fingerprint:
-            say(
-                f"Warning: {teacher.name} was not trained on these same splits. If it has seen the "
-                "images that are held out for testing here, its students' results are flattered."
             )
         entry = {"name": teacher.name, "net": teacher.net, "parameters": teacher.parameters}
         entries.append(entry | {"validation": scores})

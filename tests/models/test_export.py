@@ -101,6 +101,9 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(trained):
         return refusal("export", model, "--format", kind, "--out", out, *more)
 
     assert "no earlier export" in message(lone, "savedmodel", "photos")
+    Path("theirs.keras").write_text("theirs")
+    for other in ("theirs.keras", f"{trained.folder}/models/big.keras"):
+        assert "no earlier export" in message(lone, "keras", other)
     assert "is the model itself" in message(lone, "keras", lone)
     assert "must end in .onnx" in message(lone, "onnx", "model.bin")
     assert "tflite format only" in message(lone, "onnx", "model.onnx", "--int8")

@@ -9,6 +9,7 @@ from dml import plugins
 from dml.backend import keras
 from dml.errors import InputError
 from dml.nets import find
+from tests import helpers
 
 SHAPE, CLASSES = (4, 6, 1), 3
 IMAGES = np.random.default_rng(0).uniform(-1, 1, (5, *SHAPE)).astype("float32")
@@ -146,3 +147,14 @@ def test_a_wrong_model_gets_one_line(function, message):
     with pytest.raises(InputError, match=message) as error:
         build(function)
     assert str(error.value).isprintable()
+
+
+def test_another_model_is_another_run(shapes):
+    def run(width):
+        layers = [keras.layers.Flatten(), keras.layers.Dense(width), keras.layers.Dense(3)]
+        model = keras.Sequential([keras.Input((12, 12, 3)), *layers])
+        return helpers.train(nets=[model], data=shapes, out="run").summary
+
+    assert run(4) == run(4)
+    with pytest.raises(InputError, match="the net of given_model-0 has changed"):
+        run(5)

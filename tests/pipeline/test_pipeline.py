@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import shutil
+import signal
 import sys
 import urllib.request
 from pathlib import Path
@@ -11,6 +12,7 @@ import yaml
 
 import dml
 from dml.tracking import store
+from dml.training.loop import Loop
 from tests import helpers
 from tests.helpers import CLASSES, LINEAR, NORMED, ROOT, cli, refusal, summary
 
@@ -66,6 +68,9 @@ def test_from_images_to_a_served_model_past_a_gate_without_repeating_work(comman
     accuracy = summary("runs/p/sparse")["peers"][0]["test"]["accuracy"]
     assert stages["score"].data.metrics["accuracy"] == accuracy
 
+    assert cli("report", "runs/p").exit_code == 0
+    assert '>phone<td class="text">tflite<' in Path("runs/p/report.html").read_text()
+
     port, files = helpers.free_port(), [shapes / f"test/{name}/0.png" for name in CLASSES]
     serve = [
         sys.executable,
@@ -90,6 +95,35 @@ def test_from_images_to_a_served_model_past_a_gate_without_repeating_work(comman
     for answer, expected in zip(served, dml.load("runs/p/sparse").predict(files), strict=True):
         assert answer["label"] == expected["label"]
         assert answer["probability"] == pytest.approx(expected["probability"], abs=1e-5)
+
+
+def test_no_stage_trains_on_the_images_that_another_tests_on(command, shapes):
+    stages = {name: STAGES[name] for name in ("teacher", "student")}
+    stages["score"] = {"evaluate": {"model": "student"}}
+    cli(*command(stages=stages), "--data", shapes / "train", "--tracking-uri=none")
+
+    teacher, student = summary("runs/p/teacher"), summary("runs/p/student")
+    assert teacher["fingerprint"] == student["fingerprint"] and not student["warnings"]
+    scored = summary("runs/p")["stages"][-1]["result"]
+    assert scored["images"] == student["images"]["test"] == 22
+    assert scored["loss"] == pytest.approx(student["peers"][0]["test"]["loss"], abs=1e-5)
+
+
+def test_an_outside_teacher_with_other_classes_is_refused_before_any_stage(command, trained):
+    given = f"stages.student.distil.teachers=[{trained.folder}]"
+    assert "has other classes" in refusal(*command(given), "--data", "digits")
+    assert not Path("runs/p").exists()
+
+
+def test_a_signal_after_the_last_step_stops_the_pipeline(command, monkeypatch):
+    def finish(loop, really=Loop._finish):
+        signal.raise_signal(signal.SIGTERM)
+        return really(loop)
+
+    monkeypatch.setattr(Loop, "_finish", finish)
+    stages = {name: STAGES[name] for name in ("teacher", "student")}
+    assert cli(*command(stages=stages), "--tracking-uri=none").exit_code == 143
+    assert summary("runs/p/teacher")["status"] == "finished" and not Path("runs/p/student").exists()
 
 
 def test_a_change_reruns_what_depends_on_it_and_a_broken_stage_resumes(command):
@@ -124,6 +158,7 @@ def test_a_change_reruns_what_depends_on_it_and_a_broken_stage_resumes(command):
         ("student.distil.teachers=[]", "distil needs 'teachers'"),
         ("student.distil.peers=[resent8]", "Unknown net"),
         ("sparse.prune.model=student:linear-1", "Did you mean 'linear-0'?"),
+        ("sparse.prune.model=student:all", "not an ensemble"),
         ("sparse.prune.sparsity=80", "less than 1"),
         ("phone.export.format=coreml", "'onnx' or 'tflite'"),
         ("score.evaluate.data=absent", "does not exist"),

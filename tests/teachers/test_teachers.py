@@ -6,7 +6,7 @@ import pytest
 from scipy.special import log_softmax
 
 import dml
-from dml import losses, teachers
+from dml import losses, recipe, teachers
 from dml.backend import keras, tf
 from dml.config import Teacher
 from tests import helpers
@@ -56,23 +56,37 @@ def test_a_foreign_model_has_its_own_size_scale_and_classes_and_one_softmax(data
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("net", ["resnet_v1_50", "inception_v1"])
+@pytest.mark.parametrize("net", ["resnet_v1_50", "inception_v1", "vgg_a"])
 def test_a_slim_checkpoint_gives_the_logits_of_the_graph_that_wrote_it(dataset, net):
+    import tf_slim
+    from tf_slim.nets import inception, resnet_v1, vgg
+
     from dml.teachers import slim
 
-    size = 224 if net == "inception_v1" else 32
+    def theirs(images):
+        if net == "vgg_a":
+            with tf_slim.arg_scope(vgg.vgg_arg_scope()):
+                return vgg.vgg_a(images, 3, is_training=False)[0]
+        if net == "inception_v1":
+            scope, build = inception.inception_v1_arg_scope(), inception.inception_v1
+        else:
+            scope, build = resnet_v1.resnet_arg_scope(), resnet_v1.resnet_v1_50
+        with tf_slim.arg_scope(scope):  # in inference, batch norm has nothing to update
+            return tf.reshape(build(images, 3, is_training=False)[0], (-1, 3))
+
+    size = 32 if net == "resnet_v1_50" else 224
     images = tf.image.resize(dataset.test.read(np.arange(8)), (size, size)) / 127.5 - 1
-    graph = slim.wrap(lambda x: slim.forward(f"slim/{net}", x, 3, False), (size, size, 3))
+    graph = slim.wrap(theirs, (size, size, 3))
     variables = {v.name.removesuffix(":0"): v for v in graph.graph.variables}
     random = np.random.default_rng(0)
     for name, variable in variables.items():
-        if name.startswith("Inception") and name.endswith("weights"):  # its own start is too small
+        if net != "resnet_v1_50" and name.endswith("weights"):  # their own start is too small
             spread = (2 / np.prod(variable.shape[:3])) ** 0.5
-            variable.assign(random.normal(0, spread, variable.shape).astype("float32"))
+            variable.assign(spread * random.standard_normal(variable.shape, "float32"))
         if "moving" in name:
             variable.assign(variable + random.uniform(0, 0.1, variable.shape).astype("float32"))
     tf.compat.v1.train.Saver(variables).save(None, "slim/model.ckpt")
-    expected = log_softmax(graph(images)[0], axis=1)
+    expected = log_softmax(graph(images), axis=1)
 
     block = {"path": "slim/model.ckpt", "image_size": size, "normalise": "inception"}
     assert np.ptp(expected, axis=0).max() > 1e-3
@@ -170,7 +184,7 @@ def test_every_loss_from_teachers_and_between_peers_is_the_same_on_two_towers(tr
 
     arrays = last_checkpoint(one.folder)
     assert_same_arrays(last_checkpoint("two"), arrays, atol=1e-5)
-    assert np.abs(arrays["maps-0/learned/1"]).max() > 0  # the hint's bias, which starts at zero
+    assert np.abs(arrays["maps-0/losses/1"]).max() > 0  # the hint's bias, which starts at zero
 
 
 def test_unlabelled_images_feed_the_transfer_loss_only(trained, shapes):
@@ -187,9 +201,42 @@ def test_unlabelled_images_feed_the_transfer_loss_only(trained, shapes):
 
 def test_held_out_splits_are_never_used_as_unlabelled_images(shapes):
     _, dataset = helpers.resolved(nets=[LINEAR] * 2, data=str(shapes), unlabelled=str(shapes))
-    assert len(dataset.unlabelled) == 120
+    assert len(dataset.unlabelled) == len(dataset.train) == 108
+
+    np.savez("all.npz", x=np.arange(50 * 64).reshape(50, 8, 8).astype("uint8"), y=np.arange(50) % 2)
+    for source in (str(shapes / "train"), "all.npz"):
+        _, data = helpers.resolved(nets=[LINEAR] * 2, data=source, unlabelled=source, baseline=True)
+        used, trained = ({s.name(i) for i in range(len(s))} for s in (data.unlabelled, data.train))
+        assert used == trained
 
 
-def test_a_teacher_that_may_have_seen_the_test_images_is_pointed_out(trained, shapes, capsys):
-    train(nets=LINEAR, data=shapes / "train", teacher=f"{trained.folder}:small", baseline=True)
-    assert "not trained on these same splits" in capsys.readouterr().err
+def test_a_teacher_that_may_have_seen_the_test_images_is_pointed_out(trained, shapes):
+    command = ["train", "--nets", LINEAR, "--data", shapes / "train", "--steps", 2]
+    command += ["--tracking-uri", "none"]
+    cli(*command, "--out", "plain")
+    cli(*command, "--out", "careful", "--test-data", shapes / "train")
+    for teacher, flattered in (("plain", True), ("careful", False)):
+        table = cli(*command, "--teacher", teacher, "--baseline").stdout
+        assert "verdict" in table and ("are flattered" in table) == flattered
+    assert (
+        "The init of" in cli(*command, "--set=peers.0.init=plain", "--test-data", command[4]).stdout
+    )
+
+
+def test_drawing_a_test_split_leaves_the_validation_images_as_they_were(shapes):
+    keys = {"nets": [LINEAR] * 2, "data": str(shapes / "train")}
+    splits = (helpers.resolved(baseline=on, **keys)[1].validation for on in (False, True))
+    plain, with_test = ([split.name(i) for i in range(len(split))] for split in splits)
+    assert plain == with_test
+
+
+def test_the_defaults_for_teachers_follow_what_was_typed(trained, shapes):
+    settings = [f"teachers=[{trained.folder}]"]
+    assert list(recipe.make_config({}, {"transfer": "dkd"}, settings).distill) == ["dkd"]
+    for typed, weight in (("no", 9), ("off", 9), ("yes", 90)):
+        assert losses.transfers({"kl": {"standardise": typed}}, "distill")["kl"].weight == weight
+
+    keys = {"data": shapes, "teacher": f"{trained.folder}:small", "out": "run"}
+    train(peers=[{"net": LINEAR}], **keys)
+    with pytest.raises(dml.InputError, match=r"peers.0.distill was not set"):
+        train(peers=[{"net": LINEAR, "distill": {}}], **keys)

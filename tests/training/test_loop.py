@@ -8,7 +8,7 @@ import pytest
 import dml
 from dml.events import Saved
 from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.storage import OnDisk, place
 from dml.training.loop import Loop
 from dml.training.towers import Towers
 from tests import helpers
@@ -132,18 +132,28 @@ class TestResume:
         train(data=shapes, out="run", **self.KEYS)
         assert "step-000000012 is damaged (normed-0.npz has the wrong" in capsys.readouterr().err
 
-    def test_a_full_disk_leaves_the_checkpoint_before(self, whole, shapes):
+    @pytest.mark.parametrize("full", ["history.jsonl", "checkpoint.json"])
+    def test_a_full_disk_leaves_the_checkpoint_before(self, whole, shapes, monkeypatch, full):
         config, dataset = helpers.resolved(data=str(shapes), batch_size=16, **self.KEYS)
+
+        def write(file, content, really=OnDisk.write):
+            if file.name == full:
+                Path(str(file)).with_name(f".{full}.draft").symlink_to("/dev/full")
+            really(file, content)
 
         def fill_the_disk(event):
             if event == Saved(4):
-                Path("run/.history.jsonl.draft").symlink_to("/dev/full")
-            if Path("run/.history.jsonl.draft").is_symlink():
+                monkeypatch.setattr(OnDisk, "write", write)
+                filled.append(True)
+            if filled:
                 loop._history._written = float("inf")  # so that the save is the next to write
 
+        filled, sound = [], OnDisk.write
         loop = Loop(config, dataset, RunFolder(place("run")), Towers(), fill_the_disk)
         with pytest.raises(dml.TrainingError, match=r"No space left on device.*from step 4"):
             loop.fit()
+        monkeypatch.setattr(OnDisk, "write", sound)
+        assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000004"]
 
         loop = Loop(config, dataset, RunFolder(place("run")), Towers(), lambda event: None)
         assert loop.done == 4
