@@ -3,6 +3,7 @@
 import hashlib
 import textwrap
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dml.data.images import load_image
-from dml.data.layouts import locate
+from dml.data.layouts import locate, market
 from dml.data.stores import Part, Parts, Say
 from dml.errors import InputError
 
@@ -24,6 +25,9 @@ def survey(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
     source, layout = locate(source)
     found = layout.read(source, say)
     parts: Parts = {s: found[s] for s in ("train", "validation", "test") if s in found}
+    for split in (market.QUERY, market.GALLERY):
+        if market.has(Path(source), market.TRAIN) and market.has(Path(source), split):
+            parts[split] = market.stored(Path(source), split, say)
     if sheet:
         _draw(next(iter(parts.values()))).save(sheet)
     return {
@@ -60,29 +64,30 @@ def _counts(part: Part) -> dict[str, int]:
 
 
 def _identical(parts: Parts) -> list[dict[str, str]]:
-    """The validation and test images that have the pixels of a training image."""
+    """The images of other splits that have the pixels of a training image."""
     if "train" not in parts or len(parts) == 1:
         return []
-    train = parts["train"]
-    # Thumbnails are quick to decode, and leave few pairs to compare in full.
-    alike: dict[bytes, list[int]] = {}
-    for row in train.rows.tolist():
-        alike.setdefault(_hash(train, row, (32, 32)), []).append(row)
-    pairs = []
-    for split, part in parts.items():
-        for row in part.rows.tolist() if part is not train else ():
-            for other in alike.get(_hash(part, row, (32, 32)), ()):
-                if _hash(part, row) == _hash(train, other):
-                    name, twin = part.store.name(row), train.store.name(other)
-                    pairs.append({"split": split, "name": name, "train": twin})
-                    break
-    return pairs
+    train, others = parts["train"], {name: part for name, part in parts.items() if name != "train"}
+    twins = {digest: row for row, digest in _hashes(train, others.values()).items()}
+    return [
+        {"split": split, "name": part.store.name(row), "train": train.store.name(twins[digest])}
+        for split, part in others.items()
+        for row, digest in _hashes(part, [train]).items()
+        if digest in twins
+    ]
 
 
-def _hash(part: Part, row: int, size: tuple[int, int] | None = None) -> bytes:
-    height, width = size or part.store.sizes()[row].tolist()
-    pixels = load_image(part.store.raw(row), (height, width, 3))
-    return hashlib.sha256(f"{height} {width}".encode() + pixels.tobytes()).digest()
+def _hashes(part: Part, others: Iterable[Part]) -> dict[int, bytes]:
+    """By row, of the full pixels of those images whose size is also found among `others`."""
+    wanted = {tuple(size) for other in others for size in other.store.sizes().tolist()}
+    sizes = part.store.sizes().tolist()
+    rows = [row for row in part.rows.tolist() if tuple(sizes[row]) in wanted]
+
+    def digest(row: int) -> bytes:
+        pixels = load_image(part.store.raw(row), (*sizes[row], 3))
+        return hashlib.sha256(repr(sizes[row]).encode() + pixels.tobytes()).digest()
+
+    return {row: digest(row) for row in rows}
 
 
 def _draw(part: Part) -> Image.Image:

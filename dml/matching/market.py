@@ -1,6 +1,6 @@
 """The layout of Market-1501: `0001_c1s1_001051_00.jpg` is identity 1, seen by camera 1.
 
-A split is a folder of such files or, as the authors of DML keep it, a TFRecord file that has names.
+A split is a folder of such files or, as the authors of DML keep it, TFRecords that have names.
 """
 
 import re
@@ -9,20 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from dml.data.files import walk
-from dml.data.scan import scan
+from dml.data.layouts.market import GALLERY, QUERY, TRAIN, has, stored
 from dml.data.stores import Part
 from dml.errors import InputError, some
 from dml.events import Say
-from dml.matching.identities import Identities, join, labelled
+from dml.matching.identities import Identities, join
 
-QUERY, GALLERY = "query", "bounding_box_test"
 JUNK, DISTRACTOR = -1, 0
 _NAME = re.compile(r"^(-1|\d{1,18})_c(\d{1,18})", re.IGNORECASE)
 
 
 def recognises(root: Path) -> bool:
-    return _find(root, GALLERY) is not None
+    """Even without a gallery, lest the training identities be scored in its place."""
+    return has(root, GALLERY) or has(root, TRAIN)
 
 
 def read(root: Path, say: Say) -> Identities:
@@ -38,19 +37,9 @@ def people(root: Path, say: Say) -> Identities:
     return Identities(str(root), _read(root, GALLERY, [JUNK, DISTRACTOR], say)[0])
 
 
-def _find(root: Path, split: str) -> Path | None:
-    return next(filter(Path.exists, [root / split, root / f"{split}.tfrecord"]), None)
-
-
 def _read(root: Path, split: str, dropped: list[int], say: Say) -> tuple[Part, np.ndarray]:
     """The images of a split, and their cameras."""
-    where = _find(root, split)
-    if where and where.is_file():
-        images = labelled(str(where), say).images
-    elif where and (paths := list(walk(where))):
-        images = scan(where, paths, [split] * len(paths), say)
-    else:
-        raise InputError(f"{root} has no images in {split}/, which Market-1501's layout needs.")
+    images, where = stored(root, split, say), root / split
     files = [Path(images.store.name(row)).name for row in images.rows]
     if odd := [file for file in files if not _NAME.match(file)]:
         raise InputError(

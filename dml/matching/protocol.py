@@ -21,6 +21,7 @@ from dml.options import Options
 
 PROBE_SHARE = 4  # one image in this many is drawn as a probe
 CMC_RANKS = 50
+FIRST_START = ("Checking ", "Unpacking ")  # progress, which says nothing about a result
 
 Result = dict[str, Any]
 Scorer = Callable[[np.ndarray], Result]  # from the unit embeddings [images, d]
@@ -52,10 +53,11 @@ class Protocol(Options):
         notes: list[str] = []
 
         def note(text: str) -> None:
-            notes.append(text)
+            if not text.startswith(FIRST_START):
+                notes.append(text)
             say(text)
 
-        found = self.read(source, say)
+        found = self.read(source, note)
         score, names = self.plan(found, note), set(found.images.names.tolist())
         if seen := names.intersection(trained_on):
             note(

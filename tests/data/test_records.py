@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dml import matching
 from dml.backend import tf
 from dml.data.layouts import locate
 from dml.data.records import listing, read_records
+from dml.data.survey import survey
 from dml.errors import InputError
 
 
@@ -66,7 +68,7 @@ def test_a_rewritten_file_is_indexed_again():
 
 
 def test_only_the_training_records_of_market_are_classes(load):
-    write("bounding_box_train.tfrecord", plain(6))
+    write("bounding_box_train.tfrecord", [*plain(6), {"encoded": png(9), "label": -1}])
     write("bounding_box_test.tfrecord", [{"encoded": png(9), "label": -1}])
     Path("bounding_box_train.txt").write_text("0.png 0\n")
     data = load(".")
@@ -76,6 +78,25 @@ def test_only_the_training_records_of_market_are_classes(load):
         None,
     )
     assert locate(".")[1].name == "Market-1501 TFRecords"
+
+
+def test_markets_gzipped_and_sharded_records_are_scored_and_surveyed():
+    def rows(ids, camera):
+        return [
+            {"encoded": png(k), "label": k, "filename": f"{k:04}_c{camera}s1.png".encode()}
+            for k in ids
+        ]
+
+    write("bounding_box_train.tfrecord.gz", rows([1, 1, 2, 2], 1), "GZIP")
+    write("query.tfrecord.gz", rows([7, 8], 1), "GZIP")
+    for shard in range(2):
+        write(f"bounding_box_test-0000{shard}-of-00002", rows([7, 8, 9], 2))
+    result = matching.choose("retrieval", {}).run(
+        ".", lambda part, _: np.eye(10, dtype="f")[part.names.astype(int)], (), print
+    )
+    assert (result["queries"], result["gallery"], result["map"], result["notes"]) == (2, 6, 1, [])
+    counts = {name: split["images"] for name, split in survey(".", print)["splits"].items()}
+    assert counts == {"train": 4, "query": 2, "bounding_box_test": 6}
 
 
 def test_shards_without_a_suffix_or_in_split_folders_are_found(load):

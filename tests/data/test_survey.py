@@ -42,6 +42,14 @@ def test_images_that_differ_in_one_pixel_are_not_identical(npz):
     assert [pair["name"] for pair in found["identical"]] == ["x_test[1]"]
 
 
+def test_a_png_with_the_pixels_of_a_large_jpeg_is_identical(tree):
+    root = tree({"train/a": 1, "test/a": 0}, shape=(256, 256, 3))
+    Image.open(root / "train/a/0.png").save(root / "train/a/photo.jpg")
+    Image.open(root / "train/a/photo.jpg").save(root / "test/a/photo.png")
+    [pair] = json.loads(cli("data", root, "--json").stdout)["identical"]
+    assert pair["train"].endswith("photo.jpg")
+
+
 def test_the_sheet_has_a_row_for_each_class(npz):
     colours = np.array([[255, 0, 0], [0, 0, 255]] * 20, np.uint8)
     path = npz(x=np.tile(colours[:, None, None], (1, 5, 5, 1)), y=["red", "blue"] * 20)

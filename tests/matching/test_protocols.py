@@ -64,7 +64,18 @@ def test_market_drops_junk_and_the_querys_camera_but_keeps_distractors():
     assert result["cmc"] == [0, 1, 1, 1, 1]  # the matches are second and fourth
     assert result["map"] == pytest.approx((1 / 2 + 2 / 4) / 2)
     assert result["map_trapezoid"] == pytest.approx((0 + 1 / 2 + 1 / 3 + 2 / 4) / 4)
-    assert "1 of 2 queries have no match in the gallery from another camera" in result["notes"][0]
+    assert "1 of 2 queries have no match in the gallery from another camera" in result["notes"][-1]
+
+
+def test_an_unreadable_query_is_in_the_notes():
+    write(MARKET)
+    Path("data/query/0003_c1s1_000001_00.jpg").touch()
+    assert "Skipping 1 unreadable of 3 images" in measure("retrieval")["notes"][0]
+
+
+def test_markets_training_images_never_stand_in_for_a_gallery():
+    write({f"data/bounding_box_train/000{k}_c{c}s1.jpg": k for k in (1, 2) for c in (1, 2)})
+    assert "no images in bounding_box_test/" in refusal("verification")
 
 
 def test_other_protocols_take_neither_junk_nor_distractors_for_a_person():

@@ -7,11 +7,13 @@ import re
 from pathlib import Path
 
 from dml.data.files import subfolders, walk
+from dml.data.layouts import tfrecords
+from dml.data.records import read_records
 from dml.data.scan import scan
-from dml.data.stores import Parts, Say
+from dml.data.stores import Part, Parts, Say
 from dml.errors import InputError
 
-TRAIN = "bounding_box_train"
+TRAIN, QUERY, GALLERY = tfrecords.MARKET_TRAIN, "query", "bounding_box_test"
 IDENTITY = re.compile(r"(-?\d+)_c\d", re.I)
 
 
@@ -40,5 +42,24 @@ def read(source: str, say: Say) -> Parts:
     return {"train": scan(folder, paths, names, say)}
 
 
+def has(root: Path, split: str) -> bool:
+    return root.is_dir() and bool(_folder(root, split) or tfrecords.named(root, split))
+
+
+def stored(root: Path, split: str, say: Say) -> Part:
+    """All images of a split, junk too, from its folder or else its records."""
+    if (folder := _folder(root, split)) and (paths := list(walk(folder))):
+        return scan(folder, paths, [Path(path).name.partition("_")[0] for path in paths], say)
+    if files := tfrecords.named(root, split):
+        return read_records(files, say)
+    raise InputError(
+        f"{root} has no images in {split}/ or {split}.tfrecord, which Market-1501's layout needs."
+    )
+
+
 def _training_folder(root: Path) -> Path | None:
-    return next((f for f in (root, *subfolders(root)) if f.name.lower() == TRAIN), None)
+    return root if root.name.lower() == TRAIN else _folder(root, TRAIN)
+
+
+def _folder(root: Path, split: str) -> Path | None:
+    return next((folder for folder in subfolders(root) if folder.name.lower() == split), None)

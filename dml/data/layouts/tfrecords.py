@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from dml.data.files import entries, subfolders
@@ -20,7 +21,7 @@ def recognises(path: Path) -> bool:
 
 def recognises_market(path: Path) -> bool:
     """The original DML code's records, of which only the training identities are classes."""
-    return path.is_dir() and bool(named(path, MARKET_TRAIN))
+    return (path.is_dir() or not SHARD.search(path.name)) and bool(named(path, MARKET_TRAIN))
 
 
 def read(source: str, say: Say) -> Parts:
@@ -42,7 +43,12 @@ def read(source: str, say: Say) -> Parts:
 
 
 def read_market(source: str, say: Say) -> Parts:
-    return {"train": read_records(named(Path(source), MARKET_TRAIN), say)}
+    part = read_records(named(Path(source), MARKET_TRAIN), say)
+    if (junk := part.names == "-1").all():
+        raise InputError(f"All training images in {source} are junk, of identity -1.")
+    if junk.any():
+        say(f"Leaving out {junk.sum():,} junk images, of identity -1, in {source}.")
+    return {"train": replace(part.where(~junk), skipped=part.skipped)}
 
 
 def named(folder: Path, split: str) -> list[Path]:
