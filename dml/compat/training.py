@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 from dml.compat.flags import records
-from dml.data.layouts import tfrecords
+from dml.config import MAX_PEERS
+from dml.data.layouts import locate, tfrecords
 from dml.errors import InputError
 from dml.events import Say
 
@@ -12,6 +13,8 @@ VALIDATION = 0.01  # the old code had none, and a run needs some
 
 
 def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+    if flags.num_networks > MAX_PEERS:
+        raise InputError(f"--num_networks is over the limit of {MAX_PEERS} peers.")
     names = [name.strip() for name in flags.model_name.split(",")]
     names *= flags.num_networks if len(names) == 1 else 1
     if not 0 < flags.num_networks <= len(names):
@@ -43,11 +46,15 @@ def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
 
 def _source(flags: argparse.Namespace) -> str:
     files = records(flags)
-    if flags.split_name == tfrecords.MARKET_TRAIN or (files[1:] and flags.split_name == "train"):
-        return flags.dataset_dir
-    if files[1:]:
-        raise InputError("To train on shards, name them 'train' or 'bounding_box_train'.")
-    return str(files[0])
+    if not files[1:]:
+        return str(files[0])
+    readers = {"train": tfrecords.read, tfrecords.MARKET_TRAIN: tfrecords.read_market}
+    if locate(flags.dataset_dir)[1].read is not readers.get(flags.split_name):
+        raise InputError(
+            "To train on shards, name them 'train' or 'bounding_box_train', "
+            "and keep them in a folder with no other training images."
+        )
+    return flags.dataset_dir
 
 
 def _optimizer(flags: argparse.Namespace, say: Say) -> dict[str, Any]:

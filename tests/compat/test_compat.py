@@ -9,6 +9,7 @@ from PIL import Image
 from dml import recipe
 from dml.backend import keras, tf
 from dml.compat import flags, training
+from dml.data.layouts import locate
 from tests.helpers import LINEAR, PLAIN, assert_same_arrays, cli, last_checkpoint, refusal
 
 QUERY = [7, -1, 0, 1203, 7]
@@ -63,6 +64,14 @@ def test_the_market_recipe_is_the_originals_market_script():
     assert ours.loss["softmax"]["label_smoothing"] == theirs.loss["softmax"]["label_smoothing"]
 
 
+def test_a_folder_of_images_never_replaces_the_records():
+    write("bounding_box_train", [0, 1])
+    Path("records/bounding_box_train").mkdir()
+    assert locate(translated().data.source)[1].name == "Market-1501 TFRecords"
+    write("bounding_box_train_1", [0, 1])
+    assert "no other training images" in refusal("compat", "train", "--dataset_dir=records")
+
+
 def test_an_old_script_trains_and_writes_its_feature_files():
     write("bounding_box_train", [0, 1, 2] * 8)
     images = write("query", QUERY)
@@ -95,6 +104,7 @@ def test_an_old_script_trains_and_writes_its_feature_files():
         ("train --batch_size=big", "invalid int value"),
         ("train --split_name=query", "no records/query.tfrecord"),
         ("train --model_name=a,b --num_networks=3", "one for each"),
+        ("train --num_networks=1000000000000", "limit of 64 peers"),
         ("train --checkpoint_dir=tf1", "TensorFlow 1 checkpoint"),
         ("eval --checkpoint_dir=tf1/model.ckpt-5000", "TensorFlow 1 checkpoint"),
         ("eval", "Give --checkpoint_dir"),
