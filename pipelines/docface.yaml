@@ -14,7 +14,7 @@ data:
   hold_out: identities
 peers: [sphereface20]
 embedding: 0  # the net ends in 512 features of its own
-siblings: {share: [fc/*]}
+siblings: {share: [fc/*, fc_bn/*]}
 loss: {diam: {margin: 5, scale: learned}}
 steps: 4000
 batch_size: 256
