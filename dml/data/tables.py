@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dml.data.files import SUFFIXES
-from dml.data.stores import Say
+from dml.data.stores import SPLIT_NAMES, Say
 from dml.errors import InputError, some
 
 # Headings without case, spaces and punctuation. The first of each wins over the others.
@@ -18,6 +18,7 @@ COLUMNS = {
     "split": "split set subset partition",
 }
 SEPARATORS = ",;\t|"
+AS_TABLE = "Separate the columns by commas or tabs, under the headings path, label and split."
 TITLE_ROWS = 50  # how far down the header is looked for
 ENDING = rf"(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})"
 NAMES_IMAGE = re.compile(rf"{ENDING}\b", re.I)
@@ -31,18 +32,31 @@ class Row(NamedTuple):
     split: str | None = None
 
 
-def rows(file: Path, say: Say) -> Iterator[Row]:
+def rows(file: Path, say: Say) -> list[Row]:
     try:
         lines = file.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    comments: list[int] = []
+    found = list(_rows(lines, file, comments, say))
+    if comments:
+        say(f"Taking {len(comments):,} lines of {file} for # comments: {some(comments)}.")
+    # Without a separator of their own, a label and a split read as one label of several words.
+    words = [set(label.lower().split()) for label in {row.label for row in found}]
+    splits = [SPLIT_NAMES.keys() & own if len(own) > 1 else set() for own in words]
+    if all(splits) and len(set().union(*splits)) > 1:
+        raise InputError(f"The labels of {file} hold splits, as in {found[0].label!r}. {AS_TABLE}")
+    return found
+
+
+def _rows(lines: list[str], file: Path, comments: list[int], say: Say) -> Iterator[Row]:
     for number, line in enumerate(islice(lines, TITLE_ROWS)):
         for separator in SEPARATORS:
             if columns := _columns(_headings(line.split(separator)), file):
-                return _table(lines, number, separator, columns, file)
-    return _list(lines, file, say)
+                return _table(lines, number, separator, columns, file, comments, say)
+    return _list(lines, file, comments, say)
 
 
 def _headings(cells: list[str]) -> list[str]:
@@ -69,7 +83,13 @@ def _columns(headings: list[str], file: Path) -> dict[str, int] | None:
 
 
 def _table(
-    lines: list[str], top: int, separator: str, columns: dict[str, int], file: Path
+    lines: list[str],
+    top: int,
+    separator: str,
+    columns: dict[str, int],
+    file: Path,
+    comments: list[int],
+    say: Say,
 ) -> Iterator[Row]:
     text = (f"{line.rstrip(' ')}\n" for line in islice(lines, top, None))
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
@@ -77,9 +97,13 @@ def _table(
         header = next(reader)
         if _columns(_headings(header), file) != columns:
             raise csv.Error("a heading has a separator in it")
+        only_splits = set(range(len(header))) - set(columns.values())
         for cells in reader:
             line = top + reader.line_num
-            if not "".join(cells).strip() or cells == header or _is_comment(" ".join(cells)):
+            if not "".join(cells).strip() or cells == header:
+                continue
+            if _is_comment(" ".join(cells)):
+                comments.append(line)
                 continue
             if "".join(cells[len(header) :]).strip():
                 raise csv.Error(f"there are {len(cells)} cells under {len(header)} headings")
@@ -87,19 +111,24 @@ def _table(
             values = [cells[position].strip() for position in columns.values()]
             if any("\n" in value for value in values):
                 raise csv.Error("a cell has a line break in it, or a quote above is not closed")
+            only_splits = {at for at in only_splits if cells[at].strip().lower() in SPLIT_NAMES}
             yield Row(line, *values)
     except csv.Error as error:
         raise InputError(
             f"Line {top + reader.line_num} of {file}: {error}. "
             f"Check the quotes, which a cell with {separator!r} in it needs."
         ) from error
+    if only_splits and "split" not in columns:
+        name = header[min(only_splits)]
+        say(f"The column {name!r} of {file} names splits, but is ignored unless headed 'split'.")
 
 
-def _list(lines: list[str], file: Path, say: Say) -> Iterator[Row]:
+def _list(lines: list[str], file: Path, comments: list[int], say: Say) -> Iterator[Row]:
     begun = False
     for number, line in enumerate(lines, 1):
         line = line.strip().strip(SEPARATORS + " ")
         if not line or _is_comment(line):
+            comments += [number] if line else []
             continue
         match = LINE.fullmatch(line) if len(line) < 8192 else None
         if match and not re.fullmatch(r"[-.\d]+( +[-.\d]+)+", label := match[2] or match[3]):
@@ -110,6 +139,8 @@ def _list(lines: list[str], file: Path, say: Say) -> Iterator[Row]:
                 f"Line {number} of {file} is not an image file and one label: {line[:80]!r}. "
                 "Correct it, or if this is a table, head its columns 'path' and 'label'."
             )
+        elif len(words := _headings(line.split())) > 2 and {"path", "label"} <= set(words):
+            raise InputError(f"{file} has {len(words)} columns with spaces between. {AS_TABLE}")
         else:
             say(f"Taking line {number} of {file} for a title: {line[:80]!r}.")
 

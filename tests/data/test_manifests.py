@@ -90,6 +90,9 @@ def test_a_missing_file_and_a_stray_spelling_are_named(read, said):
         ("path,class,category\na/1.png,a,b", "several label columns"),
         ("path,split\na/1.png,train", "no label column"),
         ("path,label,split\na/1.png,cat,fold2", "Line 2 .* split 'fold2'"),
+        ("path label split\na/1.png cat train", "3 columns with spaces"),
+        ("a/1.png cat train\na/3.png cat test", "hold splits, as in 'cat train'"),
+        (TABLE + "a/4.png,#N/A\n", "Line 5 .* error #N/A"),
         ("a/1.png 0 1 0\n", "Line 1 .* one label"),
         (LIST + "a/4.png\n", "Line 4 .* one label"),
     ],
@@ -97,3 +100,12 @@ def test_a_missing_file_and_a_stray_spelling_are_named(read, said):
 def test_a_bad_manifest_names_the_cause(content, message, read):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_comments_and_an_ignored_column_of_splits_are_named(read, said):
+    assert len(read("label,path,dataset\n# 1,a/1.png,train\n2,a/3.png,test")) == 1
+    assert "'dataset'" in said[0] and "1 lines" in said[1] and said[1].endswith("comments: 2.")
+
+
+def test_a_label_may_end_like_a_split(read):
+    assert read("a/1.png steam train\na/3.png bullet train")[0] == ("a/1.png", "steam train")

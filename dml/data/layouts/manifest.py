@@ -13,6 +13,7 @@ from dml.data.stores import SPLIT_NAMES, Part, Parts, Say
 from dml.errors import InputError, some
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".list")
+FAILED_FORMULAS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 def recognises(path: Path) -> bool:
@@ -56,6 +57,8 @@ def _splits(file: Path, default: str, say: Say) -> dict[str, list[tables.Row]]:
         if not row.path or not row.label:
             missing = "label" if row.path else "path"
             raise InputError(f"{where} has no {missing}. Fill it in, or remove the line.")
+        if row.label in FAILED_FORMULAS:
+            raise InputError(f"{where} has the spreadsheet error {row.label} as its label. Fix it.")
         split = default if row.split is None else SPLIT_NAMES.get(row.split.lower())
         if split is None:
             raise InputError(f"{where} has the split {row.split!r}. Use train, validation or test.")
