@@ -19,7 +19,7 @@ def group(
     from dml.data import find_images
     from dml.evaluation.clustering import agreement, cluster
 
-    images = find_images(paths)
+    images = find_images(paths, say)
     if groups > len(images):
         raise InputError(f"{len(images):,} images cannot fill {groups:,} groups. Ask for fewer.")
     loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)

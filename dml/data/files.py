@@ -1,7 +1,7 @@
 """Which files and folders count, and in which order."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -15,21 +15,6 @@ SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm", ".heic", ".heif", ".avif"}
 
 
-def find_images(paths: Sequence[str | Path]) -> list[Path]:
-    """Each file in `paths`, and the images anywhere below each folder, sorted within it."""
-    if not paths:
-        raise InputError("No images were given. Name an image file or a folder.")
-    found: list[Path] = []
-    for path in (Path(path).expanduser() for path in paths):
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Name an image file or a folder.")
-        images = [Path(image) for image in walk(path)] if path.is_dir() else [path]
-        if not images:
-            raise InputError(f"There are no images in {path} or below it. Check the path.")
-        found += images
-    return found
-
-
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What is in `folder`, by name, without hidden files and what file managers leave behind."""
     try:
@@ -37,6 +22,12 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
             kept = [e for e in listing if e.name[0] != "." and e.name.lower() not in CLUTTER]
     except OSError as error:
         raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
+    for entry in kept:  # a lost image is reported as unreadable, but a lost class would vanish
+        if entry.is_symlink() and not Path(entry).exists() and not is_image(entry):
+            raise InputError(
+                f"{entry.path} is a link to {Path(entry).readlink()}, which does not exist. "
+                "Mount or restore that, or remove the link."
+            )
     return sorted(kept, key=lambda entry: entry.name)
 
 

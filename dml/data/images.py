@@ -4,11 +4,11 @@ import functools
 import io
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from dml.errors import InputError
 
@@ -20,6 +20,15 @@ CHANNELS = (1, 3, 4)
 MAX_PIXELS = 150_000_000
 LARGE = 30_000_000  # pixels; such images are decoded one at a time, whatever the threads
 _large_image = threading.Lock()
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow warns of sizes that MAX_PIXELS allows.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -52,11 +61,12 @@ def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int,
             image.draft(None, (at_least, at_least))
             with _large_image if image.width * image.height > LARGE else nullcontext():
                 image.load()
+                flat = _flatten(_in_srgb(image))
                 if image.format == "TIFF":  # its decoder has already turned it
-                    width, height = image.size
-                elif image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-                    width, height = height, width
-                return _flatten(_in_srgb(ImageOps.exif_transpose(image))), (height, width)
+                    return flat, (image.height, image.width)
+                if turn := _orientation(image):
+                    flat = flat.transpose(_UPRIGHT[turn])
+                return flat, (width, height) if turn > 4 else (height, width)
     except Exception as error:  # decoders raise nearly every type on damaged files
         name = "the given bytes" if isinstance(source, bytes) else source
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
@@ -96,6 +106,14 @@ def with_channels(images: np.ndarray, name: str) -> np.ndarray:
 def is_grey(pixels: np.ndarray) -> bool:
     """Whether the colour channels of [..., C] are all equal."""
     return pixels.shape[-1] == 1 or bool((pixels[..., 1:3] == pixels[..., :1]).all())
+
+
+def _orientation(image: Image.Image) -> int:
+    """0 if it is upright, or if its EXIF is damaged, which viewers pass over too."""
+    with suppress(Exception):
+        if (value := image.getexif()[ExifTags.Base.Orientation]) in _UPRIGHT:
+            return value
+    return 0
 
 
 def _in_srgb(image: Image.Image) -> Image.Image:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dml.data.cache import cache_path, writing
+from dml.data.files import walk
 from dml.data.images import decode, is_grey
 from dml.data.labels import class_names
 from dml.data.stores import Part, Say
@@ -67,6 +68,31 @@ def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say, key
     report(skipped, len(paths), origin, say)
     files = Files(facts[readable], list(compress(paths, readable)))
     return Part(files, classes[readable], np.arange(len(files)), skipped)
+
+
+def find_images(paths: Sequence[str | Path], say: Say) -> list[Path]:
+    """Each file in `paths`, which must be readable, and the readable images below each folder."""
+    if not paths:
+        raise InputError("No images were given. Name an image file or a folder.")
+    found, searched, folders = [], [], []
+    for path in (Path(path).expanduser() for path in paths):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name an image file or a folder.")
+        if not path.is_dir():
+            decode(path, at_least=1)
+            found.append(path)
+        elif images := list(walk(path)):
+            found += map(Path, images)
+            searched += images
+            folders.append(str(path.absolute()))
+        else:
+            raise InputError(f"There are no images in {path} or below it. Check the path.")
+    if not searched:
+        return found
+    origin = Path(os.path.commonpath(folders))
+    part = scan(origin, searched, [""] * len(searched), say, key=repr(folders))
+    bad = set(map(Path, set(searched) - {part.store.name(row) for row in range(len(part))}))
+    return [path for path in found if path not in bad]
 
 
 def report(skipped: Mapping[str, str], total: int, origin: object, say: Say) -> None:

@@ -1,6 +1,7 @@
 """A trained peer, or several as an ensemble, ready to use."""
 
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
@@ -53,7 +54,8 @@ class Model:
     def predict(self, images: Image | Sequence[Image]) -> list[dict[str, Any]]:
         """The `path` (None for bytes and arrays), `label` and `probability` of each image.
 
-        Folders are searched recursively. A lone array is a batch, [n, H, W] or [n, H, W, C].
+        Folders are searched recursively, and unreadable files in them skipped with a warning.
+        A lone array is a batch, [n, H, W] or [n, H, W, C].
         """
         found = _listed(images)
         rows = (row for scores in self._scores_of(found) for row in scores)
@@ -182,7 +184,8 @@ def _listed(images: Image | Sequence[Image]) -> list[Image]:
     given = [images] if isinstance(images, str | os.PathLike | bytes) else images
     found: list[Image] = []
     for image in given:
-        found += data.find_images([Path(image)]) if _is_path(image) else [image]  # type: ignore[arg-type]
+        search = _is_path(image) and not Path(image).is_file()  # type: ignore[arg-type]
+        found += data.find_images([image], warnings.warn) if search else [image]  # type: ignore[list-item]
     return found
 
 

@@ -45,6 +45,18 @@ def test_a_class_may_be_called_train(tree, load):
     assert load(tree({"train": 3, "car": 3})).classes == ["car", "train"]
 
 
+def test_a_person_may_be_called_dev(tree, load):
+    root = tree({"Ann/2023": 3, "Bob/2023": 3, "Dev/2023": 3})
+    assert load(root).classes == ["Ann", "Bob", "Dev"]
+
+
+@pytest.mark.parametrize("link", ["test", "train/c", "train/a/more"])
+def test_a_link_to_a_folder_that_is_gone_is_refused(link, tree, load):
+    (root := tree({"train/a": 3, "train/b": 3})).joinpath(link).symlink_to("unmounted")
+    with pytest.raises(InputError, match=f"{link} is a link to unmounted"):
+        load(root)
+
+
 def test_accents_match_however_they_are_spelled(tree, load):
     root = tree({"train/caf\u00e9": 2, "train/tea": 2, "test/cafe\u0301": 1})
     assert load(root).test.labels.tolist() == [0]

@@ -1,9 +1,10 @@
 import io
 import re
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from dml.data import find_images, load_image
 from dml.data.images import decode
@@ -94,8 +95,34 @@ def test_find_images_searches_in_order_past_clutter_and_loops(tree):
     (root / "a/1.png").rename(root / "a/no extension")
     (root / "a/notes.txt").write_text("not an image")
     (root / "a/loop").symlink_to(root)
-    assert find_images([root]) == [root / n for n in ("a/0.png", "a/no extension", "b/deep/0.png")]
+    assert find_images([root], print) == [
+        root / n for n in ("a/0.png", "a/no extension", "b/deep/0.png")
+    ]
     with pytest.raises(InputError, match="no images"):
-        find_images([root / "empty"])
+        find_images([root / "empty"], print)
     with pytest.raises(InputError, match="does not exist"):
-        find_images([root / "missing"])
+        find_images([root / "missing"], print)
+
+
+def test_find_images_skips_a_few_unreadable_files_unless_they_are_named(tree, said):
+    root = tree({"a": 2, "b": 0})
+    (root / "b/empty.png").touch()
+    assert find_images([root / "b", root / "a"], said.append) == sorted(root.glob("a/*"))
+    assert "1 unreadable of 3 images" in said[0] and "b/empty.png" in said[0]
+    with pytest.raises(InputError, match="1 of the 1 images"):
+        find_images([root / "b"], print)
+    with pytest.raises(InputError, match=r"Cannot read .*empty\.png"):
+        find_images([root / "a", root / "b/empty.png"], print)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(orientation):
+    def jpeg(*tags):
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
+        return encoded(Image.fromarray(PIXELS), "JPEG", exif=exif)
+
+    turn = struct.pack("<HHII", 0x112, 3, 1, orientation)
+    resolution_as_text = struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg(turn))))
+    image, size = decode(jpeg(turn, resolution_as_text), 64)
+    assert np.array_equal(image, expected) and size == expected.size[::-1]

@@ -49,6 +49,17 @@ def test_embed_concatenates_the_peers_with_equal_weight(trained, shapes):
     np.testing.assert_allclose(embeddings, np.hstack(peers) / np.sqrt(2), atol=1e-5)
 
 
+def test_an_unreadable_file_is_skipped_and_shifts_no_row(trained, shapes):
+    model, photos = f"{trained.folder}:small", shutil.copytree(shapes / "test/down", "photos")
+    Path("photos/1.png").write_bytes(b"")
+    assert "1 unreadable of 15" in cli("embed", model, photos, "--out", "e.npz").stderr
+    with np.load("e.npz") as arrays:
+        expected = by_keras(f"{trained.folder}/models/small.keras", arrays["paths"])
+        np.testing.assert_allclose(arrays["embeddings"], expected, atol=1e-5)
+    with pytest.warns(UserWarning, match="1 unreadable of 15"):
+        assert len(dml.load(model).predict(photos)) == len(expected) == 14
+
+
 def test_a_sibling_net_embeds_the_templates(run, shapes):
     probe_net, template_net = "run/models/small.keras", "run/models/small.template.keras"
     paths = sorted(shapes.glob("test/*/1.png"))

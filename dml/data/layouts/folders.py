@@ -18,6 +18,9 @@ def read(source: str, say: Say) -> Parts:
     folders = subfolders(root)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     splits = [folder for folder in named if subfolders(folder)]
+    if splits and named != folders and "train" not in [SPLIT_NAMES[f.name.lower()] for f in splits]:
+        say(f"{root} has no train split, so {some([f.name for f in splits])} counts as a class.")
+        splits = []
     if not splits:
         if named and named == folders:
             raise _no_classes(named[0])
