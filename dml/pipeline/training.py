@@ -30,7 +30,9 @@ class Train:
         return type(self)(self.config.model_copy(update={"data": data}))
 
     def classes(self) -> list[str]:
-        return plan.resolve(self.config, lambda _: None)[1].classes
+        """Those that its teachers must know."""
+        config, dataset = plan.resolve(self.config, lambda _: None)
+        return dataset.classes if plan.needs_teachers_classes(config) else []
 
     def check(self, setup: Setup) -> list[str]:
         config, _ = plan.resolve(self.config, lambda _: None)

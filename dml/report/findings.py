@@ -94,7 +94,7 @@ def add_exports(pipeline: RunFolder, runs: list[Findings]) -> None:
 
 
 def _latency(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
-    frozen = teachers.load(teacher, dataset, allow_code, lambda _: None)
+    frozen = teachers.load(teacher, dataset, allow_code, lambda _: None, needs_classes=False)
     graph = tf.function(lambda image: frozen.infer(image).logits, autograph=False)
     image = np.zeros((1, *dataset.shape), np.uint8)
     return latency.median_ms(lambda: graph(image).numpy())

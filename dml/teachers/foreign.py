@@ -30,6 +30,7 @@ def load(
     dataset: Dataset,
     allow_code: bool,
     say: Say,
+    needs_classes: bool,
 ) -> tuple[str, list[str], int, Callable[[Tensor], Outputs]]:
     """Its kind, its classes, its parameters, and a function from uint8 images to its outputs."""
     if teacher.net:
@@ -60,7 +61,9 @@ def load(
         raise InputError(
             f"{teacher.path} fails on {height}x{width} images: {cause:.300}"
         ) from error
-    known = _classes(teacher, scores.shape[1], dataset, say)
+    known = (
+        _classes(teacher, scores.shape[1], dataset, say) if needs_classes or teacher.classes else []
+    )
     if not _gives_probabilities(teacher, scores):
         return kind, known, parameters, raw
 

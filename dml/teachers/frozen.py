@@ -25,6 +25,7 @@ class Frozen:
     parameters: int
     own: bool  # whether dml trained it
     infer: Callable[[Tensor], Outputs]  # from uint8 [b, H, W, C]
+    classifies: bool = True  # if not, its logits are not the data's, and only features count
 
 
 def load(
@@ -32,6 +33,7 @@ def load(
     dataset: Dataset,
     allow_code: bool,
     say: Say,
+    needs_classes: bool = True,
 ) -> Frozen:
     """From a resolved block."""
     card, files = own_card(teacher), [] if teacher.net else locate(teacher.path)
@@ -50,8 +52,12 @@ def load(
         if card:  # our own SavedModel
             described = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
             teacher = teacher.model_copy(update=described)
-        net, known, parameters, infer = foreign.load(teacher, dataset, allow_code, say)
+        net, known, parameters, infer = foreign.load(
+            teacher, dataset, allow_code, say, needs_classes
+        )
 
+    if not set(dataset.classes) <= set(known):
+        return Frozen(str(teacher.name), net, parameters, bool(card), infer, classifies=False)
     columns = [known.index(name) for name in dataset.classes]
 
     def by_name(images: Tensor) -> Outputs:

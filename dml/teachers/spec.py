@@ -19,7 +19,10 @@ FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")
 
 
 def resolve(teacher: Teacher, classes: Sequence[str], say: Say) -> Teacher:
-    """With an absolute path and, for a foreign model, its class names where they were given."""
+    """With an absolute path and, for a foreign model, its class names where they were given.
+
+    It must know `classes`, which is empty if no student uses its logits.
+    """
     if teacher.net:
         if teacher.net not in slim.NETS:
             raise unknown("TF-Slim net", teacher.net, slim.NETS)
@@ -98,9 +101,10 @@ def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str], say: 
     if missing := [name for name in wanted if name not in counts]:
         raise InputError(
             f"The teacher {path} has other classes: it knows {some(known)}, but not "
-            f"{some(missing)}. Classes are matched by name. Rename them, or fine-tune it first."
+            f"{some(missing)}. Classes are matched by name. Rename them, fine-tune it first, or "
+            "use --transfer rkd, which needs no classes and so suits held-out identities."
         )
     if twice := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"The teacher {path} has two classes called '{twice[0]}'. Rename one.")
-    if len(known) > len(wanted):
+    if 0 < len(wanted) < len(known):
         say(f"The teacher {path} knows {len(known)} classes, of which {len(wanted)} are used.")

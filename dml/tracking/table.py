@@ -103,7 +103,9 @@ def _accuracies(summary: Summary) -> Table:
     if ensemble := summary.get("ensemble"):
         total = sum(peer["parameters"] for peer in members)
         members.append(ensemble | {"name": "all (ensemble)", "parameters": total})
-    members += [t | {"name": f"{t['name']} (frozen)"} for t in summary["teachers"]]
+    for teacher in summary["teachers"]:
+        searched = "map" in teacher["validation"] and "map" not in shown  # it has other classes
+        members.append(teacher | {"name": f"{teacher['name']} (frozen{', rank-1' * searched})"})
     for member in members:
         scores = (f"{member[split][key]:.2%}" for split in splits for key in shown)
         table.add_row(member["name"], f"{member['parameters']:,}", *scores)

@@ -14,7 +14,7 @@ from dml.errors import InputError
 from dml.events import Say
 from dml.losses import Outputs, Transfer
 from dml.training.member import Member
-from dml.training.plan import TWIN, distill_of
+from dml.training.plan import TWIN, distill_of, needs_teachers_classes
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Cohort:
             if config.baseline
         }
         self.members = [*self.peers, *self.twins.values()]
-        self.teachers = [teachers.load(t, dataset, allow_code, say) for t in config.teachers]
+        named = needs_teachers_classes(config)
+        self.teachers = [teachers.load(t, dataset, allow_code, say, named) for t in config.teachers]
         self._edges = self._connect(config, dataset)
         for member in self.members:
             edges = self._edges.get(member.name, [])
@@ -87,7 +88,8 @@ class Cohort:
         """KL(other ‖ member) at temperature 1, to watch."""
         if member not in self.peers:
             return {}
-        others = [other.name for other in [*self.peers, *self.teachers] if other is not member]  # type: ignore[attr-defined]
+        others = [peer.name for peer in self.peers if peer is not member]
+        others += [teacher.name for teacher in self.teachers if teacher.classifies]
         own = outputs[member.name].logits
         return {name: losses.kl_divergence(outputs[name].logits, own) for name in others}
 

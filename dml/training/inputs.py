@@ -7,11 +7,13 @@ from dml.errors import InputError
 from dml.events import Say
 from dml.models import formats
 from dml.models.locate import absolute, locate
+from dml.training.plan import needs_teachers_classes
 
 
 def resolve(config: Config, dataset: Dataset, say: Say) -> tuple[Config, dict[str, str]]:
     """The config with these found and checked, and a digest of each input besides the data."""
-    found = [teachers.resolve(teacher, dataset.classes, say) for teacher in config.teachers]
+    classes = dataset.classes if needs_teachers_classes(config) else []
+    found = [teachers.resolve(teacher, classes, say) for teacher in config.teachers]
     peers = [_with_init(peer) for peer in config.peers]
     digests = {f"the teacher {t.name}": teachers.digest(t.path, bool(t.net)) for t in found}
     starts = {p.name: teachers.digest(p.init) for p in peers if p.init and p.init != "imagenet"}

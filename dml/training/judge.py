@@ -33,17 +33,28 @@ class Judge:
         self._units = towers.compile(self._gathered(lambda x: tf.nn.l2_normalize(x.embedding, 1)))
 
     def __call__(self, split: data.Split) -> dict[str, Scored]:
-        """The answers of each member as it stands, and of the peers' ensemble."""
+        """The answers of each member as it stands, and of the peers' ensemble.
+
+        They are by retrieval where the member does not know the split's classes.
+        """
         groups = {member.name: [index] for index, member in enumerate(self._members)}
         if self._peers > 1:
             groups[ENSEMBLE] = list(range(self._peers))
         if split.unseen:
-            batches = (rows for _, rows in self._batches(self._units, split))
-            units = [np.concatenate(own) for own in zip(*batches, strict=True)]
-            return {
-                name: Matches.of([units[index] for index in group], split.labels, split.template)
-                for name, group in groups.items()
-            }
+            return self._matches(groups, split)
+        strangers = [m.name for m in self._members if isinstance(m, Frozen) and not m.classifies]
+        searched = {name: groups.pop(name) for name in strangers}
+        return self._answers(groups, split) | (self._matches(searched, split) if searched else {})
+
+    def _matches(self, groups: dict[str, list[int]], split: data.Split) -> dict[str, Scored]:
+        batches = (rows for _, rows in self._batches(self._units, split))
+        units = [np.concatenate(own) for own in zip(*batches, strict=True)]
+        return {
+            name: Matches.of([units[index] for index in group], split.labels, split.template)
+            for name, group in groups.items()
+        }
+
+    def _answers(self, groups: dict[str, list[int]], split: data.Split) -> dict[str, Scored]:
         parts = defaultdict(list)
         for labels, scores in self._batches(self._scores, split):
             for name, group in groups.items():

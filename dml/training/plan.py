@@ -9,6 +9,7 @@ from dml import data, losses, nets, optim
 from dml.config import Config, Peer, flatten
 from dml.errors import InputError
 from dml.events import Say
+from dml.losses.base import OnLogits
 from dml.nets import hub
 from dml.options import Options
 from dml.training import needs
@@ -72,6 +73,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
     if batch_size < config.batch_size:
         say(f"There are only {batch_size} training images, so that is the batch size.")
     data.sampler(config.sampler).start(dataset.train, batch_size, config.seed, say)
+    _check_micro_batches(config, dataset, batch_size // config.accumulate)
     peers = [_peer(config, index, dataset, say) for index in range(len(config.peers))]
     resolved = blocks | {
         "data": dataset.spec,
@@ -84,6 +86,12 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
 
 def distill_of(peer: Peer, config: Config) -> dict[str, Any]:
     return config.distill if peer.distill is None else peer.distill
+
+
+def needs_teachers_classes(config: Config) -> bool:
+    """Whether any student compares its logits with the teachers'."""
+    blocks = (losses.transfers(distill_of(peer, config), "distill") for peer in config.peers)
+    return any(isinstance(loss, OnLogits) for block in blocks for loss in block.values())
 
 
 def changes(before: Config, after: Config) -> list[str]:
@@ -101,6 +109,19 @@ def essence(config: Config) -> dict[str, Any]:
     values = flatten(config.model_dump(mode="json"))
     values |= {f"peers.{i}.distill": "{}" for i, p in enumerate(config.peers) if p.distill == {}}
     return {key: value for key, value in values.items() if not re.fullmatch(_FREE_KEYS, key)}
+
+
+def _check_micro_batches(config: Config, dataset: data.Dataset, size: int) -> None:
+    """A head that compares images sees one micro-batch at a time."""
+    heads = [name for name, head in losses.task_losses(config.loss).items() if head.samplers()]
+    if heads and config.accumulate > 1:
+        try:
+            data.sampler(config.sampler).start(dataset.train, size, config.seed, lambda _: None)
+        except InputError as error:
+            raise InputError(
+                f"With accumulate, the {heads[0]} loss sees {size} images at a time. {error} "
+                "Lower accumulate, or raise the batch size."
+            ) from None
 
 
 def _spelled_out(entries: Mapping[str, Options]) -> dict[str, Any]:

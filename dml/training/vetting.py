@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from dml.data import Dataset
+from dml.data.identities import matchable
 from dml.errors import InputError
 from dml.events import Say
 from dml.teachers import Frozen
@@ -17,6 +18,12 @@ def vet(
     """The summary's `teachers`, without their test results."""
     if not teachers:
         return []
+    for name, split in dataset.splits().items() if not all(t.classifies for t in teachers) else ():
+        if name != "train" and not len(matchable(split.labels, split.template)):
+            raise InputError(
+                "A teacher that lacks the data's classes is measured by retrieval, and no class "
+                f"has two images to match in the {name} split. Make that split larger."
+            )
     answers = Judge(teachers, towers, batch_size)(dataset.validation)
     chance, entries = 1 / len(dataset.classes), []
     for teacher in teachers:
@@ -24,7 +31,7 @@ def vet(
         said = f"The teacher {teacher.name} gets {scores['accuracy']:.1%} on the validation images"
         if not math.isfinite(scores["loss"]):
             raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
-        if dataset.validation.unseen:
+        if "map" in scores:
             say(f"{said} at rank 1, and {scores['map']:.1%} mAP.")
         elif scores["recall"] >= min(2 * chance, chance + 0.1):
             say(f"{said}.")

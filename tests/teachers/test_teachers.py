@@ -9,6 +9,7 @@ import dml
 from dml import losses, recipe, teachers
 from dml.backend import keras, tf
 from dml.config import Teacher
+from dml.evaluation.held_out import Matches
 from tests import helpers
 from tests.helpers import CLASSES, LINEAR, MAPS, assert_same_arrays, cli, last_checkpoint, train
 
@@ -162,6 +163,24 @@ def test_teachers_are_measured_listed_apart_and_noticed_when_they_change(trained
     assert "train/loss_distill_dkd" in Path("run/history.jsonl").read_text()
     shutil.copy(f"{trained.folder}/models/small.keras", "teacher.keras")
     assert "the teacher teacher-0 has changed" in helpers.refusal(*command)
+
+
+@pytest.mark.parametrize("hold_out", ["images", "identities"])
+def test_only_a_transfer_on_logits_needs_the_teachers_classes(trained, people, hold_out):
+    foreign(softmax=False).save("unnamed.keras")
+    keys = {"nets": LINEAR, "data": {"source": people, "hold_out": hold_out, "validation": 0.4}}
+    keys |= {"teachers": [f"{trained.folder}:small", "unnamed.keras"], "steps": 2}
+    with pytest.raises(dml.InputError, match=r"has other classes.*--transfer rkd"):
+        train(**keys)
+
+    run = train(transfer="rkd", **keys)
+
+    split = helpers.resolved(**keys)[1].validation
+    rows = dml.load(keys["teachers"][0]).embeddings(split.read(np.arange(len(split))))
+    expected = Matches.of([rows], split.labels, None).metrics()
+    assert run.summary["teachers"][0]["validation"] == pytest.approx(expected, abs=1e-3)
+    history = Path(run.folder, "history.jsonl").read_text()
+    assert "loss_distill_rkd" in history and "kl_to" not in history
 
 
 def test_a_logged_model_teaches_and_predicts(trained, shapes):
