@@ -63,6 +63,9 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
     unseen = spec.hold_out == "identities"
     if spec.orientations > 1 and not unseen:
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
+    if spec.orientations > 1 and augment.flip:
+        say("Flips are off, since with data.orientations a mirrored image can be another class.")
+        augment = augment.model_copy(update={"flip": False})
 
     def hold_out(name: str, fraction: float) -> Parts:
         if unseen:

@@ -33,6 +33,7 @@ class Card(Options):
     stages: list[tuple[str, int]] = []  # the layer and output that end each stage
     frame: Frame = Frame()
     hold_out: Literal["images", "identities"] = "images"
+    has_sibling: bool = False  # whether it is for probes only, and another net embeds templates
 
     @classmethod
     def read(cls, text: str | bytes, where: Path) -> "Card":

@@ -49,9 +49,10 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
     model, card = _as_one(files, source.name, allow_code)
     splits = _images(job, card, say)
     if siblings := [str(file) for file in map(sibling_of, files) if file]:
+        card = card.model_copy(update={"has_sibling": True})
         say(f"This is the net for probes. Templates need {some(siblings)}, so export that too.")
     # One sibling alone has no accuracy.
-    alone = not siblings and not files[0].name.endswith(".template.keras")
+    alone = not card.has_sibling and not files[0].name.endswith(".template.keras")
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as folder:

@@ -94,7 +94,9 @@ class Model:
         docs/matching.md has the protocols other than `classify`, and their options.
         """
         if chosen := matching.choose(protocol, options):
-            if chosen.template is None and any(map(sibling_of, self._files)):
+            if chosen.template is None and (
+                any(map(sibling_of, self._files)) or any(card.has_sibling for card in self._cards)
+            ):
                 say(f"No image is named as a template, so {self.name} uses only its probe net.")
             several = len(self._cards) > 1 or self._cards[0].net == "ensemble"  # as exported
             label = {"model": self.name, "concatenated": several, "protocol": protocol}
@@ -171,6 +173,11 @@ class Model:
         for index, file in enumerate(self._files):
             if sibling := sibling_of(file):
                 runtimes[index] = Model([sibling], self._allow_code)._runtimes[0]
+            elif self._cards[index].has_sibling:
+                raise InputError(
+                    f"{file} is the net for probes, and its sibling for templates is not beside "
+                    "it. Name the run folder, or keep NAME.template.keras beside NAME.keras."
+                )
         return runtimes
 
 

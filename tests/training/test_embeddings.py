@@ -12,6 +12,7 @@ import dml
 from dml import losses
 from dml.backend import keras
 from dml.models.weights import named_weights
+from dml.training.cohort import Cohort
 from tests.helpers import (
     LINEAR,
     NORMED,
@@ -44,9 +45,12 @@ def test_one_tower_and_two_give_the_same_weights_and_state(people, loss):
     loop, two = fit_on_towers("two", **keys)
     assert_same_arrays(last_checkpoint("two"), last_checkpoint(one.folder), atol=1e-4)
     assert two["peers"][0]["validation"] == pytest.approx(one.summary["peers"][0]["validation"])
-    for variable in loop.cohort.peers[0].heads.variables().values():
+    start, end = Cohort(*resolved(**keys)).peers[0], loop.cohort.peers[0]
+    assert bool(start.heads.variables()) == ("diam" in loss)
+    for name, variable in end.heads.variables().items():
         np.testing.assert_array_equal(*variable.values)
-        assert np.abs(variable.values[0]).max() > 0
+        assert not np.array_equal(variable.values[0], start.heads.variables()[name]), name
+    assert not np.allclose(end.read_weights()[0], start.read_weights()[0], atol=1e-4)
 
 
 def test_micro_batches_equal_one_batch(people):
@@ -94,6 +98,7 @@ def test_siblings_share_what_is_named_and_match_across_their_domains(people):
     assert scored == pytest.approx(run.summary["peers"][0]["validation"])
     exported = cli("export", run.folder, "--format", "keras", "--out", "probes.keras")
     assert "plain-0.template.keras, so export that too" in exported.stderr
+    assert "net for probes" in refusal("identify", "probes.keras", people, "--gallery", people)
     assert cli("report", run.folder, "--out", "page.html").exit_code == 0
     assert "accuracy is rank-1" in Path("page.html").read_text()
 
@@ -105,8 +110,6 @@ def test_siblings_share_what_is_named_and_match_across_their_domains(people):
 
 
 def test_siblings_start_equal(people):
-    from dml.training.cohort import Cohort
-
     data = {"source": people, "template": "id*"}
     named = Cohort(*resolved(nets="resnet8", data=data, siblings=True)).peers[0].trunks.named
     assert named["stem_conv/kernel"] is not named["template/stem_conv/kernel"]
@@ -115,7 +118,8 @@ def test_siblings_start_equal(people):
 
 def test_held_out_identities_are_never_trained_on_in_any_orientation(people):
     data = {"source": people, "hold_out": "identities", "orientations": 8}
-    _, dataset = resolved(nets=[PLAIN, PLAIN], data=data, baseline=True)
+    _, dataset = resolved(nets=[PLAIN, PLAIN], data=data, baseline=True, augment="photo")
+    assert dataset.spec.augment["flip"] is False
     folders = {
         name: {Path(split.name(i)).parent.name for i in range(len(split))}
         for name, split in dataset.splits().items()
@@ -183,7 +187,8 @@ def test_resolving_again_changes_nothing(people, name):
         ("--loss pair --set sampler=shuffled", "It needs pairs"),
         ("--loss prototype --set sampler.shots=2", "episodes, shots: 1"),
         ("--loss triplet --transfer kl", "no head here has any"),
-        ("--loss pair --batch-size 6 --set accumulate=2", "in pairs over 1 towers and 2 micro"),
+        ("--loss pair --batch-size 10 --set accumulate=2", "in pairs over 1 towers and 2 micro"),
+        ("--loss triplet --batch-size 16 --set accumulate=4", "at least 8, not 4"),
         ("--set siblings=true", "data.template"),
         ("--set data.template=passport*", "matches 0 of 108 images"),
         ("--set data.orientations=4", "data.hold_out=identities"),
