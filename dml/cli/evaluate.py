@@ -58,7 +58,7 @@ def evaluate(
     if chosen and (run := run_of(model)):
         from dml.report.evaluations import record
 
-        record(run, result, tracking_uri, say)
+        record(run, model, result, tracking_uri, say)
 
 
 def _print_classes(result: dict[str, Any]) -> None:

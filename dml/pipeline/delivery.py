@@ -47,7 +47,9 @@ class Evaluate(Options):
             loaded = Model(locate(model), context.setup.allow_code)
             scores = loaded.evaluate(self.data, context.say, protocol=self.protocol, **self.options)
             if self.protocol != matching.CLASSIFY and (run := run_of(model)):
-                evaluations.record(run, scores, context.setup.store(context.pipeline), context.say)
+                evaluations.record(
+                    run, model, scores, context.setup.store(context.pipeline), context.say
+                )
             return _kept(scores, folder)
 
         return [teachers.digest(model), self._task()], work

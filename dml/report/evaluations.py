@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -10,15 +11,20 @@ from typing import Any
 from dml.events import Say
 from dml.matching import figures
 from dml.matching.protocol import Result
+from dml.models.locate import locate
 from dml.report import plots
 from dml.run_folder import EVALUATION_FORMAT, RunFolder
 from dml.storage import place
 from dml.tracking.attach import attach
 
 
-def record(run: RunFolder, result: Result, tracking_uri: str | None, say: Say) -> None:
+def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None, say: Say) -> None:
     """In the run folder and in MLflow. Failures are only reported, since the result stands."""
-    name = f"{'all' if result['concatenated'] else result['model']}-{_task(result)}"
+    first, *others = locate(model)
+    if not others and str(first) != str(run.model_file(result["model"])):
+        # An export or a template net bears its peer's name, and must not replace its results.
+        result = result | {"model": re.sub(r"[^\w.-]", "_", str(first).rpartition("/models/")[2])}
+    name = f"{'all' if others else result['model']}-{_task(result)}"
     files = {f"{name}.json": json.dumps({"format": EVALUATION_FORMAT} | result, indent=2).encode()}
     if plot := plots.matching([result]):
         files[f"{name}.png"] = plot

@@ -1,5 +1,6 @@
 """Add a file or a folder, and metrics, to the MLflow run of a finished run or pipeline."""
 
+import os
 from collections.abc import Mapping
 
 from dml.events import Say
@@ -22,6 +23,13 @@ def attach(
     if not run_id or uri == store.OFF or (database and not database.exists()):
         say(f"{run} is in no MLflow store here, so {file.name} is not logged.")
         return
+    # A run folder may be someone else's, and its server would get the user's credentials too.
+    if not database and not (tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")):
+        say(
+            f"{file.name} is not logged, since only {run} names its store. "
+            f"If you trust that, add --tracking-uri {store.redact(uri)}"
+        )
+        return
     try:
         with store.using(uri), file.local() as path:
             client = store.connect(uri)
@@ -31,5 +39,6 @@ def attach(
                 client.log_artifacts(run_id, str(path), path.name)
             else:
                 client.log_artifact(run_id, str(path))
+        say(f"Logged {file.name} to {store.redact(uri)}.")
     except Exception as error:
         say(f"Cannot log {file.name} to {store.redact(uri)}: {store.explain(error, uri)}.")

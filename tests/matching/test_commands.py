@@ -151,6 +151,24 @@ def test_results_reach_the_run_folder_mlflow_and_the_report(trained, shapes):
     assert "<i>data" in page.text and "i" not in page.tags and "from a newer dml" in page.text
 
 
+def test_another_file_of_a_peer_keeps_its_results_apart(run, shapes):
+    shutil.copy("run/models/small.keras", "run/models/small.template.keras")
+    for model in ("run:small", "run/models/small.keras", "run/models/small.template.keras"):
+        output("evaluate", model, "--data", shapes, "--protocol", "retrieval")
+    stored = [json.loads(file.read_text()) for file in Path("run/evaluations").glob("*.json")]
+    assert sorted(result["model"] for result in stored) == ["small", "small.template.keras"]
+
+
+def test_results_go_to_a_server_only_if_the_user_names_it(run, shapes):
+    uri = f"http://127.0.0.1:{helpers.free_port()}"
+    tracked = {"mlflow": {"tracking_uri": uri, "run_id": "1"}}
+    Path("run/summary.json").write_text(json.dumps(helpers.summary(run) | tracked))
+    command = ["evaluate", "run:small", "--data", shapes, "--protocol", "retrieval"]
+    said = cli(*command).stderr
+    assert f"add --tracking-uri {uri}" in said and "Cannot log" not in said
+    assert f"Cannot log evaluations to {uri}" in cli(*command, "--tracking-uri", uri).stderr
+
+
 def test_a_result_needs_no_place_to_be_stored(run, shapes):
     Path("run/evaluations").write_text("Unlike a read-only folder, this stops root too.")
     for model in ("run:small", shutil.copy("run/models/small.keras", "lone.keras")):
