@@ -84,7 +84,8 @@ def _hashes(part: Part, others: Iterable[Part]) -> dict[int, bytes]:
     rows = [row for row in part.rows.tolist() if tuple(sizes[row]) in wanted]
 
     def digest(row: int) -> bytes:
-        pixels = load_image(part.store.raw(row), (*sizes[row], 3))
+        height, width = sizes[row]
+        pixels = load_image(part.store.raw(row), (height, width, 3))
         return hashlib.sha256(repr(sizes[row]).encode() + pixels.tobytes()).digest()
 
     return {row: digest(row) for row in rows}
