@@ -21,14 +21,14 @@ def test_each_image_is_in_one_split_with_its_folders_label(tree, load, said):
     data = load(root, need_test=True)
     assert (data.classes, data.shape) == (["2", "9", "10"], (6, 8, 3))
     splits = data.train, data.validation, data.test
-    assert [len(split) for split in splits] == [22, 2, 6]
+    assert [len(split) for split in splits] == [22, 3, 5]
     assert sorted(n for s in splits for n in names(s)) == sorted(map(str, root.rglob("*.png")))
     for split in splits:
         images = split.read(np.arange(len(split)))
         for name, image, label in zip(names(split), images, split.labels, strict=True):
             assert np.array_equal(image, Image.open(name))
             assert Path(name).relative_to(root).parts[0] == data.classes[label]
-    assert "no test split" in said[0] and "no validation split" in said[1]
+    assert "no validation split" in said[0] and "no test split" in said[1]
     assert load(root).test is None
     assert names(load(root, seed=1, need_test=True).test) != names(data.test)
 

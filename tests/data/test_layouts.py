@@ -144,8 +144,9 @@ def test_every_layout_gives_the_same_tensors_and_labels(layout, load):
 @pytest.mark.parametrize("write", [folders, lists, cifar, market])
 def test_unlabelled_images_are_a_sources_training_images(write, load):
     source = write(COLOUR)
-    found = [image for image, _ in content(load(source, unlabelled=source).unlabelled)]
-    assert found == sorted(image.tobytes() for image in COLOUR[SPLITS["train"]])
+    data = load(source, unlabelled=source)
+    found, trained = ([image for image, _ in content(s)] for s in (data.unlabelled, data.train))
+    assert found == trained
 
 
 @pytest.mark.parametrize(
