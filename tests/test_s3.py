@@ -43,6 +43,9 @@ def server(tmp_path_factory):
         patch.setenv("AWS_ACCESS_KEY_ID", key)
         patch.setenv("AWS_SECRET_ACCESS_KEY", secret)
         wait_for(ready, process)
+        # Its first conditional overwrite after a start takes longer than a lease lasts.
+        client, where = boto3.client("s3"), {"Bucket": "runs", "Key": "first"}
+        client.put_object(**where, Body=b"2", IfMatch=client.put_object(**where, Body=b"1")["ETag"])
         yield
 
 

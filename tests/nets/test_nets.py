@@ -48,8 +48,8 @@ def residual(blocks, widen, stem, preactivated=False):
 
 
 def sphereface():
-    """On grey images whose sides its four strides bring down to one pixel."""
-    total, before = 512 * 512 + 2 * 512, 1
+    """On grey images of 33x16, which its four strides bring down to 3x1."""
+    total, before = 3 * 512 * 512 + 2 * 512, 1
     for width, blocks in ((64, 1), (128, 2), (256, 4), (512, 1)):
         total += 9 * before * width + 2 * blocks * 9 * width**2 + (2 * blocks + 1) * 3 * width
         before = width

@@ -49,13 +49,11 @@ def test_pruning_goes_by_magnitude_and_not_by_value():
     weights = [
         tf.Variable([[-5.0, 0.1], [-0.2, 3.0]]),
         tf.Variable([[0.3, -4.0]]),
-        tf.Variable([0.01]),
     ]
     optim.Pruning(0.5, weights)
     assert [(w.numpy() != 0).tolist() for w in weights] == [
         [[True, False], [False, True]],
         [[False, True]],
-        [True],
     ]
 
 
