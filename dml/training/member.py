@@ -152,7 +152,8 @@ class Member:
 
     def model_bytes(self, side: int = 0) -> bytes:
         network = self.trunks.for_saving()[side]
-        card = self.card.model_copy(update={"stages": stage_ends(network)})
+        probes = side == 0 and len(self.trunks.networks) > 1
+        card = self.card.model_copy(update={"stages": stage_ends(network), "has_sibling": probes})
         return keras_file.to_bytes(for_serving(network), card)
 
     def save(self, run: RunFolder) -> None:

@@ -72,7 +72,10 @@ def test_a_slim_checkpoint_gives_the_logits_of_the_graph_that_wrote_it(dataset, 
             scope, build = inception.inception_v1_arg_scope(), inception.inception_v1
         else:
             scope, build = resnet_v1.resnet_arg_scope(), resnet_v1.resnet_v1_50
-        with tf_slim.arg_scope(scope):  # in inference, batch norm has nothing to update
+        for defaults in scope.values():  # these collections no longer work
+            for options in (defaults, defaults.get("normalizer_params", {})):
+                options.update({"updates_collections": None} if "decay" in options else {})
+        with tf_slim.arg_scope(scope):
             return tf.reshape(build(images, 3, is_training=False)[0], (-1, 3))
 
     size = 32 if net == "resnet_v1_50" else 224

@@ -99,6 +99,8 @@ def test_siblings_share_what_is_named_and_match_across_their_domains(people):
     exported = cli("export", run.folder, "--format", "keras", "--out", "probes.keras")
     assert "plain-0.template.keras, so export that too" in exported.stderr
     assert "net for probes" in refusal("identify", "probes.keras", people, "--gallery", people)
+    Path("probes.keras").write_bytes(Path(run.folder, "models/plain-0.keras").read_bytes())
+    assert "net for probes" in refusal("identify", "probes.keras", people, "--gallery", people)
     assert cli("report", run.folder, "--out", "page.html").exit_code == 0
     assert "accuracy is rank-1" in Path("page.html").read_text()
 
