@@ -16,6 +16,7 @@ from dml.launch import Setup, launch
 from dml.models.locate import locate
 from dml.models.model import Model
 from dml.options import Options
+from dml.pipeline import repeat
 from dml.tracking import registry
 from dml.tracking.display import Display
 
@@ -47,6 +48,7 @@ def train(
     recipe: PathLike | Mapping[str, Any] | Config | None = None,
     *,
     out: PathLike | None = None,
+    repeats: int | None = None,
     tracking_uri: str | None = None,
     workers: int | None = None,
     gpus_per_worker: int | None = None,
@@ -67,7 +69,10 @@ def train(
     config = recipes.make_config(raw, _plain(keys, taken))
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     with Display() as display:
-        run = launch(config, out, setup, display)
+        if repeats is None:
+            run = launch(config, out, setup, display)
+        else:
+            run = repeat(config, repeats, out, setup, display)
     return Run(str(run), run.summary())
 
 

@@ -76,6 +76,7 @@ class Data(Options):
     test: str | None = None
     unlabelled: str | None = None
     validation: float = Field(0.1, gt=0, lt=1)
+    seed: NonNegativeInt | None = None  # of the splits that are made, if not the run's
     hold_out: Literal["images", "identities"] = "images"
     template: str | None = None
     orientations: Literal[1, 4, 8] = 1
@@ -167,6 +168,10 @@ class Config(Options):
         if self.epochs and self.steps:
             raise ValueError("Give epochs or steps, not both.")
         return self
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed
 
 
 def flatten(node: Any, prefix: str = "") -> dict[str, Any]:

@@ -32,6 +32,9 @@ def train(
     baseline: Annotated[
         bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
     ] = False,
+    repeats: Annotated[
+        Count, option("Train with N seeds, and show the mean gain with its interval.", "N")
+    ] = None,
     teacher: Annotated[
         list[str] | None, option("A frozen model to learn from. May be repeated.", "MODEL")
     ] = None,
@@ -81,5 +84,10 @@ def train(
     config = recipes.make_config(raw, flags, settings or ())
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     with Display() as display:
-        run = launch(config, out, setup, display)
+        if repeats is None:
+            run = launch(config, out, setup, display)
+        else:
+            from dml.pipeline import repeat
+
+            run = repeat(config, repeats, out, setup, display)
     print_results(run)

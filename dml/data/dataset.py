@@ -108,7 +108,7 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
 def of_run(run: config.Config, fingerprint: str) -> Dataset:
     """The labelled images of a finished run, split as they were then."""
     spec = run.data.model_copy(update={"unlabelled": None})
-    dataset = prepare(spec, run.seed, run.baseline, lambda _: None)
+    dataset = prepare(spec, run.split_seed, run.baseline, lambda _: None)
     if dataset.fingerprint != fingerprint:
         raise InputError(f"The images in {spec.source} have changed since the run.")
     return dataset

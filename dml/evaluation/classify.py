@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, stdtrit
 
 CALIBRATION_BINS = 15
 _Z95 = 1.959963984540054
@@ -95,3 +95,12 @@ def paired_gain(correct: np.ndarray, baseline: np.ndarray) -> tuple[float, list[
     centre = (won - lost) / n
     half = _Z95 * float(np.sqrt(won + lost + 1 - (won - lost) ** 2 / n)) / n
     return (won - lost) / len(correct), [max(centre - half, -1.0), min(centre + half, 1.0)]
+
+
+def mean_interval(values: np.ndarray) -> tuple[float, list[float] | None]:
+    """The mean of independent values, and Student's 95% interval. One value has none."""
+    mean, n = float(values.mean()), len(values)
+    if n < 2:
+        return mean, None
+    half = float(stdtrit(n - 1, 0.975) * values.std(ddof=1) / np.sqrt(n))
+    return mean, [mean - half, mean + half]

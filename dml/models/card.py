@@ -28,7 +28,7 @@ class Card(Options):
     classes: list[str]
     shape: tuple[int, int, int]  # of the images that it takes
     image_size: tuple[int, int]  # that the net sees
-    seed: int  # of the run, which drew its splits
+    seed: int  # that drew the run's splits
     fingerprint: str  # of the run's data and splits
     stages: list[tuple[str, int]] = []  # the layer and output that end each stage
     frame: Frame = Frame()

@@ -91,7 +91,7 @@ class Test:
 
     def _dataset(self, **shape: Any) -> data.Dataset:
         spec = self.shared.data.model_copy(update=shape | {"unlabelled": None})
-        return data.prepare(spec, self.shared.seed, True, lambda _: None)
+        return data.prepare(spec, self.shared.split_seed, True, lambda _: None)
 
 
 def _kept(scores: dict[str, Any], folder: Place) -> dict[str, Any]:

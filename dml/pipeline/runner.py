@@ -5,6 +5,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 from dml.errors import InputError
 from dml.events import Listener
@@ -20,9 +21,17 @@ Finished = Callable[[Record, RunFolder], None]
 
 
 def run(
-    steps: list[Step], out: str, setup: Setup, listener: Listener, finished: Finished
+    steps: list[Step],
+    out: object,
+    setup: Setup,
+    listener: Listener,
+    finished: Finished,
+    conclude: Callable[[RunFolder], dict[str, Any]] = lambda _: {},
 ) -> RunFolder:
-    """`finished` hears of each stage, skipped or not, with the stage's own folder."""
+    """`finished` hears of each stage, skipped or not, with the stage's own folder.
+
+    `conclude` gives further entries for the summary, once all stages have finished.
+    """
     setup.check(out)
     with Signals(), folder.claimed(out) as pipeline:
         folder.check_usable(pipeline)
@@ -32,7 +41,8 @@ def run(
             raise InputError(f"{pipeline} holds a single run. Choose another --out.")
         uri = setup.store(pipeline, ledger.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
-        ledger.summary.pop("error", None)
+        for outdated in ("error", "repeats"):
+            ledger.summary.pop(outdated, None)
         ledger.update(status="running", current=[])
         with sending(pipeline, uri, lambda where: ledger.update(mlflow=where), context.say):
             try:
@@ -50,7 +60,7 @@ def run(
                 with contextlib.suppress(OSError):
                     ledger.update(stages=stages, **broken)
                 raise
-            ledger.update(status="finished")
+            ledger.update(status="finished", **conclude(pipeline))
     return pipeline
 
 

@@ -25,6 +25,13 @@ class PipelineMirror:
             status = summary["status"] if record["status"] == "running" else record["status"]
             if self._sent.get(record["folder"]) != status and self._send(summary, record, status):
                 self._sent[record["folder"]] = status
+        if repeats := summary.get("repeats"):
+            for entry in [*repeats["peers"], repeats["all"] | {"name": "all"}]:
+                bounds = zip(("gain_low", "gain_high"), entry.get("interval") or (), strict=False)
+                values = {key: entry[key] for key in ("accuracy", "gain") if key in entry}
+                values |= dict(bounds)
+                named = {f"{entry['name']}/{key}": value for key, value in values.items()}
+                self.parent.log_results(named, repeats["count"])
         self.parent.set_status(summary["status"])
 
     def _send(self, summary: Summary, record: dict[str, Any], status: str) -> bool:

@@ -44,8 +44,34 @@ def print_export(result: dict[str, Any]) -> None:
 
 
 def print_results(run: RunFolder) -> None:
-    print_scores(run.summary())
+    summary = run.summary()
+    if "repeats" in summary:
+        _print_repeats(summary["repeats"])
+    else:
+        print_scores(summary)
     print_places(run)
+
+
+def _print_repeats(repeats: dict[str, Any]) -> None:
+    gains = "gain" in repeats["all"]
+    columns = ("gains by seed", "mean gain (95%)", "verdict") if gains else ("95%",)
+    table = new_table("peer", f"{repeats['split']} accuracy", *columns)
+    mean = [repeats["all"] | {"name": "mean of peers"}] if len(repeats["peers"]) > 1 else []
+    for entry in [*repeats["peers"], *mean]:
+        if gains:
+            cells = [" ".join(f"{100 * gain:+.1f}" for gain in entry["gains"])]
+            cells += [gain_text(entry), verdict(entry)] if entry["interval"] else ["", "one seed"]
+        else:
+            cells = [" to ".join(f"{bound:.2%}" for bound in entry["accuracy_interval"] or ())]
+        table.add_row(entry["name"], f"{entry['accuracy']:.2%}", *cells)
+    out = console()
+    out.print(table, soft_wrap=False)
+    out.print(
+        f"Means and Student's 95% intervals over {repeats['count']} seeds, all on the same images."
+        + " Gains are in points." * gains
+    )
+    for warning in repeats["warnings"]:
+        out.print(f"Warning: {warning}")
 
 
 def print_scores(summary: Summary) -> None:

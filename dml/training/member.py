@@ -52,7 +52,7 @@ class Member:
             classes=dataset.classes,
             shape=dataset.shape,
             image_size=peer.image_size or dataset.shape[:2],
-            seed=config.seed,
+            seed=config.split_seed,
             fingerprint=dataset.fingerprint,
             frame=frame,
             hold_out=config.data.hold_out,

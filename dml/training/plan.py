@@ -61,7 +61,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
     if not spec.image_size and all(peer.image_size for peer in config.peers):
         largest = max(peer.image_size for peer in config.peers if peer.image_size)
         spec = spec.model_copy(update={"image_size": largest})
-    dataset = data.prepare(spec, config.seed, config.baseline, say)
+    dataset = data.prepare(spec, config.split_seed, config.baseline, say)
 
     for name, loss in transfers:
         if len(dataset.classes) < loss.least_classes():
