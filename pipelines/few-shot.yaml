@@ -1,0 +1,18 @@
+# An embedding for one-shot recognition of handwritten characters, such as Omniglot's.
+#
+#   dml train pipelines/few-shot.yaml --data characters/ --out runs/few-shot
+#   dml evaluate runs/few-shot --data others/ --protocol few-shot --ways 20
+#
+# Each character has a folder. A turned or mirrored character counts as a new one, so for faces or
+# other photos, add --set data.orientations=1.
+# Run time: about 12 minutes on two cores, whatever the number of images.
+data:
+  image_size: 28
+  hold_out: identities
+  orientations: 8
+  augment: {preset: shift, rotate: 15, scale: 0.2, shear: 15}
+peers: [resnet20]
+loss: cosine
+steps: 6000
+validate_every: 500
+checkpoint_every: 500
