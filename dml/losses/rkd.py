@@ -1,5 +1,8 @@
 """Relational knowledge distillation (Park et al. 2019), on embeddings of any two sizes."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import NonNegativeFloat
 
 from dml.backend import Tensor, Variable, tf
@@ -31,8 +34,14 @@ def huber(error: Tensor) -> Tensor:
 
 
 class RKD(Transfer):
+    # At full weight, peers that start at random agree with each other and learn little else.
+    weight: NonNegativeFloat = 0.01
     distance: NonNegativeFloat = 25.0
     angle: NonNegativeFloat = 50.0
+
+    @classmethod
+    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        return {"weight": 1}
 
     def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
         ours, theirs = (relations(from_all_towers(x.embedding)) for x in (student, target))

@@ -83,6 +83,7 @@ def test_heads_without_logits_use_rkd_and_still_classify(people):
     run = train(nets=[LINEAR, PLAIN], data=people, loss="triplet", steps=80, validate_every=80)
     config = resolved(nets=[LINEAR, PLAIN], data=people, loss="triplet")[0]
     assert (list(config.mutual), config.sampler["name"]) == (["rkd"], "identities")
+    assert (config.mutual["rkd"]["weight"], config.distill["rkd"]["weight"]) == (0.01, 1)
     assert run.summary["peers"][1]["validation"]["accuracy"] > 0.3  # chance is 0.05
 
 
