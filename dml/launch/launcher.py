@@ -79,7 +79,8 @@ def _train(
         listener(event)
 
     try:
-        results = setup.fit(config, dataset, run, hear, signals.should_stop)
+        with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
+            results = setup.fit(config, dataset, run, hear, signals.should_stop)
         if results is None:
             raise Interrupted(
                 f"Saved at step {ledger.summary['steps']}. "

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from dml.events import Say
@@ -72,6 +73,7 @@ def sending(run: RunFolder, uri: str, found: Report, say: Say) -> Iterator[None]
 
 def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bool:
     """Mirror `run` until `ended` is set, and once more. Returns whether everything arrived."""
+    here = Path.cwd()
     with contextlib.suppress(Exception):  # slow, so done while the nets are built
         store.connect(uri)
     mirror: Mirror | PipelineMirror | None = None
@@ -83,6 +85,7 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
             if not run.summary_file.exists():  # it was refused before it began
                 return True
             try:
+                os.chdir(here)  # Ray nodes that share a disk replace a job's folder with a copy
                 summary = run.summary()
                 if last and summary["status"] == "running":
                     summary["status"] = "interrupted"

@@ -31,7 +31,7 @@ def serve(given: str | None, host: str, port: int, say: Say) -> NoReturn:
         ) from error
 
     shown = "localhost" if host in ("0.0.0.0", "::") else host
-    say(f"Open http://{shown}:{port} in a few seconds. Ctrl-C stops the server.")
+    say(f"Open http://{shown}:{port} and choose 'Model training'. Ctrl-C stops the server.")
     small = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     command = ["mlflow", "server", "--host", host, "--port", str(port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]

@@ -122,3 +122,19 @@ def test_credentials_are_cut_from_uris(uri, shown):
 
 def test_ui_without_a_store_says_where_it_looked():
     assert str(Path("runs/mlflow.db").absolute()) in helpers.refusal("ui")
+
+
+@pytest.mark.slow
+def test_a_working_folder_that_is_replaced_meanwhile_loses_nothing(shapes, trained, tmp_path):
+    (here := tmp_path / "job").mkdir()
+    command = [*helpers.DML, "train", "--nets", helpers.LINEAR, "--data", shapes, "--steps", 2000]
+    command += ["--out", tmp_path / "run", "--set=validate_every=1000", "--checkpoint-every", 1000]
+    command += ["--tracking-uri", trained.summary["mlflow"]["tracking_uri"]]
+    with helpers.started(command, cwd=here) as process:
+        helpers.wait_for(
+            lambda: (helpers.summary("run").get("mlflow") or {}).get("run_id"), process
+        )
+        here.rmdir()
+        here.mkdir()
+        assert process.wait(200) == 0
+    helpers.assert_mirrored("run")

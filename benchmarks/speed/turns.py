@@ -1,0 +1,39 @@
+"""What the contenders share: one batch, and a way to be timed in turns."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+BATCH, CLASSES, SECONDS = 64, 10, 3
+
+
+def batch() -> tuple[np.ndarray, np.ndarray]:
+    """uint8 [64, 32, 32, 3] and int64 [64]."""
+    data = np.load(sys.argv[1])
+    return data["x_train"][:BATCH], data["y_train"][:BATCH].ravel().astype(np.int64)
+
+
+def nets() -> list[str]:
+    return sys.argv[2].split(",")
+
+
+def serve(*steps: Callable[[], object]) -> None:
+    """For each line on stdin, print the images a second of the fastest of `steps`.
+
+    A step gives every peer one update.
+    """
+    for step in steps * 2:
+        step()
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        print(max(map(_speed, steps)), flush=True)
+
+
+def _speed(step: Callable[[], object]) -> float:
+    began, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < SECONDS:
+        step()
+        count += 1
+    return count * BATCH / elapsed
