@@ -13,6 +13,6 @@ data:
   augment: {preset: shift, rotate: 15, scale: 0.2, shear: 15}
 peers: [resnet20]
 loss: cosine
-steps: 6000
+steps: 4500
 validate_every: 500
 checkpoint_every: 500
