@@ -48,10 +48,13 @@ def trade_off(models: list[dict[str, Any]]) -> str:
     figure = Figure((11, 3.6), layout="constrained")
     costs = {"parameters": "parameters", "ms": "milliseconds for one image"}
     for axes, (key, label) in zip(figure.subplots(1, 2), costs.items(), strict=True):
+        numbers: dict[tuple[float, float], list[str]] = {}
         for number, model in enumerate(models, 1):
-            point = model[key], model["accuracy"]
+            point = model[key], round(model["accuracy"], 3)
             axes.plot(*point, _MARKERS[model["role"]], color=f"C{number - 1}")
-            axes.annotate(str(number), point, (5, 3), textcoords="offset points")
+            numbers.setdefault(point, []).append(str(number))
+        for point, together in numbers.items():
+            axes.annotate(",".join(together), point, (5, 3), textcoords="offset points")
         values = [model[key] for model in models]
         axes.set(xscale="log", xlim=(min(values) / 2, max(values) * 2))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))

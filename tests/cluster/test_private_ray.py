@@ -65,6 +65,8 @@ def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes
     if not has_only_loopback():
         pytest.skip("runs without the tests' own guard, so it needs a network namespace")
     (tmp_path / "home").mkdir()
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray/ray_current_cluster").write_text("127.0.0.2:6379")  # of an earlier cluster
     bare = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "AWS_"))}
     command = ["train", "--nets", f"{PLAIN},{LINEAR}", "--data", shapes, "--steps", 20]
     command += ["--batch-size", 16, "--augment", "strong"]
@@ -72,7 +74,7 @@ def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes
 
     result = subprocess.run(
         [*trace, *DML, *map(str, command), "--out", "two", "--workers", "2"],
-        env=bare | {"HOME": str(tmp_path / "home")},
+        env=bare | {"HOME": str(tmp_path / "home"), "RAY_TMPDIR": str(tmp_path)},
         capture_output=True,
         text=True,
         timeout=600,

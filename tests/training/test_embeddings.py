@@ -80,11 +80,11 @@ def test_the_saved_model_gives_the_leading_heads_logits_without_its_margin(peopl
 
 
 def test_heads_without_logits_use_rkd_and_still_classify(people):
-    run = train(nets=[LINEAR, PLAIN], data=people, loss="triplet", steps=80, validate_every=80)
+    run = train(nets=[LINEAR, PLAIN], data=people, loss="triplet", steps=300, validate_every=300)
     config = resolved(nets=[LINEAR, PLAIN], data=people, loss="triplet")[0]
     assert (list(config.mutual), config.sampler["name"]) == (["rkd"], "identities")
     assert (config.mutual["rkd"]["weight"], config.distill["rkd"]["weight"]) == (0.01, 1)
-    assert run.summary["peers"][1]["validation"]["accuracy"] > 0.3  # chance is 0.05
+    assert run.summary["peers"][0]["validation"]["accuracy"] > 0.5  # chance is 0.05
 
 
 def test_siblings_share_what_is_named_and_match_across_their_domains(people):
