@@ -20,12 +20,12 @@ from pathlib import Path
 import numpy as np
 
 COHORTS = [",".join(["resnet20"] * peers) for peers in (2, 4, 8)] + ["resnet20,mobilenet_v1_small"]
-ONE_DNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+# TensorFlow's default for oneDNN depends on the processor, so it is set both ways.
 CONTENDERS = {
     "bare step": ("bare", {}),
     "PyTorch": ("pytorch", {}),
-    "authors, defaults": ("authors", {}),
-    "authors, oneDNN": ("authors", ONE_DNN),
+    "authors, oneDNN off": ("authors", {"TF_ENABLE_ONEDNN_OPTS": "0"}),
+    "authors, oneDNN on": ("authors", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
 }
 
 

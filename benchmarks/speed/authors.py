@@ -4,7 +4,7 @@ It has our nets, with Keras's own layers and Adam, and TensorFlow's own threads.
 schedule on today's TensorFlow, and not their TensorFlow 1 code.
 """
 
-import keras  # before dml, which would turn oneDNN on
+import keras
 import tensorflow as tf
 
 from benchmarks.speed import turns

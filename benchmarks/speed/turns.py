@@ -24,7 +24,7 @@ def serve(*steps: Callable[[], object]) -> None:
 
     A step gives every peer one update.
     """
-    for step in steps * 2:
+    for step in steps:
         step()
     print("ready", flush=True)
     for _ in sys.stdin:
@@ -32,6 +32,7 @@ def serve(*steps: Callable[[], object]) -> None:
 
 
 def _speed(step: Callable[[], object]) -> float:
+    step()  # the first after a wait is slow
     began, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - began) < SECONDS:
         step()
