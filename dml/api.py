@@ -15,6 +15,7 @@ from dml.errors import InputError, TrainingError
 from dml.launch import Setup, launch
 from dml.models.locate import locate
 from dml.models.model import Model
+from dml.models.network import all_layers
 from dml.options import Options
 from dml.pipeline import repeat
 from dml.tracking import registry
@@ -107,7 +108,7 @@ def _plain(value: Any, taken: set[str]) -> Any:
 def _copier(model: Any) -> Callable[..., Any]:
     """Each member trains a copy, so a twin starts equal and the user's model stays as it was."""
     config, weights = keras.saving.serialize_keras_object(model), model.get_weights()
-    own_classes = {type(layer).__name__: type(layer) for layer in model._flatten_layers()}
+    own_classes = {type(layer).__name__: type(layer) for layer in all_layers(model)}
 
     def given_model(input_shape: tuple[int, ...], classes: int) -> Any:
         copy = keras.saving.deserialize_keras_object(config, own_classes, safe_mode=False)
@@ -119,7 +120,7 @@ def _copier(model: Any) -> Callable[..., Any]:
     # Names and starting weights are left out: they differ when a script builds the model again.
     layers = [
         (type(layer).__name__, [tuple(weight.shape) for weight in layer.weights])
-        for layer in model._flatten_layers()
+        for layer in all_layers(model)
     ]
     given_model.digest = hashlib.sha256(repr(layers).encode()).hexdigest()[:32]  # type: ignore[attr-defined]
     return given_model

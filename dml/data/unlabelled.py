@@ -48,7 +48,8 @@ def _among(part: Part, others: list[Part]) -> np.ndarray:
     files = {other.store.name(row) for other in others for row in other.rows}
     names = map(part.store.name, part.rows)
     mask = np.array([name in files and Path(name).is_absolute() for name in names])
+    digest = part.store.digest()
     for other in others:
-        if other.store.digest() == part.store.digest():
+        if other.store.digest() == digest:
             mask |= np.isin(part.rows, other.rows)
     return mask

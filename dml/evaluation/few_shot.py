@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
+from dml.evaluation.classify import mean_interval
 from dml.evaluation.similarity import unit
 
 MOST_QUERIES = 15  # of each class in an episode
@@ -43,6 +43,5 @@ def episode_accuracy(support: np.ndarray, queries: np.ndarray) -> float:
 
 def mean_and_interval(accuracies: Sequence[float] | np.ndarray) -> tuple[float, list[float]]:
     """The mean of two or more accuracies, and Student's 95% interval for it."""
-    mean = float(np.mean(accuracies))
-    half = float(stats.t.ppf(0.975, len(accuracies) - 1) * stats.sem(accuracies))
-    return mean, [max(mean - half, 0.0), min(mean + half, 1.0)]
+    mean, interval = mean_interval(np.asarray(accuracies))
+    return mean, np.clip(interval or [], 0, 1).tolist()
