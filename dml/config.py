@@ -148,7 +148,8 @@ class Config(Options):
     align: bool = False
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
-    mutual: Losses = {"kl": {}}
+    # Peers first learn apart, so that they have something to tell. A bare kl is the paper's.
+    mutual: Losses = {"kl": {"temperature": 3, "weight": 2, "ramp_up": "all"}}
     teachers: Annotated[
         list[Annotated[Teacher, _short_for("path")]],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),

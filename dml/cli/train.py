@@ -43,7 +43,11 @@ def train(
     ] = None,
     transfer: Annotated[
         Text,
-        option("From teachers, or else between peers: kl, dkd, dist, rkd, hint, attention.", "A,B"),
+        option(
+            "From teachers, or else between peers: kl, dkd, dist, rkd, hint, attention. "
+            "Between peers, kl is the paper's method and the default is a tuned form of it.",
+            "A,B",
+        ),
     ] = None,
     unlabelled: Annotated[Text, option("More images, for the transfer loss only.", "SRC")] = None,
     checkpoint_every: Annotated[Count, option("Default: each epoch.", "STEPS")] = None,

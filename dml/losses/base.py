@@ -7,10 +7,10 @@ how many there are. One that compares rows gathers the global batch, and so is e
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, ValidationError, WrapValidator
 
 from dml.backend import Tensor, Variable, tf
 from dml.options import Options
@@ -18,6 +18,17 @@ from dml.options import Options
 NEVER = -1e9  # a logit that is masked out. −∞ would make NaN gradients
 
 State = Mapping[str, Variable]  # of one task loss, in one member
+
+
+def _epochs_or_all(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # else there is one message for each side of the union
+        raise ValueError(f"give 0 or more epochs, or 'all', not {value!r:.60}.") from None
+
+
+# The epochs over which a weight rises from 0.
+RampUp = Annotated[NonNegativeFloat | Literal["all"], WrapValidator(_epochs_or_all)]
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ class Transfer(Options):
     """A loss that pulls a student towards the members that it listens to."""
 
     weight: NonNegativeFloat = 1.0
-    ramp_up: NonNegativeFloat = 0.0  # epochs over which the weight rises from 0
+    ramp_up: RampUp = 0.0
     combine: Literal["mean", "sum"] = "mean"
 
     @classmethod
@@ -104,6 +115,7 @@ class Transfer(Options):
         targets: Sequence[tuple[Outputs, Sequence[Variable]]],
         labels: Tensor,
         epoch: Tensor,
+        epochs: float,
     ) -> Tensor:
         """The weighted loss towards all targets. No gradient reaches them."""
         targets = [(target.map(tf.stop_gradient), own) for target, own in targets]
@@ -114,7 +126,7 @@ class Transfer(Options):
         if self.combine == "mean":
             loss /= len(targets)
         if self.ramp_up:
-            loss *= tf.minimum(epoch / self.ramp_up, 1.0)
+            loss *= tf.minimum(epoch / (epochs if self.ramp_up == "all" else self.ramp_up), 1.0)
         return self.weight * loss
 
 

@@ -1,9 +1,12 @@
 """DIST (Huang et al. 2022): match how probabilities correlate, not their values."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import OnLogits, from_all_towers
+from dml.losses.base import OnLogits, RampUp, from_all_towers
 
 
 def pearson_distance(a: Tensor, b: Tensor, axis: int) -> Tensor:
@@ -13,8 +16,13 @@ def pearson_distance(a: Tensor, b: Tensor, axis: int) -> Tensor:
 
 
 class DIST(OnLogits):
-    weight: NonNegativeFloat = 2.0
+    weight: NonNegativeFloat = 0.1  # at the published weight, peers do each other harm
+    ramp_up: RampUp = "all"
     temperature: PositiveFloat = 4.0
+
+    @classmethod
+    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        return {"weight": 2, "ramp_up": 0}
 
     def least_classes(self) -> int:
         return 3  # two probabilities always correlate at ±1

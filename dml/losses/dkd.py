@@ -1,9 +1,12 @@
 """Decoupled knowledge distillation (Zhao et al. 2022)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import NEVER, OnLogits
+from dml.losses.base import NEVER, OnLogits, RampUp
 from dml.losses.kl import kl_by_row
 
 
@@ -24,10 +27,15 @@ def dkd(student: Tensor, target: Tensor, chosen: Tensor, alpha: float, beta: flo
 class DKD(OnLogits):
     """A mixup row counts for both its classes, and an unlabelled one for the target's choice."""
 
+    weight: NonNegativeFloat = 0.1  # at the published weight, peers do each other harm
+    ramp_up: RampUp = "all"
     temperature: PositiveFloat = 4.0
-    ramp_up: NonNegativeFloat = 3.0
     alpha: NonNegativeFloat = 1.0
     beta: NonNegativeFloat = 8.0
+
+    @classmethod
+    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        return {"weight": 1, "ramp_up": 3}
 
     def compare(self, student: Tensor, target: Tensor, labels: Tensor) -> Tensor:
         classes = labels.shape[1]

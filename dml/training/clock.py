@@ -26,6 +26,10 @@ class Clock:
             checkpoint_every=config.checkpoint_every or min(steps_per_epoch, MOST_STEPS_UNSAVED),
         )
 
+    @property
+    def epochs(self) -> float:
+        return self.epoch(self.steps)
+
     def epoch(self, done: int) -> float:
         return done / self.steps_per_epoch
 

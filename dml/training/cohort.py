@@ -13,6 +13,7 @@ from dml.data import Dataset
 from dml.errors import InputError
 from dml.events import Say
 from dml.losses import Outputs, Transfer
+from dml.training.clock import Clock
 from dml.training.member import Member
 from dml.training.plan import TWIN, distill_of, needs_teachers_classes
 
@@ -69,15 +70,16 @@ class Cohort:
         outputs: Mapping[str, Outputs],
         labels: Tensor,
         step: Tensor,
-        epoch: Tensor,
+        clock: Clock,
     ) -> dict[str, Tensor]:
         """The named scalars that add up to the member's loss."""
         own, labelled = outputs[member.name], labels.shape[0]
         terms = member.heads.terms(own.map(lambda rows: rows[:labelled]), labels, step)
         labels = tf.pad(labels, [(0, own.logits.shape[0] - labelled), (0, 0)])
+        epoch = tf.cast(step, tf.float32) / clock.steps_per_epoch
         for edge in self._edges.get(member.name, []):
             targets = [(outputs[name], variables) for name, variables in edge.targets.items()]
-            terms[edge.term] = edge.transfer.towards(own, targets, labels, epoch)
+            terms[edge.term] = edge.transfer.towards(own, targets, labels, epoch, clock.epochs)
         terms["l2"] = member.optimizer.penalty()
         added = [loss for network in member.trunks.networks for loss in network.losses]
         if added:  # regularisers in the user's own net

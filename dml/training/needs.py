@@ -26,6 +26,8 @@ def settle(config: Config, say: Say) -> Config:
         settled["embedding"] = 0 if plain else DEFAULT_EMBEDDING
     if not losses.leader(heads):
         settled |= _without_logits(config)
+    elif not plain and "mutual" not in config.model_fields_set:
+        settled["mutual"] = {"kl": {}}  # the default was tuned on plain logits only
 
     whole = [f"the {name} loss" for name, head in heads.items() if not head.takes_mixup]
     whole += ["siblings"] if config.siblings else []

@@ -42,7 +42,7 @@ class Step:
     def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, Report], bool]:
         """Train on this worker's rows. Also says whether any worker was asked to stop."""
         members, clock = self._cohort.members, self._clock
-        rates = [m.optimizer.rate(clock.epoch(step), clock.epoch(clock.steps)) for m in members]
+        rates = [m.optimizer.rate(clock.epoch(step), clock.epochs) for m in members]
         run = self._whole if self._parts == 1 else self._accumulated
         shown, self.gradients = run(
             [batch.images, batch.labels, batch.unlabelled],
@@ -90,12 +90,11 @@ class Step:
     ) -> Any:
         """Gradients, sums by class and values to watch, as means over the towers."""
         cohort, members, towers = self._cohort, self._cohort.members, self._towers.count
-        epoch = tf.cast(step, tf.float32) / self._clock.steps_per_epoch
         tower = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         outputs = cohort.teach(images, unlabelled)
         with tf.GradientTape() as tape:
             outputs |= cohort.forward(images, unlabelled, step, part * towers + tower)
-            terms = [cohort.terms(member, outputs, labels, step, epoch) for member in members]
+            terms = [cohort.terms(m, outputs, labels, step, self._clock) for m in members]
             losses = [tf.add_n(list(own.values())) for own in terms]
         # Gradients stop at every target, so one pass gives each member that of its own loss.
         gradients = tape.gradient(

@@ -57,6 +57,7 @@ def test_a_gain_counts_only_when_its_interval_is_clear_of_zero(interval, word):
         (["--nets", "nowhere:net"], "Cannot import nowhere:net"),
         (["--nets", "resnet", "--set", "optimiser.name=sgd"], "Did you mean 'optimizer'?"),
         (["--nets", "resnet", "--set", "mutual.kl.temp=2"], "'mutual.kl.temperature'?"),
+        (["--nets", "resnet", "--set", "mutual.kl.ramp_up=-1"], "ramp_up: give 0 or more epochs"),
         (["--nets", "resnet", "--data", "absent"], "does not exist"),
         (["--nets", "resnet", "--data", "."], "has no images"),
         (["--nets", "resnet", "--baseline"], "Add a second net"),

@@ -13,6 +13,7 @@ from scipy.stats import entropy, pearsonr, zscore
 import dml
 from dml import losses
 from dml.backend import tf
+from dml.config import flatten
 from tests import helpers
 
 ROWS = 6
@@ -33,7 +34,7 @@ def exact(tensor):
 def loss(name, student, target, labels=None, own=(), **options):
     labels = np.zeros(student.logits.shape) if labels is None else labels
     transfer = losses.transfers({name: {"weight": 1, "ramp_up": 0} | options}, "mutual")[name]
-    return transfer.towards(student, [(target, own)], tf.constant(labels, tf.float32), 0.0)
+    return transfer.towards(student, [(target, own)], tf.constant(labels, tf.float32), 0, 1)
 
 
 def reference_dkd(student, target, label, t=4, alpha=1, beta=8):
@@ -129,9 +130,26 @@ def test_gradients_are_finite_and_stop_at_the_target(name, options, scale):
 
 
 def test_published_weights_are_converted_to_a_task_weight_of_one():
-    assert losses.transfers({"kl": {}}, "mutual")["kl"].weight == 1
     assert losses.transfers({"kl": {}}, "distill")["kl"].weight == pytest.approx(0.9 / 0.1)
     assert losses.transfers({"kl": {"standardise": True}}, "distill")["kl"].weight == 9 / 0.1
+
+
+@pytest.mark.parametrize(
+    ("keys", "block", "expected"),
+    [
+        ({}, "mutual.kl", (3, 2, "all")),
+        ({"transfer": "kl"}, "mutual.kl", (1, 1, 0)),  # the paper's method
+        ({"loss": "am"}, "mutual.kl", (1, 1, 0)),
+        ({"transfer": "dkd"}, "mutual.dkd", (4, 0.1, "all")),
+        ({"transfer": "dist"}, "mutual.dist", (4, 0.1, "all")),
+        ({"distill": "dkd"}, "distill.dkd", (4, 1, 3)),
+        ({"distill": "dist"}, "distill.dist", (4, 2, 0)),
+    ],
+)
+def test_documented_defaults_reach_the_resolved_recipe(shapes, keys, block, expected):
+    config, _ = helpers.resolved(nets="resnet8,resnet8", data=str(shapes), **keys)
+    values = flatten(config.model_dump())
+    assert tuple(values[f"{block}.{k}"] for k in ("temperature", "weight", "ramp_up")) == expected
 
 
 @pytest.mark.parametrize("mutual", ["dist", {"kl": {"standardise": True}}])

@@ -19,7 +19,7 @@ def test_each_member_is_a_child_with_its_params_curves_and_checkpoint(trained):
 
     assert set(children) == {"big", "small", "big-alone", "small-alone"}
     assert_mirrored(trained.folder)
-    params = {"net": "resnet8", "optimizer.learning_rate": "0.01", "mutual.kl.temperature": "1.0"}
+    params = {"net": "resnet8", "optimizer.learning_rate": "0.01", "mutual.kl.temperature": "3.0"}
     assert params.items() <= big.data.params.items()
     assert "mutual.kl.temperature" not in children["big-alone"].data.params
     curves = "accuracy precision loss loss_softmax loss_mutual_kl kl_to_small learning_rate"

@@ -32,13 +32,14 @@ def build(shapes, peers, **keys):
         (2, {}, 0),
         (3, {}, 0),
         (3, {"temperature": 3, "weight": 0.5, "ramp_up": 2}, 3),
+        (2, {"temperature": 3, "weight": 2, "ramp_up": "all"}, 9),
         (3, {"combine": "sum"}, 0),
         (3, {"combine": "logits", "temperature": 2}, 0),
         (11, {}, 0),  # peer 1 must not own peer 10's variables
     ],
 )
 def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, options, step):
-    cohort, train, batches = build(shapes, [LINEAR] * count, mutual={"kl": options})
+    cohort, train, batches = build(shapes, [LINEAR] * count, mutual={"kl": options}, steps=40)
     batch = batches.at(step)
     before = [[np.float64(w) for w in peer.read_weights()] for peer in cohort.peers]
 
@@ -48,7 +49,9 @@ def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, option
     logits = [x @ kernel + bias for kernel, bias in before]
     labels = batch.labels * (1 - SMOOTHING) + SMOOTHING / 3
     t, weight = options.get("temperature", 1), options.get("weight", 1)
-    if "ramp_up" in options:
+    if options.get("ramp_up") == "all":
+        weight *= step / 40
+    elif "ramp_up" in options:
         weight *= step / batches.steps_per_epoch / options["ramp_up"]
     for i, (peer, (kernel, bias), z) in enumerate(zip(cohort.peers, before, logits, strict=True)):
         targets = logits[:i] + logits[i + 1 :]
@@ -71,12 +74,12 @@ def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, option
 
 
 def test_no_gradient_reaches_a_target(shapes):
-    cohort, _, batches = build(shapes, ["resnet8", LINEAR])
+    cohort, _, batches = build(shapes, ["resnet8", LINEAR], transfer="kl")
     batch, (student, target) = batches.at(0), cohort.peers
     zero = tf.constant(0, tf.int64)
     with tf.GradientTape() as tape:
         outputs = cohort.forward(batch.images, batch.unlabelled, zero, zero)
-        terms = cohort.terms(student, outputs, batch.labels, zero, tf.constant(0.0))
+        terms = cohort.terms(student, outputs, batch.labels, zero, Clock(1, 1, 1, 1))
     own, others = tape.gradient(
         terms["mutual_kl"], [student.optimizer.variables, target.optimizer.variables]
     )
