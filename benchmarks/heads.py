@@ -22,7 +22,7 @@ def row(label: str, loss: str, peers: int, steps: int) -> None:
         data={"source": train, "image_size": 28, "hold_out": "identities", "augment": AUGMENT},
         nets=["resnet8"] * peers,
         loss=loss,
-        mutual="rkd" if loss == "triplet" else "kl",
+        mutual={} if peers == 1 else "rkd" if loss == "triplet" else "kl",
         embedding=128,
         steps=steps,
         validate_every=200,
