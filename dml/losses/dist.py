@@ -16,7 +16,7 @@ def pearson_distance(a: Tensor, b: Tensor, axis: int) -> Tensor:
 
 
 class DIST(OnLogits):
-    weight: NonNegativeFloat = 0.1  # at the published weight, peers do each other harm
+    weight: NonNegativeFloat = 0.1  # at the published weight, peers can do each other harm
     ramp_up: RampUp = "all"
     temperature: PositiveFloat = 4.0
 
