@@ -3,6 +3,7 @@ import secrets
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,7 +29,8 @@ def running_cluster(tmp_path_factory):
         wait_for(lambda: answers(url), head)
         yield SimpleNamespace(address=f"127.0.0.1:{port}", url=url, token=token, head=head)
         for process in psutil.Process(head.pid).children(recursive=True):
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
     shutil.rmtree(temporary, ignore_errors=True)
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -19,13 +20,19 @@ def has_only_loopback():
     return set(psutil.net_if_addrs()) == {"lo"}
 
 
-def alive(processes):
-    return [p for p in psutil.wait_procs(processes, 0)[1] if p.status() != psutil.STATUS_ZOMBIE]
+def living(processes):
+    """Their names. A process may end between any two questions about it."""
+    names = {}
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                names[process] = process.name()
+    return names
 
 
 def ray_workers(process):
     below = psutil.Process(process.pid).children(recursive=True)
-    return [p for p in below if p.name().startswith("ray::RayTrainW")]
+    return [p for p, name in living(below).items() if name.startswith("ray::RayTrainW")]
 
 
 def test_a_killed_worker_and_a_killed_driver_change_nothing(shapes, trained):
@@ -50,7 +57,7 @@ def test_a_killed_worker_and_a_killed_driver_change_nothing(shapes, trained):
         everyone = psutil.Process(process.pid).children(recursive=True)
         assert len(ray_workers(process)) == 2
         process.kill()
-        wait_for(lambda: not alive(everyone), seconds=90)
+        wait_for(lambda: not living(everyone), seconds=90)
     assert "A worker was lost" in Path("log.txt").read_text()
 
     assert helpers.cli(*tracked).exit_code == 0  # now with one worker
