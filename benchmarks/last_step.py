@@ -1,0 +1,43 @@
+"""Test accuracy of the averaged weights at the last step, in place of those best on validation.
+
+    python benchmarks/last_step.py RUN_DIR...
+
+Call it from the folder that the runs were started in. With few validation images, their choice of
+a step is partly luck. This shows how much of a gain is left without that choice.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean
+
+import dml
+from dml import recipe
+from dml.run_folder import RunFolder
+from dml.storage import place
+from dml.training import checkpoints, plan
+from dml.training.cohort import Cohort
+from dml.training.member import Member
+
+
+def accuracy(member: Member, source: str) -> float:
+    with tempfile.TemporaryDirectory() as folder, member.averaged():
+        file = Path(folder, "last.keras")
+        file.write_bytes(member.model_bytes())
+        return 100 * dml.load(file).evaluate(source)["accuracy"]
+
+
+def report(run: str) -> None:
+    config = recipe.make_config(recipe.read(f"{run}/config.yaml", allow_code=False), {})
+    config, dataset = plan.resolve(config, lambda _: None)
+    cohort = Cohort(config, dataset)
+    step, _ = checkpoints.restore(RunFolder(place(run)), cohort.members, print)
+    for role, members in (("peers", cohort.peers), ("twins", cohort.twins.values())):
+        if scores := [accuracy(member, config.data.source) for member in members]:
+            each = " ".join(f"{score:.2f}" for score in scores)
+            print(f"{run}, step {step}, {role}: {mean(scores):.2f} ({each})", flush=True)
+
+
+if __name__ == "__main__":
+    for run in sys.argv[1:]:
+        report(run)
