@@ -12,10 +12,11 @@ from pathlib import Path
 from statistics import mean
 
 import dml
-from dml import recipe
-from dml.run_folder import RunFolder
-from dml.storage import place
-from dml.training import checkpoints, plan
+from dml.config import recipe
+from dml.plan import resolve as plan
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
+from dml.training import checkpoints
 from dml.training.cohort import Cohort
 from dml.training.member import Member
 

@@ -6,20 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dml import plugins
-from dml import recipe as recipes
 from dml.backend import keras
-from dml.config import Config, Data, Peer, Teacher
+from dml.config import Config, Data, Peer, Teacher, plugins
+from dml.config import recipe as recipes
+from dml.config.options import Options
 from dml.data import store_arrays
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup, launch
 from dml.models.locate import locate
-from dml.models.model import Model
 from dml.models.network import all_layers
-from dml.options import Options
 from dml.pipeline import repeat
+from dml.report.progress import Display
+from dml.serving.model import Model
 from dml.tracking import registry
-from dml.tracking.display import Display
 
 __all__ = [
     "Config",

@@ -63,8 +63,8 @@ def train(**keys):
 
 
 def resolved(**keys):
-    from dml import recipe
-    from dml.training import plan
+    from dml.config import recipe
+    from dml.plan import resolve as plan
 
     return plan.resolve(recipe.make_config({}, keys), lambda _: None)
 
@@ -183,10 +183,11 @@ def assert_mirrored(folder, uri=None):
 
 def fit_on_towers(folder, finish=True, **keys):
     """Train on two logical CPU devices. Without `finish`, stop after one step and its save."""
-    from dml.run_folder import RunFolder
-    from dml.storage import place
-    from dml.training import devices, inputs
-    from dml.training.loop import Loop
+    from dml.plan import inputs
+    from dml.runs.folder import RunFolder
+    from dml.runs.storage import place
+    from dml.training import devices
+    from dml.training.trainer import Loop
 
     config, dataset = resolved(**keys)
     config, _ = inputs.resolve(config, dataset, lambda _: None)

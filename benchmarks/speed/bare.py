@@ -3,11 +3,13 @@
 import sys
 
 from benchmarks.speed import turns
-from dml import data, recipe
-from dml.training import devices, plan
-from dml.training.clock import Clock
+from dml import data
+from dml.config import recipe
+from dml.plan import resolve as plan
+from dml.plan.schedule import Clock
+from dml.training import devices
 from dml.training.cohort import Cohort
-from dml.training.step import Step
+from dml.training.train_step import Step
 
 flags = {"data": sys.argv[1], "nets": turns.nets()}
 config, dataset = plan.resolve(recipe.make_config({}, flags), lambda _: None)

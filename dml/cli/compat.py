@@ -32,12 +32,12 @@ def compat(
 
     import shlex
 
-    from dml import recipe
     from dml.backend import tf
     from dml.compat import training
+    from dml.config import recipe
     from dml.launch import Setup, launch
-    from dml.tracking.display import Display
-    from dml.tracking.table import print_results
+    from dml.report.progress import Display
+    from dml.report.tables import print_results
 
     given = flags.parse(arguments, flags.TRAIN, say)
     config = recipe.make_config(training.recipe(given, say), {}, settings or ())

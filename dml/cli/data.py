@@ -16,7 +16,7 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Say what a data source holds, and what is wrong with it."""
-    from dml.data.survey import survey
+    from dml.data.describe import survey
 
     found = survey(source, say, sheet)
     if as_json:

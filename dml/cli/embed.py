@@ -20,7 +20,7 @@ def embed(
     from dml.api import load
     from dml.data import find_images
     from dml.errors import InputError
-    from dml.storage import place
+    from dml.runs.storage import place
 
     file, images = place(out), find_images(paths, say)
     if not file.name.lower().endswith(".npz"):

@@ -44,8 +44,8 @@ def evaluate(
 
     from dml.api import load
     from dml.models.locate import run_of
+    from dml.report.tables import print_matching
     from dml.tracking import registry
-    from dml.tracking.table import print_matching
 
     model = registry.cached(model, tracking_uri)
     result = load(model, allow_code=allow_code).evaluate(data, say, protocol=protocol, **options)
@@ -56,14 +56,14 @@ def evaluate(
     else:
         _print_classes(result)
     if chosen and (run := run_of(model)):
-        from dml.report.evaluations import record
+        from dml.launch.evaluations import record
 
         record(run, model, result, tracking_uri, say)
 
 
 def _print_classes(result: dict[str, Any]) -> None:
-    from dml.tracking.display import console
-    from dml.tracking.table import new_table
+    from dml.report.progress import console
+    from dml.report.tables import new_table
 
     overall = new_table(result["model"], f"{result['images']:,} images")
     overall.add_row("accuracy", f"{result['accuracy']:.2%}")

@@ -18,9 +18,9 @@ def export(
     allow_code: AllowCode = False,
 ) -> None:
     """Write a model for deployment, and check it against its source."""
-    from dml.models import export as exporting
+    from dml.report.tables import print_export
+    from dml.serving import export as exporting
     from dml.tracking import registry
-    from dml.tracking.table import print_export
 
     model = registry.cached(model, tracking_uri)
     job = exporting.Export.parse(

@@ -13,9 +13,10 @@ def report(
 ) -> None:
     """Write one HTML page on finished runs, and log it to MLflow."""
     from dml.errors import InputError
-    from dml.report import findings, render
-    from dml.run_folder import RunFolder
-    from dml.storage import place
+    from dml.report import report_data as findings
+    from dml.report.page import render
+    from dml.runs.folder import RunFolder
+    from dml.runs.storage import place
     from dml.tracking.attach import attach
 
     given = [RunFolder(place(run)) for run in runs]

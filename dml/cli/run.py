@@ -25,9 +25,9 @@ def run(
 
     from dml import pipeline
     from dml.launch import Setup
-    from dml.run_folder import RUNS, RunFolder
-    from dml.tracking import table
-    from dml.tracking.display import Display
+    from dml.report import tables as table
+    from dml.report.progress import Display
+    from dml.runs.folder import RUNS, RunFolder
 
     def finished(record: dict[str, Any], folder: RunFolder) -> None:
         result = record["result"]

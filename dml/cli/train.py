@@ -62,10 +62,10 @@ def train(
 
     Flags override the recipe, and --set overrides both.
     """
-    from dml import recipe as recipes
+    from dml.config import recipe as recipes
     from dml.launch import Setup, launch
-    from dml.tracking.display import Display
-    from dml.tracking.table import print_results
+    from dml.report.progress import Display
+    from dml.report.tables import print_results
 
     flags = {
         "nets": nets,

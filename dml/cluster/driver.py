@@ -17,11 +17,11 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dml.cluster import capacity, guard, worker
-from dml.cluster.mailbox import Mailbox
+from dml.cluster.event_queue import Mailbox
 from dml.cluster.messages import Connected, Ended, Job
 from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
-from dml.events import Note
+from dml.runs.events import Note
 from dml.training.devices import cores
 from dml.training.towers import check_split
 

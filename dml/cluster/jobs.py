@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from dml.cluster import guard
 from dml.cluster.training import reachable
 from dml.errors import InputError, Interrupted, TrainingError
-from dml.events import Say
+from dml.runs.events import Say
 
 _WRITE_RUNS = ("train", "run")
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three

@@ -17,14 +17,13 @@ from typing import Any
 
 import cloudpickle
 
-from dml import plugins
 from dml.cluster import guard
 from dml.cluster.messages import Connected, Ended, Job
-from dml.config import Config
+from dml.config import Config, plugins
 from dml.data import Dataset
 from dml.errors import InputError, TrainingError
-from dml.events import Listener
-from dml.run_folder import RunFolder
+from dml.runs.events import Listener
+from dml.runs.folder import RunFolder
 
 SECONDS_TO_REACH = 5
 SECONDS_TO_JOIN = 40

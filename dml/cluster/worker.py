@@ -11,17 +11,17 @@ from typing import Any
 import ray
 import ray.train
 
-from dml import plugins
 from dml.backend import tf
 from dml.cluster.messages import Ended, Job
+from dml.config import plugins
 from dml.data import Dataset
 from dml.errors import InputError, TrainingError
-from dml.events import Note
-from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.runs.events import Note
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
 from dml.training import devices
-from dml.training.loop import Loop
 from dml.training.towers import Towers
+from dml.training.trainer import Loop
 
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
 _LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"

@@ -11,9 +11,9 @@ from dml import data
 from dml.compat.flags import records
 from dml.data.records import Record, listing
 from dml.errors import InputError
-from dml.events import Say
-from dml.models import formats
 from dml.models.locate import locate
+from dml.runs.events import Say
+from dml.serving import formats
 
 BATCH = 64
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from dml.data.layouts import tfrecords
 from dml.errors import InputError, unknown
-from dml.events import Say
+from dml.runs.events import Say
 
 TRAIN: dict[str, Any] = {
     "dataset_dir": "",

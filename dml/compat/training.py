@@ -7,7 +7,7 @@ from dml.compat.flags import records
 from dml.config import MAX_PEERS
 from dml.data.layouts import locate, tfrecords
 from dml.errors import InputError
-from dml.events import Say
+from dml.runs.events import Say
 
 VALIDATION = 0.01  # the old code had none, and a run needs some
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
+from dml.config.options import Options
 from dml.errors import unknown
-from dml.options import Options
 
 PRESETS: dict[str, dict[str, Any]] = {
     "none": {},

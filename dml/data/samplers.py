@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from dml.config.options import Options
 from dml.data.identities import matches
 from dml.data.seeds import stream
 from dml.data.split import Split
 from dml.data.stores import Say
 from dml.errors import InputError, unknown
-from dml.options import Options
 
 Draw = Callable[[int], np.ndarray]  # from the step to indices [batch size]
 

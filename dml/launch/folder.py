@@ -10,10 +10,10 @@ from pathlib import Path
 from dml.config import Config
 from dml.data import Dataset
 from dml.errors import InputError, some
-from dml.run_folder import FORMAT, RUNS, RunFolder, Summary
-from dml.storage import Place, place
-from dml.training import plan
-from dml.training.inputs import warnings
+from dml.plan import resolve as plan
+from dml.plan.inputs import warnings
+from dml.runs.folder import FORMAT, RUNS, RunFolder, Summary
+from dml.runs.storage import Place, place
 
 
 @contextlib.contextmanager

@@ -6,15 +6,16 @@ import signal
 from dml.config import Config
 from dml.data import Dataset
 from dml.errors import Interrupted, TrainingError
-from dml.events import Event, Listener, Note, Say, Started
 from dml.launch import folder
-from dml.launch.ledger import Ledger
 from dml.launch.setup import Setup
 from dml.launch.signals import Signals
-from dml.run_folder import RunFolder
+from dml.plan import inputs
+from dml.plan import resolve as plan
+from dml.runs.events import Event, Listener, Note, Say, Started
+from dml.runs.folder import RunFolder
+from dml.runs.summary_writer import Ledger
 from dml.tracking import registry, store
 from dml.tracking.sender import sending
-from dml.training import inputs, plan
 
 
 def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:

@@ -4,8 +4,8 @@ import threading
 from typing import Any
 
 from dml.errors import InputError, TrainingError
-from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
 from dml.tracking import sender, store
 
 

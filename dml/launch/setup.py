@@ -9,15 +9,15 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from dml.cluster import training as on_ray
 from dml.config import Config
+from dml.config.options import Options
 from dml.data import Dataset
 from dml.errors import InputError
-from dml.events import Listener
-from dml.options import Options
-from dml.run_folder import RunFolder, Summary
+from dml.runs.events import Listener
+from dml.runs.folder import RunFolder, Summary
 from dml.tracking import store
 from dml.training import devices
-from dml.training.loop import Loop
 from dml.training.towers import check_split
+from dml.training.trainer import Loop
 
 _JOB_FOLDERS = "runtime_resources"  # where Ray unpacks a job's working folder, for a while
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dml import plugins
+from dml.config import plugins
+from dml.config.options import choose
 from dml.losses.angular import Angular
 from dml.losses.attention import Attention
 from dml.losses.base import Outputs, TaskLoss, Transfer
@@ -19,7 +20,6 @@ from dml.losses.kl import KL, kl_divergence
 from dml.losses.norm import Norm
 from dml.losses.rkd import RKD
 from dml.losses.softmax import Softmax
-from dml.options import choose
 
 __all__ = ["Outputs", "TaskLoss", "Transfer", "kl_divergence", "leader", "task_losses", "transfers"]
 

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, ValidationError, WrapValidator
 
 from dml.backend import Tensor, Variable, tf
-from dml.options import Options
+from dml.config.options import Options
 
 NEVER = -1e9  # a logit that is masked out. −∞ would make NaN gradients
 

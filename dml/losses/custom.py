@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from dml import plugins
 from dml.backend import Tensor, tf
+from dml.config import plugins
 from dml.errors import InputError
 from dml.losses.base import Outputs, State, TaskLoss
 

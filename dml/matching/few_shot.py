@@ -9,9 +9,9 @@ from pydantic import Field, PositiveInt
 from dml.data.seeds import stream
 from dml.errors import InputError, some
 from dml.evaluation.few_shot import Pool, draw_episode, episode_accuracy, mean_and_interval
-from dml.events import Say
 from dml.matching.identities import Identities
 from dml.matching.protocol import Protocol, Result, Scorer, rows_by_identity
+from dml.runs.events import Say
 
 
 class FewShot(Protocol):

@@ -8,8 +8,8 @@ from dml.data.layouts import locate
 from dml.data.stores import Part
 from dml.evaluation import search
 from dml.evaluation.identification import enrol
-from dml.events import Say
 from dml.matching.identities import join
+from dml.runs.events import Say
 
 
 def read(source: str, say: Say) -> Part:

@@ -5,10 +5,10 @@ import numpy as np
 from dml.data.seeds import stream
 from dml.evaluation.identification import enrol, open_set
 from dml.evaluation.retrieval import rank
-from dml.events import Say
 from dml.matching.identities import Identities
 from dml.matching.protocol import Result, Scorer, cumulative, note_unmatched
 from dml.matching.rates import AtRates
+from dml.runs.events import Say
 
 
 class Identification(AtRates):

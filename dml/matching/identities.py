@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.data.layouts import locate
 from dml.data.stores import Joined, Part
-from dml.events import Say
+from dml.runs.events import Say
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from dml.data.files import subfolders, walk
 from dml.data.scan import scan
 from dml.errors import InputError, some
-from dml.events import Say
 from dml.matching.identities import Identities, Pairs
+from dml.runs.events import Say
 
 FILE = "pairs.txt"
 

@@ -12,8 +12,8 @@ import numpy as np
 from dml.data.layouts.market import GALLERY, QUERY, TRAIN, has, stored
 from dml.data.stores import Part
 from dml.errors import InputError, some
-from dml.events import Say
 from dml.matching.identities import Identities, join
+from dml.runs.events import Say
 
 JUNK, DISTRACTOR = -1, 0
 _NAME = re.compile(r"^(-1|\d{1,18})_c(\d{1,18})", re.IGNORECASE)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dml.config.options import Options
 from dml.data.identities import templates
 from dml.data.seeds import stream
 from dml.data.stores import Part
 from dml.errors import InputError, some
 from dml.evaluation.retrieval import Ranks
-from dml.events import Say
 from dml.matching import identities, lfw, market
 from dml.matching.identities import Identities
-from dml.options import Options
+from dml.runs.events import Say
 
 PROBE_SHARE = 4  # one image in this many is drawn as a probe
 CMC_RANKS = 50

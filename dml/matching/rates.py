@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from dml.errors import InputError
-from dml.events import Say
 from dml.matching.protocol import Protocol
+from dml.runs.events import Say
 
 USUAL = (0.1, 0.01, 0.001)
 

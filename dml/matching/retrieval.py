@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from dml.evaluation.retrieval import rank
-from dml.events import Say
 from dml.matching import market
 from dml.matching.identities import Identities
 from dml.matching.protocol import Protocol, Result, Scorer, cumulative, note_unmatched
+from dml.runs.events import Say
 
 
 class Retrieval(Protocol):

@@ -6,11 +6,11 @@ import numpy as np
 
 from dml.evaluation.few_shot import mean_and_interval
 from dml.evaluation.verification import Roc, fold_accuracies
-from dml.events import Say
 from dml.matching import lfw
 from dml.matching.identities import Identities, Pairs
 from dml.matching.protocol import Result, Scorer, note_lone, note_unmatched
 from dml.matching.rates import AtRates
+from dml.runs.events import Say
 
 ROC_POINTS = 100
 

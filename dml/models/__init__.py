@@ -1,1 +1,1 @@
-"""A peer as a Keras model: building, saving, loading and using it."""
+"""A peer as a Keras model: how it is assembled, named, described and found on disk."""

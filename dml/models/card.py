@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
+from dml.config.options import Options
 from dml.errors import InputError
-from dml.options import Options
-from dml.run_folder import check_format
+from dml.runs.folder import check_format
 
 FORMAT = 1
 FILE = "dml.json"

@@ -1,8 +1,8 @@
 """Turn a MODEL argument into model files."""
 
 from dml.errors import InputError, some, unknown
-from dml.run_folder import RunFolder, Summary
-from dml.storage import Place, place
+from dml.runs.folder import RunFolder, Summary
+from dml.runs.storage import Place, place
 
 
 def locate(model: str) -> list[Place]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dml import plugins
 from dml.backend import Model, Tensor, keras
+from dml.config import plugins
 from dml.errors import InputError
 from dml.nets.base import Features, Net
 from dml.nets.layers import pool

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dml import plugins
+from dml.config import plugins
 from dml.errors import unknown
 from dml.nets import applications, hub
 from dml.nets.base import Net

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from dml.options import Options, choose
+from dml.config.options import Options, choose
 
 
 class Schedule(Options):

@@ -12,15 +12,14 @@ from pydantic import Field, PositiveFloat
 
 from dml import data, matching, teachers
 from dml.config import Config
+from dml.config.options import Options
 from dml.errors import InputError, TrainingError
-from dml.launch import Setup
-from dml.models import export, formats
+from dml.launch import Setup, evaluations
 from dml.models.locate import locate, run_of
-from dml.models.model import Model
-from dml.options import Options
 from dml.pipeline.stage import Context, Planned
-from dml.report import evaluations
-from dml.storage import Place
+from dml.runs.storage import Place
+from dml.serving import export, formats
+from dml.serving.model import Model
 from dml.tracking import pipelines, store
 
 

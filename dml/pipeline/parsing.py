@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dml import recipe, teachers
-from dml.config import Config, Name
+from dml import teachers
+from dml.config import Config, Name, recipe
+from dml.config.options import Options
 from dml.errors import InputError, unknown
 from dml.launch import Setup
 from dml.models.locate import locate
-from dml.options import Options
 from dml.pipeline.delivery import Evaluate, Export, Register, Test
 from dml.pipeline.stage import Stage
 from dml.pipeline.training import Prune, Train

@@ -7,12 +7,12 @@ import numpy as np
 from dml.config import Config
 from dml.errors import InputError
 from dml.evaluation.classify import mean_interval
-from dml.events import Listener
 from dml.launch import Setup
 from dml.pipeline import runner
 from dml.pipeline.parsing import Step
 from dml.pipeline.training import Train
-from dml.run_folder import RunFolder, Summary
+from dml.runs.events import Listener
+from dml.runs.folder import RunFolder, Summary
 
 MOST = 100
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from dml.errors import InputError
-from dml.events import Listener
 from dml.launch import Setup, folder
-from dml.launch.ledger import Ledger
 from dml.launch.signals import Signals
 from dml.pipeline.parsing import Step
 from dml.pipeline.stage import Context, Record
-from dml.run_folder import FORMAT, RunFolder
+from dml.runs.events import Listener
+from dml.runs.folder import FORMAT, RunFolder
+from dml.runs.summary_writer import Ledger
 from dml.tracking.sender import sending
 
 Finished = Callable[[Record, RunFolder], None]

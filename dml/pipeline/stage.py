@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from dml.events import Listener, Note
 from dml.launch import Setup
-from dml.run_folder import RunFolder
-from dml.storage import Place
+from dml.runs.events import Listener, Note
+from dml.runs.folder import RunFolder
+from dml.runs.storage import Place
 from dml.tracking import registry
 
 # A stage's entry in the pipeline's summary: `name`, `kind`, `key`, `folder`, `status` and `result`.

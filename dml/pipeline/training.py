@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dml import plugins
-from dml.config import Config
+from dml.config import Config, plugins
 from dml.errors import InputError
 from dml.launch import Setup, launch, prepare
-from dml.models import formats
 from dml.models.locate import best_peer, locate
 from dml.pipeline.stage import Context, Planned
-from dml.storage import Place
-from dml.training import plan
+from dml.plan import resolve as plan
+from dml.runs.storage import Place
+from dml.serving import formats
 
 STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
 

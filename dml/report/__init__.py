@@ -1,5 +1,1 @@
-"""One self-contained HTML page on finished runs."""
-
-from dml.report.page import render
-
-__all__ = ["render"]
+"""All that people read: progress, tables of results and the HTML page."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from dml.evaluation.classify import Answers
 from dml.report import evaluations, plots
-from dml.report.findings import Findings
-from dml.tracking.table import gain_text, verdict
+from dml.report.report_data import Findings
+from dml.report.tables import gain_text, verdict
 
 MOST_CLASSES_IN_A_MATRIX = 20
 LISTED = 15

@@ -16,7 +16,7 @@ from matplotlib.ticker import (
 from PIL import Image
 
 from dml.matching.figures import subject
-from dml.report.findings import Findings
+from dml.report.report_data import Findings
 
 THUMBNAIL = 96
 _CURVES = {

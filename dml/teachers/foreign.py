@@ -13,10 +13,10 @@ from dml.backend import Tensor, keras, tf
 from dml.config import Teacher
 from dml.data import Dataset
 from dml.errors import InputError
-from dml.events import Say
 from dml.losses import Outputs
-from dml.models.formats import saved_model
 from dml.models.locate import locate
+from dml.runs.events import Say
+from dml.serving.formats import saved_model
 from dml.teachers import slim
 from dml.teachers.view import NORMALISATIONS, as_seen_by
 

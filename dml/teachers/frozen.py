@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from dml.backend import Model, Tensor, tf
 from dml.config import Teacher
 from dml.data import Dataset
-from dml.events import Say
 from dml.losses import Outputs
 from dml.models.card import Card
-from dml.models.formats import keras_file
 from dml.models.kernels import speed_up
 from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
+from dml.runs.events import Say
+from dml.serving.formats import keras_file
 from dml.teachers import foreign
 from dml.teachers.spec import own_card
 from dml.teachers.view import as_seen_by

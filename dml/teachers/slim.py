@@ -15,7 +15,7 @@ from dml.backend import Tensor, tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.losses import Outputs
-from dml.storage import OnDisk, Place
+from dml.runs.storage import OnDisk, Place
 
 NETS = [f"slim/resnet_v{v}_{depth}" for v in (1, 2) for depth in (50, 101, 152, 200)]
 NETS += [f"slim/inception_v{v}" for v in (1, 2, 3)] + [f"slim/vgg_{v}" for v in ("a", 16, 19)]

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from dml.config import Teacher
 from dml.errors import InputError, some, unknown
-from dml.events import Say
-from dml.models import formats
 from dml.models.card import Card
 from dml.models.locate import absolute, locate
-from dml.storage import Place
+from dml.runs.events import Say
+from dml.runs.storage import Place
+from dml.serving import formats
 from dml.teachers import slim
 
 FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")

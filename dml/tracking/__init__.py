@@ -1,1 +1,1 @@
-"""What people see of a run: MLflow, the progress display and the results."""
+"""Recording runs in MLflow. No other package imports it."""

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 
-from dml.events import Say
-from dml.run_folder import RunFolder
-from dml.storage import Place
+from dml.runs.events import Say
+from dml.runs.folder import RunFolder
+from dml.runs.storage import Place
 from dml.tracking import store
 
 

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from dml.storage import Place
+from dml.runs.storage import Place
 from dml.tracking import store
-from dml.tracking.tracked import Tracked
+from dml.tracking.mlflow_run import Tracked
 
 MODEL_TAG = "dml.model"
 # The model carries a copy of this package, which is on no package index. The copy needs these.

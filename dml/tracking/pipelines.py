@@ -4,10 +4,10 @@ from typing import Any
 
 from dml.config import flatten
 from dml.errors import TrainingError
-from dml.run_folder import RunFolder, Summary
-from dml.storage import Place
+from dml.runs.folder import RunFolder, Summary
+from dml.runs.storage import Place
 from dml.tracking import logged_model, registry, store
-from dml.tracking.tracked import Tracked, experiment, find
+from dml.tracking.mlflow_run import Tracked, experiment, find
 
 
 class PipelineMirror:

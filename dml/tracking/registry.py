@@ -9,7 +9,7 @@ from typing import Any
 
 from dml.data.cache import cache_path
 from dml.errors import InputError
-from dml.storage import Place, place
+from dml.runs.storage import Place, place
 from dml.tracking import store
 
 PREFIX = "models:/"

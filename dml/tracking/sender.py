@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dml.events import Say
-from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.runs.events import Say
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
 from dml.tracking import store
-from dml.tracking.mirror import Mirror
 from dml.tracking.pipelines import PipelineMirror
+from dml.tracking.sync import Mirror
 
 SECONDS_BETWEEN_SYNCS = 3
 

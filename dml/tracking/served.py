@@ -3,8 +3,8 @@
 from typing import Any
 
 from dml.errors import InputError
-from dml.models.model import Model
-from dml.storage import place
+from dml.runs.storage import place
+from dml.serving.model import Model
 
 
 class Served:

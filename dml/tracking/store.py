@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import filelock
 
 from dml.errors import InputError
-from dml.run_folder import RUNS, Summary
+from dml.runs.folder import Summary, default_tracking_uri
 
 OFF = "none"
 SQLITE = "sqlite:///"
@@ -34,7 +34,7 @@ QUIET_AND_IMPATIENT = {
 def choose(given: str | None, summary: Summary | None = None, fallback: str | None = None) -> str:
     """The flag, else the environment, else where this run was recorded, else the local store."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary or {})
-    uri = uri or fallback or default()
+    uri = uri or fallback or default_tracking_uri()
     if uri.lower() == OFF:
         return OFF
     if uri.startswith(SQLITE):
@@ -49,10 +49,6 @@ def choose(given: str | None, summary: Summary | None = None, fallback: str | No
 
 def recorded(summary: Summary) -> str | None:
     return (summary.get("mlflow") or {}).get("tracking_uri")
-
-
-def default() -> str:
-    return SQLITE + str(Path(RUNS, "mlflow.db").absolute())
 
 
 def sqlite_file(uri: str) -> Path | None:

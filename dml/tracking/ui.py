@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from dml.errors import InputError
-from dml.events import Say
+from dml.runs.events import Say
 from dml.tracking import store
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from dml.errors import InputError, TrainingError
-from dml.events import Say
-from dml.run_folder import RunFolder, check_format
-from dml.storage import Place
+from dml.runs.events import Say
+from dml.runs.folder import RunFolder, check_format
+from dml.runs.storage import Place
 from dml.training.member import Member
 
 FORMAT = 1

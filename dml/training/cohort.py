@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dml import losses, plugins, teachers
+from dml import losses, teachers
 from dml.backend import Tensor, Variable, tf
-from dml.config import Config
+from dml.config import Config, plugins
 from dml.data import Dataset
 from dml.errors import InputError
-from dml.events import Say
 from dml.losses import Outputs, Transfer
-from dml.training.clock import Clock
+from dml.plan.resolve import TWIN, distill_of, needs_teachers_classes
+from dml.plan.schedule import Clock
+from dml.runs.events import Say
 from dml.training.member import Member
-from dml.training.plan import TWIN, distill_of, needs_teachers_classes
 
 
 @dataclass(frozen=True)

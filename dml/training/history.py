@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dml.evaluation.classify import macro_precision_recall
-from dml.events import Metrics
-from dml.run_folder import RunFolder
-from dml.training.step import Report
+from dml.runs.events import Metrics
+from dml.runs.folder import RunFolder
+from dml.training.train_step import Report
 
 SECONDS_BETWEEN_WRITES = 2
 

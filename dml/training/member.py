@@ -11,16 +11,16 @@ from dml.backend import Tensor, Variable, keras, tf
 from dml.config import Config, Peer
 from dml.data import Dataset
 from dml.errors import InputError
-from dml.events import Say
 from dml.losses import Outputs
-from dml.models import formats
 from dml.models.card import Card, Frame
-from dml.models.formats import keras_file
 from dml.models.locate import locate
 from dml.models.network import as_outputs, build_network, for_serving, stage_ends
 from dml.models.weights import copy_weights, rate_factors
-from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.runs.events import Say
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
+from dml.serving import formats
+from dml.serving.formats import keras_file
 from dml.training.heads import Heads, Sums
 from dml.training.trunks import Trunks
 

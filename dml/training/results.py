@@ -5,7 +5,7 @@ from typing import Any
 
 from dml.evaluation.classify import paired_gain
 from dml.training.cohort import Cohort
-from dml.training.judge import ENSEMBLE, Scored
+from dml.training.evaluator import ENSEMBLE, Scored
 
 
 def describe(cohort: Cohort) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dml.storage import place
-from dml.tracking.table import verdict
+from dml.report.tables import verdict
+from dml.runs.storage import place
 from tests import helpers
 from tests.helpers import LINEAR, cli, refusal
 

@@ -6,9 +6,9 @@ import pytest
 import scipy.io
 from PIL import Image
 
-from dml import recipe
 from dml.backend import keras, tf
 from dml.compat import flags, training
+from dml.config import recipe
 from dml.data.layouts import locate
 from tests.helpers import LINEAR, PLAIN, assert_same_arrays, cli, last_checkpoint, refusal
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from dml import matching
 from dml.backend import tf
+from dml.data.describe import survey
 from dml.data.layouts import locate
 from dml.data.records import listing, read_records
-from dml.data.survey import survey
 from dml.errors import InputError
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import dml
-from dml.run_folder import RunFolder
-from dml.storage import place
+from dml.runs.folder import RunFolder
+from dml.runs.storage import place
 from tests.helpers import assert_same_arrays, cli, last_checkpoint, summary
 
 

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from dml import plugins
 from dml.backend import keras
+from dml.config import plugins
 from dml.errors import InputError
 from dml.nets import find
 from tests import helpers

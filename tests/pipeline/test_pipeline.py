@@ -11,8 +11,9 @@ import pytest
 import yaml
 
 import dml
+from dml.runs.folder import default_tracking_uri
 from dml.tracking import store
-from dml.training.loop import Loop
+from dml.training.trainer import Loop
 from tests import helpers
 from tests.helpers import CLASSES, LINEAR, NORMED, ROOT, cli, refusal, summary
 
@@ -83,7 +84,7 @@ def test_from_images_to_a_served_model_past_a_gate_without_repeating_work(comman
         "-p",
         port,
     ]
-    environment = os.environ | {"MLFLOW_TRACKING_URI": store.default()}
+    environment = os.environ | {"MLFLOW_TRACKING_URI": default_tracking_uri()}
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     with helpers.started([*serve, "--env-manager", "local"], env=environment) as server:
         helpers.wait_for(lambda: helpers.answers(f"http://127.0.0.1:{port}/ping"), server)

@@ -1,0 +1,25 @@
+"""The description of a run that flags, recipe files and Python calls all produce."""
+
+from dml.config.schema import (
+    MAX_PEERS,
+    Config,
+    Data,
+    Name,
+    Peer,
+    Siblings,
+    Teacher,
+    TensorBoard,
+    flatten,
+)
+
+__all__ = [
+    "MAX_PEERS",
+    "Config",
+    "Data",
+    "Name",
+    "Peer",
+    "Siblings",
+    "Teacher",
+    "TensorBoard",
+    "flatten",
+]

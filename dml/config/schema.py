@@ -1,0 +1,188 @@
+"""One typed description of a run. Flags, YAML and Python all produce it.
+
+Losses, optimizers, schedules and augmentations own the types of their options, so here they are
+only names with raw options. `None` means "chosen from the data", which `training.plan` does.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    model_validator,
+)
+
+from dml.config.options import Options
+
+MAX_EMBEDDING = 16384
+MAX_PEERS = 64
+MAX_SIDE = 4096
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, int | str):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,]\s*(\d+)\s*)?", str(value).lower())
+        if not match:
+            raise ValueError(f"'{value}' is no size. Write 28, or 128x64 for height x width.")
+        return match[1], match[2] or match[1]
+    return value
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,79}", value) or re.fullmatch(r"all|.*\.template", value):
+        raise ValueError(
+            f"'{value}' cannot be a name. Use letters, digits, '_', '.' and '-', "
+            "and neither 'all' nor the ending '.template'."
+        )
+    return value
+
+
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def with_options(value: Any) -> Any:
+    """Accept `kl`, `kl,dkd` and `[kl, dkd]` for `{kl: {}, dkd: {}}`."""
+    value = split_commas(value)
+    if isinstance(value, list):
+        return {str(name): {} for name in value}
+    if isinstance(value, dict):
+        return {name: {} if options is None else options for name, options in value.items()}
+    return value
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Name = Annotated[str, AfterValidator(_name)]
+Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(with_options)]
+Named = Annotated[dict[str, Any], _short_for("name")]
+
+
+class Data(Options):
+    """Where the images are, and how the nets see them."""
+
+    source: str = "digits"
+    test: str | None = None
+    unlabelled: str | None = None
+    validation: float = Field(0.1, gt=0, lt=1)
+    seed: NonNegativeInt | None = None  # of the splits that are made, if not the run's
+    hold_out: Literal["images", "identities"] = "images"
+    template: str | None = None
+    orientations: Literal[1, 4, 8] = 1
+    image_size: Size | None = None
+    channels: Literal[1, 3] | None = None
+    augment: Annotated[dict[str, Any], _short_for("preset")] = {}
+
+
+class Peer(Options):
+    """One trainable net."""
+
+    net: str
+    name: Name | None = None
+    init: str | None = None
+    init_only: Annotated[list[str], BeforeValidator(split_commas)] = []
+    sparsity: float | None = Field(None, gt=0, lt=1)
+    image_size: Size | None = None
+    optimizer: Named = {}
+    distill: Losses | None = None  # in place of the run's
+    seed: NonNegativeInt | None = None
+
+
+class Teacher(Options):
+    """One frozen model. The keys after `name` describe a model that dml did not make."""
+
+    path: str
+    name: Name | None = None
+    net: str | None = None
+    classes: str | list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
+    image_size: Size | None = None
+    normalise: Literal["none", "unit", "inception", "vgg", "caffe", "imagenet"] | None = None
+    outputs: Literal["logits", "probabilities"] | None = None
+
+
+class Siblings(Options):
+    """A second trunk, for template images."""
+
+    share: Annotated[list[str], BeforeValidator(split_commas)] = []
+
+
+class TensorBoard(Options):
+    histograms_every: PositiveInt | None = None
+    profile: tuple[PositiveInt, PositiveInt] | None = None  # the first and last step
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    return value
+
+
+class Config(Options):
+    """A whole run. docs/recipes.md describes each key."""
+
+    data: Annotated[Data, _short_for("source")] = Data()
+    peers: Annotated[
+        list[Annotated[Peer, _short_for("net")]],
+        BeforeValidator(split_commas),
+        Field(max_length=MAX_PEERS),
+    ] = []
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    batch_size: PositiveInt = 64
+    accumulate: PositiveInt = 1
+    sampler: Named = {}
+    seed: NonNegativeInt = 0
+    embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
+    siblings: Annotated[Siblings | None, BeforeValidator(_switch)] = None
+    align: bool = False
+    optimizer: Named = {}
+    loss: Losses = Field({"softmax": {}}, min_length=1)
+    # Peers first learn apart, so that they have something to tell. A bare kl is the paper's.
+    mutual: Losses = {"kl": {"temperature": 3, "weight": 2, "ramp_up": "all"}}
+    teachers: Annotated[
+        list[Annotated[Teacher, _short_for("path")]],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        Field(max_length=MAX_PEERS),
+    ] = []
+    distill: Losses = {"kl": {}}
+    average: float = Field(0.99, ge=0, lt=1)  # 0 is off
+    precision: Literal["float32", "bfloat16"] = "float32"
+    baseline: bool = False
+    validate_every: PositiveInt | None = None
+    checkpoint_every: PositiveInt | None = None
+    keep_checkpoints: int = Field(3, ge=2)
+    tensorboard: TensorBoard = TensorBoard()
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("Give epochs or steps, not both.")
+        return self
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed
+
+
+def flatten(node: Any, prefix: str = "") -> dict[str, Any]:
+    """The dotted keys and values of a raw config, without those that are not set."""
+    if isinstance(node, list) and node and isinstance(node[0], dict):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return {} if node in (None, []) else {prefix[:-1]: node}
+    return {
+        key: value
+        for name, child in node.items()
+        for key, value in flatten(child, f"{prefix}{name}.").items()
+    }

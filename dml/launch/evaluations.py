@@ -1,0 +1,40 @@
+"""Keep the result of a matching protocol with its run, and in MLflow."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from dml.matching import figures
+from dml.matching.protocol import Result
+from dml.models.locate import locate
+from dml.report import plots
+from dml.report.evaluations import task_name
+from dml.runs.events import Say
+from dml.runs.folder import EVALUATION_FORMAT, RunFolder
+from dml.runs.storage import place
+from dml.tracking.attach import attach
+
+
+def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None, say: Say) -> None:
+    """In the run folder and in MLflow. Failures are only reported, since the result stands."""
+    first, *others = locate(model)
+    if not others and str(first) != str(run.model_file(result["model"])):
+        # An export or a template net bears its peer's name, and must not replace its results.
+        result = result | {"model": re.sub(r"[^\w.-]", "_", str(first).rpartition("/models/")[2])}
+    name = f"{'all' if others else result['model']}-{task_name(result)}"
+    files = {f"{name}.json": json.dumps({"format": EVALUATION_FORMAT} | result, indent=2).encode()}
+    if plot := plots.matching([result]):
+        files[f"{name}.png"] = plot
+    try:
+        for file, content in files.items():
+            (run.evaluations / file).write(content)
+        say(f"Saved as {run.evaluations / name}.json.")
+    except OSError as error:
+        say(f"The result is not saved in {run}: {error.strerror or error}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = place(Path(scratch, run.evaluations.name))
+        for file, content in files.items():
+            (folder / file).write(content)
+        metrics = {f"{name}/{key}": value for key, value in figures.numbers(result).items()}
+        attach(run, folder, tracking_uri, say, metrics)

@@ -1,0 +1,100 @@
+"""Run the models of a finished run again, for what its summary does not hold."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dml import data, teachers
+from dml.backend import tf
+from dml.config import Teacher
+from dml.errors import InputError
+from dml.evaluation.classify import Answers
+from dml.models.locate import best_peer, locate
+from dml.runs.events import Say
+from dml.runs.folder import RunFolder, Summary
+from dml.serving import latency
+from dml.serving.model import Model
+
+
+@dataclass
+class Findings:
+    run: RunFolder
+    summary: Summary
+    split: str  # "test", or "validation" where there is none
+    models: list[dict[str, Any]] = field(default_factory=list)  # accuracy, size and latency
+    images: data.Split | None = None
+    answers: dict[str, Answers] = field(default_factory=dict)  # of each peer
+    evaluations: list[dict[str, Any]] = field(default_factory=list)  # from `dml evaluate`
+    gaps: list[str] = field(default_factory=list)  # what is left out, and why
+
+    @property
+    def best(self) -> str:
+        return best_peer(self.summary)
+
+
+def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
+    locate(str(run))  # refuses all but a finished run
+    summary, config = run.summary(), run.config()
+    found = Findings(run, summary, "test" if "test" in summary["images"] else "validation")
+    found.gaps += summary.get("warnings", [])
+    try:
+        dataset = data.of_run(config, summary["fingerprint"])
+        if dataset.validation.unseen:
+            found.gaps.append(
+                "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
+            )
+        else:
+            found.images = dataset.splits()[found.split]
+    except InputError as error:
+        dataset = None
+        found.gaps.append(f"Agreement, confusion and mistakes need the run's images. {error}")
+
+    for name in run.evaluations.children():
+        try:
+            found.evaluations += [run.evaluation(name)] if name.endswith(".json") else []
+        except InputError as error:
+            found.gaps.append(f"An evaluation is left out. {error}")
+
+    def add(entry: dict[str, Any], role: str, milliseconds: float) -> None:
+        facts = {key: entry[key] for key in ("name", "net", "parameters")}
+        accuracy = entry[found.split]["accuracy"]
+        found.models.append(facts | {"role": role, "accuracy": accuracy, "ms": milliseconds})
+
+    for peer in summary["peers"]:
+        say(f"Measuring {peer['name']} of {run.root.name}.")
+        model = Model([run.model_file(peer["name"])], allow_code)
+        add(peer, "peer", milliseconds := model.latency_ms())
+        if twin := peer.get("baseline"):
+            add(peer | twin, "alone", milliseconds)
+        if found.images:
+            found.answers[peer["name"]] = model.answers(found.images)
+    for entry, teacher in zip(summary["teachers"], config.teachers, strict=True) if dataset else ():
+        try:
+            add(entry, "teacher", _latency(teacher, dataset, allow_code))  # type: ignore[arg-type]
+        except InputError as error:
+            found.gaps.append(f"The teacher {teacher.name} could not be timed. {error}")
+    return found
+
+
+def add_exports(pipeline: RunFolder, runs: list[Findings]) -> None:
+    """List the exports of a pipeline's last pass beside the peers that they were made from."""
+    summary = pipeline.summary()
+    for record in summary.get("stages", []):
+        if record["kind"] != "export" or record["folder"] not in summary["current"]:
+            continue
+        result = record["result"]
+        for found in runs:
+            peers = [peer for peer in found.summary["peers"] if peer["name"] == result["model"]]
+            if peers and found.run.root.name == result.get("stage") and found.split in result:
+                kind = result["format"] + " int8" * result["int8"]
+                facts = {"name": record["name"], "net": kind, "parameters": peers[0]["parameters"]}
+                scores = {"accuracy": result[found.split]["accuracy"], "ms": result["latency_ms"]}
+                found.models.append(facts | scores | {"role": "export"})
+
+
+def _latency(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
+    frozen = teachers.load(teacher, dataset, allow_code, lambda _: None, needs_classes=False)
+    graph = tf.function(lambda image: frozen.infer(image).logits, autograph=False)
+    image = np.zeros((1, *dataset.shape), np.uint8)
+    return latency.median_ms(lambda: graph(image).numpy())

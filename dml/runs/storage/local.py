@@ -1,0 +1,70 @@
+"""Files and folders on a local or mounted disk."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from dml.errors import InputError
+from dml.runs.storage.base import in_use
+
+
+class OnDisk:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def __truediv__(self, name: str) -> "OnDisk":
+        return OnDisk(self.path / name)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def children(self) -> list[str]:
+        return sorted(child.name for child in self.path.glob("[!.]*"))
+
+    def read(self) -> bytes:
+        return self.path.read_bytes()
+
+    def write(self, content: bytes) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f".{self.name}.draft")
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        if self.path.is_file():
+            self.path.unlink()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def local(self) -> contextlib.AbstractContextManager[Path]:
+        return contextlib.nullcontext(self.path)
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise in_use(self) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self} as a folder: {error.strerror}. Choose another --out."
+            ) from error
+        with held:
+            yield

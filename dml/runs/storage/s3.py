@@ -1,0 +1,155 @@
+"""A run folder in S3, or in any store that speaks its protocol.
+
+Credentials, region and endpoint come from the usual AWS settings, such as AWS_ENDPOINT_URL.
+"""
+
+import contextlib
+import functools
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from dml.errors import InputError
+from dml.runs.storage.base import in_use
+
+HEARTBEAT_SECONDS = 2
+LEASE_SECONDS = 12
+
+_lost: set[str] = set()  # the folders whose lease was taken over while this process stalled
+
+
+@functools.cache
+def _client() -> Any:
+    return boto3.client("s3", config=Config(connect_timeout=5, retries={"max_attempts": 3}))
+
+
+class InS3:
+    def __init__(self, address: str) -> None:
+        self._bucket, _, self._key = address.removeprefix("s3://").strip("/").partition("/")
+        self._prefix = f"{self._key}/" if self._key else ""
+
+    def __str__(self) -> str:
+        return f"s3://{self._bucket}/{self._key}"
+
+    @property
+    def name(self) -> str:
+        return self._key.rpartition("/")[2] or self._bucket
+
+    def __truediv__(self, name: str) -> "InS3":
+        return InS3(f"{self._bucket}/{self._prefix}{name}")
+
+    def exists(self) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            if self._key and self._call("head_object", Key=self._key):
+                return True
+        return bool(self._call("list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
+
+    def children(self) -> list[str]:
+        names = {key.removeprefix(self._prefix).split("/")[0] for key in self._keys()}
+        return sorted(name for name in names if name and not name.startswith("."))
+
+    def read(self) -> bytes:
+        with self._as_os_errors():
+            return self._call("get_object", Key=self._key)["Body"].read()
+
+    def write(self, content: bytes) -> None:
+        self._call("put_object", Key=self._key, Body=content)
+
+    def remove(self) -> None:
+        for key in filter(None, [*self._keys(), self._key]):
+            self._call("delete_object", Key=key)
+
+    @contextlib.contextmanager
+    def local(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, self.name)
+            for key in self._keys():  # a SavedModel is a folder
+                file = path / key.removeprefix(self._prefix)
+                if file.resolve().is_relative_to(path.resolve()):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(InS3(f"{self._bucket}/{key}").read())
+            if not path.exists():
+                path.write_bytes(self.read())
+            yield path
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """A lease: its holder keeps rewriting it, and one that stands still may be taken over."""
+        lease, released, holder = self / ".lock", threading.Event(), uuid.uuid4().bytes
+        try:
+            version = lease._rewrite(lease._abandoned(self), holder)
+        except FileExistsError:
+            raise in_use(self) from None
+        except OSError as error:
+            raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
+
+        def renew(version: str) -> None:
+            while str(self) not in _lost and not released.wait(HEARTBEAT_SECONDS):
+                with contextlib.suppress(OSError):
+                    try:
+                        version = lease._rewrite(version, holder)
+                    except FileExistsError:  # taken over, or the answer to our last write was lost
+                        found = self._call("get_object", Key=lease._key)
+                        version = found["ETag"]
+                        if not found["Body"].read().startswith(holder):
+                            _lost.add(str(self))
+
+        heart = threading.Thread(target=renew, args=[version], daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            released.set()
+            heart.join()
+            with contextlib.suppress(OSError):
+                lease.remove()
+            _lost.discard(str(self))
+
+    def _abandoned(self, folder: "InS3") -> str | None:
+        """The version of a lease that nobody renews, or None if there is no lease."""
+        try:
+            version = self._call("head_object", Key=self._key)["ETag"]
+            for _ in range(LEASE_SECONDS):
+                time.sleep(1)
+                if self._call("head_object", Key=self._key)["ETag"] != version:
+                    raise in_use(folder)
+        except FileNotFoundError:
+            return None
+        return version
+
+    def _rewrite(self, version: str | None, holder: bytes) -> str:
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        content = holder + uuid.uuid4().bytes
+        return self._call("put_object", Key=self._key, Body=content, **condition)["ETag"]
+
+    def _keys(self) -> list[str]:
+        with self._as_os_errors():
+            listing = _client().get_paginator("list_objects_v2")
+            pages = listing.paginate(Bucket=self._bucket, Prefix=self._prefix)
+            return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        changes = operation in ("put_object", "delete_object")
+        if changes and any(f"{self}/".startswith(f"{folder}/") for folder in set(_lost)):
+            raise OSError("Another process has taken the folder over")
+        with self._as_os_errors():
+            return getattr(_client(), operation)(Bucket=self._bucket, **arguments)
+
+    @contextlib.contextmanager
+    def _as_os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            kinds = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
+            kind = kinds.get(error.response["ResponseMetadata"]["HTTPStatusCode"], OSError)
+            raise kind(str(error).rstrip(".")) from error
+        except BotoCoreError as error:
+            raise OSError(str(error).rstrip(".")) from error

@@ -1,0 +1,1 @@
+"""Using a trained model: predictions, embeddings, file formats and exports."""

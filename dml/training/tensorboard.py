@@ -1,0 +1,68 @@
+"""Optional looks inside a run: TensorBoard's histograms and profile, and sample alignments."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from dml.backend import Tensor, keras, tf
+from dml.config import TensorBoard
+from dml.data import Split
+from dml.errors import InputError
+from dml.models.network import node_named
+from dml.runs.folder import RunFolder
+from dml.runs.storage import OnDisk
+from dml.training.member import Member
+
+SAMPLES = 12
+
+
+class Board:
+    def __init__(self, asked: TensorBoard, run: RunFolder) -> None:
+        if asked != TensorBoard() and not isinstance(run.root, OnDisk):
+            raise InputError("tensorboard needs a run folder on a file system, not in S3.")
+        self._asked, self._folder, self._profiling = asked, str(run.root / "tensorboard"), False
+        if asked.histograms_every:
+            self._writer = tf.summary.create_file_writer(self._folder)
+
+    def before(self, step: int) -> None:
+        """`step` counts from 1 here, as it does in the curves."""
+        first, last = self._asked.profile or (0, 0)
+        if first <= step <= last and not self._profiling:
+            tf.profiler.experimental.start(self._folder)
+            self._profiling = True
+
+    def after(self, step: int, members: Sequence[Member], gradients: list[list[Tensor]]) -> None:
+        if self._asked.profile and step == self._asked.profile[1]:
+            self.close()
+        if self._asked.histograms_every and step % self._asked.histograms_every == 0:
+            with self._writer.as_default(step):
+                for member, own in zip(members, gradients, strict=True):
+                    trained = member.optimizer
+                    for name, weight, slope in zip(
+                        trained.names, trained.variables, own, strict=True
+                    ):
+                        tf.summary.histogram(f"{member.name}/weights/{name}", weight.numpy())
+                        tf.summary.histogram(f"{member.name}/gradients/{name}", slope.numpy())
+            self._writer.flush()
+
+    def close(self) -> None:
+        if self._profiling:
+            tf.profiler.experimental.stop()
+        self._profiling = False
+
+
+def alignment_sheet(member: Member, split: Split) -> bytes:
+    """A PNG: some images in the top row, and below them as each of its trunks aligns them."""
+    images = split.read(np.linspace(0, len(split) - 1, SAMPLES).astype(int))
+    rows: list[np.ndarray] = []
+    for network in member.trunks.for_saving():
+        node = node_named(network, "align_warp")
+        before, after = keras.Model(network.input, [node.input_tensors[0], node.outputs[0]])(images)
+        rows += [before.numpy()] * (not rows) + [after.numpy()]
+    sheet = np.concatenate([np.concatenate(row, axis=1) for row in rows])
+    sheet = 255 * (sheet - sheet.min()) / max(np.ptp(sheet), 1e-6)
+    buffer = io.BytesIO()
+    Image.fromarray(np.squeeze(sheet.astype(np.uint8))).save(buffer, "png")
+    return buffer.getvalue()

@@ -1,0 +1,105 @@
+"""The step against gradients worked out by hand, in float64."""
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax, softmax
+
+from dml import data
+from dml.backend import tf
+from dml.plan.schedule import Clock
+from dml.training.cohort import Cohort
+from dml.training.towers import Towers
+from dml.training.train_step import Step
+from tests.helpers import LINEAR, resolved
+
+SMOOTHING, DECAY = 0.2, 0.01
+# With plain SGD at a rate of 1, a step subtracts exactly the gradient.
+SGD = {"name": "sgd", "learning_rate": 1.0, "schedule": "constant", "weight_decay": DECAY}
+
+
+def build(shapes, peers, **keys):
+    loss = {"softmax": {"label_smoothing": SMOOTHING}}
+    config, dataset = resolved(data=str(shapes), peers=peers, optimizer=SGD, loss=loss, **keys)
+    batches = data.Batches(dataset, 16, seed=0)
+    cohort = Cohort(config, dataset)
+    return cohort, Step(cohort, Towers(), Clock.of(config, batches.steps_per_epoch)), batches
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "step"),
+    [
+        (1, {}, 0),
+        (2, {}, 0),
+        (3, {}, 0),
+        (3, {"temperature": 3, "weight": 0.5, "ramp_up": 2}, 3),
+        (2, {"temperature": 3, "weight": 2, "ramp_up": "all"}, 9),
+        (3, {"combine": "sum"}, 0),
+        (3, {"combine": "logits", "temperature": 2}, 0),
+        (11, {}, 0),  # peer 1 must not own peer 10's variables
+    ],
+)
+def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, options, step):
+    cohort, train, batches = build(shapes, [LINEAR] * count, mutual={"kl": options}, steps=40)
+    batch = batches.at(step)
+    before = [[np.float64(w) for w in peer.read_weights()] for peer in cohort.peers]
+
+    reports, _ = train(step, batch, stop=False)
+
+    x = batch.images.reshape(16, -1) / 127.5 - 1
+    logits = [x @ kernel + bias for kernel, bias in before]
+    labels = batch.labels * (1 - SMOOTHING) + SMOOTHING / 3
+    t, weight = options.get("temperature", 1), options.get("weight", 1)
+    if options.get("ramp_up") == "all":
+        weight *= step / 40
+    elif "ramp_up" in options:
+        weight *= step / batches.steps_per_epoch / options["ramp_up"]
+    for i, (peer, (kernel, bias), z) in enumerate(zip(cohort.peers, before, logits, strict=True)):
+        targets = logits[:i] + logits[i + 1 :]
+        if options.get("combine") == "logits":
+            targets = [np.mean(targets, axis=0)]
+        loss = -(labels * log_softmax(z, axis=1)).sum() + 16 * DECAY * (kernel**2).sum() / 2
+        slope = softmax(z, axis=1) - labels
+        for target in targets:
+            share = weight / (1 if options.get("combine") == "sum" else len(targets))
+            p = softmax(target / t, axis=1)
+            loss += share * t**2 * (p * (np.log(p) - log_softmax(z / t, axis=1))).sum()
+            slope += share * t * (softmax(z / t, axis=1) - p)
+        new_kernel, new_bias = peer.read_weights()
+        np.testing.assert_allclose(
+            kernel - new_kernel, x.T @ slope / 16 + DECAY * kernel, atol=1e-5
+        )
+        np.testing.assert_allclose(bias - new_bias, slope.mean(axis=0), atol=1e-5)
+        assert reports[peer.name].values["loss"] == pytest.approx(loss / 16, rel=1e-5)
+        assert reports[peer.name].counts[0].sum() == (z.argmax(1) == labels.argmax(1)).sum()
+
+
+def test_no_gradient_reaches_a_target(shapes):
+    cohort, _, batches = build(shapes, ["resnet8", LINEAR], transfer="kl")
+    batch, (student, target) = batches.at(0), cohort.peers
+    zero = tf.constant(0, tf.int64)
+    with tf.GradientTape() as tape:
+        outputs = cohort.forward(batch.images, batch.unlabelled, zero, zero)
+        terms = cohort.terms(student, outputs, batch.labels, zero, Clock(1, 1, 1, 1))
+    own, others = tape.gradient(
+        terms["mutual_kl"], [student.optimizer.variables, target.optimizer.variables]
+    )
+    assert all(np.abs(gradient).max() > 0 for gradient in own)
+    assert others == [None, None]
+
+
+def test_each_net_runs_forward_once_in_one_graph(shapes):
+    cohort, train, batches = build(shapes, [LINEAR] * 3)
+    calls = []
+    for peer in cohort.peers:
+        forward = peer.forward
+        peer.forward = lambda *given, f=forward: calls.append(tf.executing_eagerly()) or f(*given)
+    for step in range(3):
+        train(step, batches.at(step), stop=False)
+    assert calls == [False] * 3
+
+
+def test_equal_nets_start_apart_and_twins_start_equal(shapes):
+    cohort, *_ = build(shapes, ["resnet8", "resnet8"], baseline=True)
+    first, second, twin, _ = (member.read_weights()[0] for member in cohort.members)
+    assert not np.allclose(first, second)
+    np.testing.assert_array_equal(first, twin)
