@@ -15,7 +15,7 @@ import dml
 from dml.config import recipe
 from dml.plan import resolve as plan
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.training import checkpoints
 from dml.training.cohort import Cohort
 from dml.training.member import Member
@@ -32,7 +32,7 @@ def report(run: str) -> None:
     config = recipe.make_config(recipe.read(f"{run}/config.yaml", allow_code=False), {})
     config, dataset = plan.resolve(config, lambda _: None)
     cohort = Cohort(config, dataset)
-    step, _ = checkpoints.restore(RunFolder(place(run)), cohort.members, print)
+    step, _ = checkpoints.restore(RunFolder(storage_path(run)), cohort.members, print)
     for role, members in (("peers", cohort.peers), ("twins", cohort.twins.values())):
         if scores := [accuracy(member, config.data.source) for member in members]:
             each = " ".join(f"{score:.2f}" for score in scores)

@@ -185,12 +185,12 @@ def fit_on_towers(folder, finish=True, **keys):
     """Train on two logical CPU devices. Without `finish`, stop after one step and its save."""
     from dml.plan import inputs
     from dml.runs.folder import RunFolder
-    from dml.runs.storage import place
+    from dml.runs.storage import storage_path
     from dml.training import devices
-    from dml.training.trainer import Loop
+    from dml.training.trainer import Trainer
 
     config, dataset = resolved(**keys)
     config, _ = inputs.resolve(config, dataset, lambda _: None)
     towers = devices.mirrored("CPU", 2)
-    loop = Loop(config, dataset, RunFolder(place(folder)), towers, lambda event: None)
+    loop = Trainer(config, dataset, RunFolder(storage_path(folder)), towers, lambda event: None)
     return loop, loop.fit(lambda: not finish)

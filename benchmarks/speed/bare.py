@@ -6,15 +6,15 @@ from benchmarks.speed import turns
 from dml import data
 from dml.config import recipe
 from dml.plan import resolve as plan
-from dml.plan.schedule import Clock
+from dml.plan.schedule import StepSchedule
 from dml.training import devices
 from dml.training.cohort import Cohort
-from dml.training.train_step import Step
+from dml.training.train_step import TrainStep
 
 flags = {"data": sys.argv[1], "nets": turns.nets()}
 config, dataset = plan.resolve(recipe.make_config({}, flags), lambda _: None)
 towers = devices.local_towers(None)
 batches = data.Batches(dataset, turns.BATCH, config.seed, config.sampler)
-step = Step(Cohort(config, dataset), towers, Clock.of(config, batches.steps_per_epoch))
+step = TrainStep(Cohort(config, dataset), towers, StepSchedule.of(config, batches.steps_per_epoch))
 batch = batches.at(0, towers.rows(turns.BATCH))
 turns.serve(lambda: step(0, batch, False))

@@ -36,7 +36,7 @@ def compat(
     from dml.compat import training
     from dml.config import recipe
     from dml.launch import Setup, launch
-    from dml.report.progress import Display
+    from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_results
 
     given = flags.parse(arguments, flags.TRAIN, say)
@@ -45,6 +45,6 @@ def compat(
     setup = Setup.of(tracking_uri, None, None if on_cpu else given.num_gpus, None, False)
     file = shlex.quote(f"{given.checkpoint_dir}/config.yaml")
     say(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
-    with Display() as display:
+    with ProgressDisplay() as display:
         run = launch(config, given.checkpoint_dir, setup, display)
     print_results(run)

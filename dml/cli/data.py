@@ -16,9 +16,9 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Say what a data source holds, and what is wrong with it."""
-    from dml.data.describe import survey
+    from dml.data.describe import describe_dataset
 
-    found = survey(source, say, sheet)
+    found = describe_dataset(source, say, sheet)
     if as_json:
         print(json.dumps(found, indent=2))
         return

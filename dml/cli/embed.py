@@ -20,9 +20,9 @@ def embed(
     from dml.api import load
     from dml.data import find_images
     from dml.errors import InputError
-    from dml.runs.storage import place
+    from dml.runs.storage import storage_path
 
-    file, images = place(out), find_images(paths, say)
+    file, images = storage_path(out), find_images(paths, say)
     if not file.name.lower().endswith(".npz"):
         raise InputError(f"The name of the output must end in .npz, unlike {file}.")
     loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)

@@ -13,14 +13,14 @@ def report(
 ) -> None:
     """Write one HTML page on finished runs, and log it to MLflow."""
     from dml.errors import InputError
-    from dml.report import report_data as findings
+    from dml.report import report_data
     from dml.report.page import render
     from dml.runs.folder import RunFolder
-    from dml.runs.storage import place
+    from dml.runs.storage import storage_path
     from dml.tracking.attach import attach
 
-    given = [RunFolder(place(run)) for run in runs]
-    file = place(out) if out else given[0].root / "report.html"
+    given = [RunFolder(storage_path(run)) for run in runs]
+    file = storage_path(out) if out else given[0].root / "report.html"
     if not file.name.lower().endswith((".html", ".htm")):
         raise InputError(f"The name of the report must end in .html, unlike {file}.")
     trained = [(folder, folder.trainings()) for folder in given]
@@ -28,8 +28,8 @@ def report(
         raise InputError("No training has finished there yet.")
     found = []
     for folder, stages in trained:
-        found += (own := [findings.gather(run, allow_code, say) for run in stages])
-        findings.add_exports(folder, own)
+        found += (own := [report_data.gather(run, allow_code, say) for run in stages])
+        report_data.add_exports(folder, own)
     file.write(render(found).encode(errors="replace"))
     for folder in given:
         attach(folder, file, tracking_uri, say)

@@ -25,27 +25,27 @@ def run(
 
     from dml import pipeline
     from dml.launch import Setup
-    from dml.report import tables as table
-    from dml.report.progress import Display
+    from dml.report import tables
+    from dml.report.progress import ProgressDisplay
     from dml.runs.folder import RUNS, RunFolder
 
     def finished(record: dict[str, Any], folder: RunFolder) -> None:
         result = record["result"]
         print(f"\n{record['name']}")
         if record["kind"] == "export":
-            table.print_export(result)
+            tables.print_export(result)
         elif record["kind"] == "evaluate" and result["protocol"] != "classify":
-            table.print_matching(result)
+            tables.print_matching(result)
         elif record["kind"] == "evaluate":
             print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
         elif record["kind"] == "register":
             print(f"{result['model']} is registered as {result['registered']}", flush=True)
         else:
-            table.print_scores(folder.summary())
+            tables.print_scores(folder.summary())
 
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     source = [f"data.source={json.dumps(data, ensure_ascii=False)}"] if data else []
     steps = pipeline.read(file, [*source, *(settings or ())], setup)
-    with Display() as display:
+    with ProgressDisplay() as display:
         done = pipeline.run(steps, out or f"{RUNS}/{Path(file).stem}", setup, display, finished)
-    table.print_places(done)
+    tables.print_places(done)

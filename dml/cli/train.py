@@ -64,7 +64,7 @@ def train(
     """
     from dml.config import recipe as recipes
     from dml.launch import Setup, launch
-    from dml.report.progress import Display
+    from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_results
 
     flags = {
@@ -87,7 +87,7 @@ def train(
     raw = recipes.read(recipe, allow_code) if recipe else {}
     config = recipes.make_config(raw, flags, settings or ())
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
-    with Display() as display:
+    with ProgressDisplay() as display:
         if repeats is None:
             run = launch(config, out, setup, display)
         else:

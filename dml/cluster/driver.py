@@ -17,7 +17,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dml.cluster import capacity, guard, worker
-from dml.cluster.event_queue import Mailbox
+from dml.cluster.event_queue import EventQueue
 from dml.cluster.messages import Connected, Ended, Job
 from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
@@ -54,11 +54,11 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
     check_split(job.config, job.workers * max(gpus, 1))
     needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+    event_queue: Any = ray.remote(num_cpus=0, label_selector=here)(EventQueue).remote()
     trainer = DataParallelTrainer(
         worker.work,
         backend_config=Rendezvous(),
-        train_loop_config={"job": ray.put(job), "mailbox": mailbox, "gpus": gpus},
+        train_loop_config={"job": ray.put(job), "event_queue": event_queue, "gpus": gpus},
         scaling_config=ScalingConfig(
             num_workers=job.workers, use_gpu=gpus > 0, resources_per_worker=needs
         ),
@@ -73,7 +73,7 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
     heard: float | None = time.monotonic()
     while True:
         over = fitting.done()
-        for message in ray.get(mailbox.collect.remote(stop.is_set())):
+        for message in ray.get(event_queue.collect.remote(stop.is_set())):
             if isinstance(message, Ended):
                 return message
             channel.send(message)

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class Mailbox:
+class EventQueue:
     """A Ray actor."""
 
     def __init__(self) -> None:

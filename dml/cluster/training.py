@@ -64,7 +64,7 @@ def fit(
     gpus_per_worker: int | None,
     allow_code: bool,
 ) -> dict[str, Any] | None:
-    """As `Loop.fit`, on `workers` Ray workers."""
+    """As `Trainer.fit`, on `workers` Ray workers."""
     environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
     job = Job(
         config=config,

@@ -18,10 +18,10 @@ from dml.data import Dataset
 from dml.errors import InputError, TrainingError
 from dml.runs.events import Note
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.training import devices
 from dml.training.towers import Towers
-from dml.training.trainer import Loop
+from dml.training.trainer import Trainer
 
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
 _LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
@@ -29,14 +29,14 @@ _LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|
 
 def work(given: dict[str, Any]) -> None:
     job: Job = ray.get(given["job"])
-    mailbox, context, stop = given["mailbox"], ray.train.get_context(), False
+    event_queue, context, stop = given["event_queue"], ray.train.get_context(), False
     is_chief = context.get_world_rank() == 0
 
     def post(message: object) -> None:
         nonlocal stop
-        stop = ray.get(mailbox.post.remote(message))
+        stop = ray.get(event_queue.post.remote(message))
 
-    if is_chief and ray.get(mailbox.begin.remote()) > 1:
+    if is_chief and ray.get(event_queue.begin.remote()) > 1:
         post(Note("A worker was lost, so all of them restart from the last checkpoint."))
     os.environ.update(job.environment)
     sys.path.append(job.cwd)
@@ -47,7 +47,7 @@ def work(given: dict[str, Any]) -> None:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
         towers = Towers(strategy, context.get_world_rank(), job.workers)
-        results = Loop(job.config, dataset, run, towers, post, job.allow_code).fit(lambda: stop)
+        results = Trainer(job.config, dataset, run, towers, post, job.allow_code).fit(lambda: stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:
@@ -66,7 +66,7 @@ def _open(job: Job) -> tuple[RunFolder, Dataset]:
         )
 
     try:
-        run = RunFolder(place(job.out))
+        run = RunFolder(storage_path(job.out))
         if run.summary()["id"] != job.run_id:
             raise InputError("Another run is there.")
     except (InputError, OSError) as error:

@@ -18,7 +18,7 @@ from dml.errors import InputError
 SHEET_CLASSES, SHEET_IMAGES, TILE, CAPTION = 50, 12, 64, 140
 
 
-def survey(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
+def describe_dataset(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
     """The splits as they are stored, before any are held out."""
     if sheet and not (sheet.suffix.lower() in (".png", ".jpg", ".jpeg") and sheet.parent.is_dir()):
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")

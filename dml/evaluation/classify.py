@@ -12,7 +12,7 @@ _Z95 = 1.959963984540054
 
 
 @dataclass(frozen=True)
-class Answers:
+class Predictions:
     """What a model said about each of n images. Every field is [n]."""
 
     labels: np.ndarray
@@ -22,7 +22,7 @@ class Answers:
     rank: np.ndarray  # of the label, from 0
 
     @classmethod
-    def of(cls, log_probabilities: np.ndarray, labels: np.ndarray) -> "Answers":
+    def of(cls, log_probabilities: np.ndarray, labels: np.ndarray) -> "Predictions":
         """From [n, classes] and [n]. Ties go to the earlier class, as in `argmax`."""
         own = np.take_along_axis(log_probabilities, labels[:, None], axis=1)
         earlier = np.arange(log_probabilities.shape[1]) < labels[:, None]
@@ -31,7 +31,7 @@ class Answers:
         return cls(labels, log_probabilities.argmax(axis=1), confidence, -own[:, 0], ahead.sum(1))
 
     @classmethod
-    def join(cls, parts: Sequence["Answers"]) -> "Answers":
+    def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     @property

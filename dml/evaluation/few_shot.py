@@ -8,7 +8,7 @@ import numpy as np
 from dml.evaluation.classify import mean_interval
 from dml.evaluation.similarity import unit
 
-MOST_QUERIES = 15  # of each class in an episode
+MAX_QUERIES = 15  # of each class in an episode
 
 
 class Pool(NamedTuple):
@@ -27,10 +27,10 @@ def draw_episode(
     for index in random.choice(len(group), ways, replace=False):
         pool = group[index]
         support.append(random.choice(pool.support, shots, replace=False))
-        enough = min(len(pool.queries), MOST_QUERIES + shots)
+        enough = min(len(pool.queries), MAX_QUERIES + shots)
         drawn = random.choice(pool.queries, enough, replace=False)
         spare.append(drawn[(drawn[:, None] != support[-1]).all(axis=1)])
-    count = min(MOST_QUERIES, *map(len, spare))
+    count = min(MAX_QUERIES, *map(len, spare))
     return np.stack(support), np.stack([rows[:count] for rows in spare])
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from dml.evaluation.similarity import score_rows
 
-FEWEST_IN_A_CELL = 40  # FAISS warns below 39
-FEWEST_CELLS_SEARCHED = 16
+MIN_IN_A_CELL = 40  # FAISS warns below 39
+MIN_CELLS_SEARCHED = 16
 
 
 def nearest(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -26,11 +26,11 @@ def roughly_nearest(
     """Searches only the nearest cells of a FAISS inverted file. Row −1 means none found."""
     import faiss
 
-    cells = min(math.isqrt(len(gallery)), len(gallery) // FEWEST_IN_A_CELL)
-    if cells <= FEWEST_CELLS_SEARCHED:
+    cells = min(math.isqrt(len(gallery)), len(gallery) // MIN_IN_A_CELL)
+    if cells <= MIN_CELLS_SEARCHED:
         return nearest(queries, gallery, k)
     index = faiss.index_factory(gallery.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
     index.train(gallery)
     index.add(gallery)
-    faiss.extract_index_ivf(index).nprobe = max(FEWEST_CELLS_SEARCHED, cells // 16)
+    faiss.extract_index_ivf(index).nprobe = max(MIN_CELLS_SEARCHED, cells // 16)
     return index.search(queries, min(k, len(gallery)))

@@ -12,7 +12,7 @@ from dml.report import plots
 from dml.report.evaluations import task_name
 from dml.runs.events import Say
 from dml.runs.folder import EVALUATION_FORMAT, RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.tracking.attach import attach
 
 
@@ -33,7 +33,7 @@ def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None,
     except OSError as error:
         say(f"The result is not saved in {run}: {error.strerror or error}.")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = place(Path(scratch, run.evaluations.name))
+        folder = storage_path(Path(scratch, run.evaluations.name))
         for file, content in files.items():
             (folder / file).write(content)
         metrics = {f"{name}/{key}": value for key, value in figures.numbers(result).items()}

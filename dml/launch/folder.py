@@ -13,13 +13,13 @@ from dml.errors import InputError, some
 from dml.plan import resolve as plan
 from dml.plan.inputs import warnings
 from dml.runs.folder import FORMAT, RUNS, RunFolder, Summary
-from dml.runs.storage import Place, place
+from dml.runs.storage import StoragePath, storage_path
 
 
 @contextlib.contextmanager
 def claimed(out: object) -> Iterator[RunFolder]:
     """Lock `out`, or a new folder. One that is made here and then left empty is removed again."""
-    root = place(str(out)) if out else _new_folder()
+    root = storage_path(str(out)) if out else _new_folder()
     made = not out or not ("://" in str(out) or root.exists())
     with root.lock():
         try:
@@ -83,7 +83,7 @@ def begin(run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, st
     return summary
 
 
-def _new_folder() -> Place:
+def _new_folder() -> StoragePath:
     stamp = time.strftime("%Y%m%d-%H%M%S")
     names = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
     while True:
@@ -97,4 +97,4 @@ def _new_folder() -> Place:
                 f"Cannot make a folder in {path.parent.absolute()}: {error.strerror}. "
                 "Choose another place with --out."
             ) from error
-        return place(path)
+        return storage_path(path)

@@ -13,7 +13,7 @@ from dml.plan import inputs
 from dml.plan import resolve as plan
 from dml.runs.events import Event, Listener, Note, Say, Started
 from dml.runs.folder import RunFolder
-from dml.runs.summary_writer import Ledger
+from dml.runs.summary_writer import SummaryWriter
 from dml.tracking import registry, store
 from dml.tracking.sender import sending
 
@@ -31,16 +31,16 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
         earlier = folder.earlier(run, config, dataset, digests)
         uri = setup.store(run, earlier)
         try:
-            ledger = Ledger(run, earlier or folder.begin(run, config, dataset, digests))
-            for warning in ledger.summary.get("warnings", []):
+            writer = SummaryWriter(run, earlier or folder.begin(run, config, dataset, digests))
+            for warning in writer.summary.get("warnings", []):
                 say(f"Warning: {warning}")
-            if uri != store.OFF and store.redact(uri) != store.recorded(ledger.summary):
-                ledger.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
-            with sending(run, uri, lambda where: ledger.update(mlflow=where), say):
-                if ledger.summary["status"] == "finished":
+            if uri != store.OFF and store.redact(uri) != store.recorded(writer.summary):
+                writer.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
+            with sending(run, uri, lambda where: writer.update(mlflow=where), say):
+                if writer.summary["status"] == "finished":
                     say(f"{run} has already finished, so nothing is trained.")
                 else:
-                    _train(config, dataset, run, setup, ledger, signals, listener)
+                    _train(config, dataset, run, setup, writer, signals, listener)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     if signals.received:  # too late to stop this run, but not what would follow it
@@ -69,33 +69,33 @@ def _train(
     dataset: Dataset,
     run: RunFolder,
     setup: Setup,
-    ledger: Ledger,
+    writer: SummaryWriter,
     signals: Signals,
     listener: Listener,
 ) -> None:
-    def hear(event: Event) -> None:
+    def on_event(event: Event) -> None:
         if isinstance(event, Started):
             signals.defer()
-        ledger.hear(event)
+        writer.on_event(event)
         listener(event)
 
     try:
         with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
-            results = setup.fit(config, dataset, run, hear, signals.should_stop)
+            results = setup.fit(config, dataset, run, on_event, signals.should_stop)
         if results is None:
             raise Interrupted(
-                f"Saved at step {ledger.summary['steps']}. "
+                f"Saved at step {writer.summary['steps']}. "
                 f"The same command with --out {run} resumes.",
                 signals.received or signal.SIGINT,
             )
     except BaseException as error:
         with contextlib.suppress(OSError):  # the disk may be what failed
-            if ledger.started and isinstance(error, KeyboardInterrupt):
-                ledger.update(status="interrupted")
-            elif ledger.started:
-                ledger.update(status="failed", error=str(error))
-            elif "peers" not in ledger.summary:  # it never began, so the folder is free again
+            if writer.started and isinstance(error, KeyboardInterrupt):
+                writer.update(status="interrupted")
+            elif writer.started:
+                writer.update(status="failed", error=str(error))
+            elif "peers" not in writer.summary:  # it never began, so the folder is free again
                 run.config_file.remove()
                 run.summary_file.remove()
         raise
-    ledger.update(status="finished", **results)
+    writer.update(status="finished", **results)

@@ -5,13 +5,13 @@ from typing import Any
 
 from dml.errors import InputError, TrainingError
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.tracking import sender, store
 
 
 def resend(folder: str, tracking_uri: str | None) -> dict[str, str]:
     """Returns the summary's `mlflow` entry."""
-    run = RunFolder(place(folder))
+    run = RunFolder(storage_path(folder))
     summary = run.summary()
     uri = store.choose(tracking_uri, summary)
     if uri == store.OFF:

@@ -17,7 +17,7 @@ from dml.runs.folder import RunFolder, Summary
 from dml.tracking import store
 from dml.training import devices
 from dml.training.towers import check_split
-from dml.training.trainer import Loop
+from dml.training.trainer import Trainer
 
 _JOB_FOLDERS = "runtime_resources"  # where Ray unpacks a job's working folder, for a while
 
@@ -66,7 +66,7 @@ class Setup(Options):
         self.check_batch(config)
         if workers == 1 and not address:
             towers = devices.local_towers(gpus)
-            return Loop(config, dataset, run, towers, listener, self.allow_code).fit(should_stop)
+            return Trainer(config, dataset, run, towers, listener, self.allow_code).fit(should_stop)
         where = {
             "address": address,
             "workers": workers,

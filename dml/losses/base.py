@@ -15,7 +15,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, ValidationError, WrapValid
 from dml.backend import Tensor, Variable, tf
 from dml.config.options import Options
 
-NEVER = -1e9  # a logit that is masked out. −∞ would make NaN gradients
+MASKED_LOGIT = -1e9  # a logit that is masked out. −∞ would make NaN gradients
 
 State = Mapping[str, Variable]  # of one task loss, in one member
 

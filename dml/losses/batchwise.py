@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dml.backend import Tensor, tf
 from dml.losses.base import (
-    NEVER,
+    MASKED_LOGIT,
     Outputs,
     State,
     TaskLoss,
@@ -43,7 +43,9 @@ class Pair(TaskLoss):
         x = from_all_towers(unit(outputs.embedding))
         scores = -unit_distances(x[0::2], x[1::2]) / 2
         either_way = tf.maximum(scores, tf.transpose(scores))
-        hardest = tf.reduce_max(tf.where(same_class(labels[0::2]), NEVER, either_way), axis=1)
+        hardest = tf.reduce_max(
+            tf.where(same_class(labels[0::2]), MASKED_LOGIT, either_way), axis=1
+        )
         hinges = tf.nn.relu(self.margin + hardest - tf.linalg.diag_part(scores))
         return {"pair": tf.reduce_mean(hinges)}
 
@@ -68,7 +70,7 @@ class Triplet(TaskLoss):
             keys = tf.random.stateless_uniform(same.shape, tf.stack([tf.cast(step, tf.int64), 0]))
 
         def pick(allowed: Tensor, keys: Tensor) -> Tensor:
-            chosen = tf.argmax(tf.where(allowed, keys, NEVER), axis=1)
+            chosen = tf.argmax(tf.where(allowed, keys, MASKED_LOGIT), axis=1)
             return tf.reduce_sum(distances * tf.one_hot(chosen, x.shape[0]), axis=1)
 
         hinges = tf.nn.relu(self.margin + pick(positive, keys) - pick(negative, -keys))
@@ -92,7 +94,7 @@ class Cluster(TaskLoss):
         first, rows = tf.equal(_earlier(same), 0), tf.range(x.shape[0])
         pairs = first[:, None] & first[None] & (rows[:, None] < rows[None])
         squares = 2 - 2 * tf.matmul(centers, centers, transpose_b=True)
-        between = tf.reduce_logsumexp(tf.where(pairs, -self.scale / 2 * squares, NEVER))
+        between = tf.reduce_logsumexp(tf.where(pairs, -self.scale / 2 * squares, MASKED_LOGIT))
         within = self.scale * tf.reduce_sum((x - centers) ** 2, axis=1)
         return {"cluster": tf.reduce_mean(tf.nn.softplus(within + between))}
 
@@ -113,6 +115,8 @@ class Prototype(TaskLoss):
         earlier = _earlier(same)
         prototypes = unit(tf.cast(same & (earlier < self.shots)[None], tf.float32) @ x)
         logits = self.scale * tf.matmul(x, prototypes, transpose_b=True)
-        every = tf.reduce_logsumexp(tf.where(tf.equal(earlier, 0)[None], logits, NEVER), axis=1)
+        every = tf.reduce_logsumexp(
+            tf.where(tf.equal(earlier, 0)[None], logits, MASKED_LOGIT), axis=1
+        )
         losses = every - tf.linalg.diag_part(logits)
         return {"prototype": _mean_where(losses, earlier >= self.shots)}

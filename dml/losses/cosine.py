@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import NEVER, Outputs, State, TaskLoss, new_variable, unit
+from dml.losses.base import MASKED_LOGIT, Outputs, State, TaskLoss, new_variable, unit
 from dml.losses.softmax import cross_entropy
 
 SCALE_PENALTY = 0.01
@@ -67,7 +67,7 @@ class Scaled(ClassWeights):
 
 def shortfall(logits: Tensor, labels: Tensor) -> Tensor:
     """[b]: log Σ exp of the other classes' logits, less the label's."""
-    others = tf.reduce_logsumexp(tf.where(labels > 0, NEVER, logits), axis=1)
+    others = tf.reduce_logsumexp(tf.where(labels > 0, MASKED_LOGIT, logits), axis=1)
     return others - tf.reduce_sum(labels * logits, axis=1)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import NEVER, OnLogits, RampUp
+from dml.losses.base import MASKED_LOGIT, OnLogits, RampUp
 from dml.losses.kl import kl_by_row
 
 
@@ -14,7 +14,7 @@ def dkd(student: Tensor, target: Tensor, chosen: Tensor, alpha: float, beta: flo
     """Per row: α·KL on {chosen class, the rest} + β·KL among the rest. `chosen` is one-hot."""
 
     def others(logits: Tensor) -> Tensor:
-        return tf.where(chosen > 0, NEVER, logits)
+        return tf.where(chosen > 0, MASKED_LOGIT, logits)
 
     def two_way(logits: Tensor) -> Tensor:
         own = tf.reduce_sum(chosen * logits, axis=1)

@@ -13,7 +13,7 @@ FORMAT = 1
 FILE = "dml.json"
 
 
-class Frame(Options):
+class HeadSpec(Options):
     """What is built around a backbone."""
 
     align: bool = False
@@ -31,7 +31,7 @@ class Card(Options):
     seed: int  # that drew the run's splits
     fingerprint: str  # of the run's data and splits
     stages: list[tuple[str, int]] = []  # the layer and output that end each stage
-    frame: Frame = Frame()
+    frame: HeadSpec = HeadSpec()
     hold_out: Literal["images", "identities"] = "images"
     has_sibling: bool = False  # whether it is for probes only, and another net embeds templates
 

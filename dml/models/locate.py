@@ -2,10 +2,10 @@
 
 from dml.errors import InputError, some, unknown
 from dml.runs.folder import RunFolder, Summary
-from dml.runs.storage import Place, place
+from dml.runs.storage import StoragePath, storage_path
 
 
-def locate(model: str) -> list[Place]:
+def locate(model: str) -> list[StoragePath]:
     """The files behind a model file, `RUN_DIR`, `RUN_DIR:PEER` or `RUN_DIR:all`."""
     root, member = _parse(model)
     if member is None and _is_model(root):
@@ -40,31 +40,31 @@ def run_of(model: str) -> RunFolder | None:
     root, member = _parse(model)
     if member is None and _is_model(root):
         folder, found, _ = str(root).rpartition("/models/")
-        if not found or not (place(folder) / "summary.json").exists():
+        if not found or not (storage_path(folder) / "summary.json").exists():
             return None
-        root = place(folder)
+        root = storage_path(folder)
     return RunFolder(root)
 
 
-def merit(validation: dict[str, float]) -> tuple[float, float]:
+def selection_key(validation: dict[str, float]) -> tuple[float, float]:
     """Orders validation results from worst to best."""
     return validation.get("map", validation["accuracy"]), -validation["loss"]
 
 
 def best_peer(summary: Summary) -> str:
-    return max(summary["peers"], key=lambda peer: merit(peer["validation"]))["name"]
+    return max(summary["peers"], key=lambda peer: selection_key(peer["validation"]))["name"]
 
 
-def _parse(model: str) -> tuple[Place, str | None]:
-    root, member = place(model), None
+def _parse(model: str) -> tuple[StoragePath, str | None]:
+    root, member = storage_path(model), None
     if not root.exists() and ":" in model.removeprefix("s3:"):
         folder, _, member = model.rpartition(":")
-        root = place(folder)
+        root = storage_path(folder)
     if not root.exists():
         raise InputError(f"There is no model at {model}. Name a run folder or a model file.")
     return root, member
 
 
-def _is_model(root: Place) -> bool:
+def _is_model(root: StoragePath) -> bool:
     children = root.children()
     return "saved_model.pb" in children or (not children and "." in root.name)

@@ -5,10 +5,10 @@ from dml.backend import Model, Tensor, keras, tf
 from dml.config import Peer
 from dml.data import Shape
 from dml.losses import Outputs
-from dml.models.card import Frame
+from dml.models.card import HeadSpec
 
 
-def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: Frame) -> Model:
+def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: HeadSpec) -> Model:
     """A model from uint8 [b, *shape] to a dict of everything that `read_outputs` needs."""
     size = peer.image_size or shape[:2]
     net = nets.find(peer.net, size)

@@ -113,9 +113,9 @@ class Adadelta(Rule):
     def update(
         self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        square = follow(slots[0], grad**2, self.rho)
+        square = ema_update(slots[0], grad**2, self.rho)
         change = grad * tf.sqrt((slots[1] + self.epsilon) / (square + self.epsilon))
-        follow(slots[1], change**2, self.rho)
+        ema_update(slots[1], change**2, self.rho)
         variable.assign_sub(rate * change)
 
 
@@ -130,9 +130,9 @@ class RMSProp(Rule):
     def update(
         self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        square = follow(slots[0], grad**2, self.rho)
+        square = ema_update(slots[0], grad**2, self.rho)
         if self.centered:
-            square = tf.nn.relu(square - follow(slots[1], grad, self.rho) ** 2)
+            square = tf.nn.relu(square - ema_update(slots[1], grad, self.rho) ** 2)
         change = rate * grad * tf.math.rsqrt(square + self.epsilon)
         variable.assign_sub(slots[2].assign(self.momentum * slots[2] + change))
 
@@ -148,13 +148,16 @@ class Nadam(Adam):
         early = tf.range(1.0, 1001.0)
         product = tf.reduce_prod(tf.where(early <= t, momentum(early), 1.0))
         product *= tf.pow(self.beta_1, tf.nn.relu(t - 1000))
-        mean, square = follow(slots[0], grad, self.beta_1), follow(slots[1], grad**2, self.beta_2)
+        mean, square = (
+            ema_update(slots[0], grad, self.beta_1),
+            ema_update(slots[1], grad**2, self.beta_2),
+        )
         ahead = momentum(t + 1) * mean / (1 - product * momentum(t + 1))
         ahead += (1 - momentum(t)) * grad / (1 - product)
         spread = tf.sqrt(square / (1 - tf.pow(self.beta_2, t)))
         variable.assign_sub(rate * ahead / (spread + self.epsilon))
 
 
-def follow(average: Variable, value: Tensor, decay: float) -> Tensor:
+def ema_update(average: Variable, value: Tensor, decay: float) -> Tensor:
     """Update a running mean, and return it."""
     return average.assign_add((1 - decay) * (value - average))

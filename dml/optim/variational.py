@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from dml.backend import Tensor, Variable, tf
-from dml.optim.rules import AnySchedule, Decay, Rule, follow
+from dml.optim.rules import AnySchedule, Decay, Rule, ema_update
 from dml.optim.schedules import parse_schedule
 
 
@@ -29,7 +29,7 @@ class Variational(Rule):
     def update(
         self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        variance = follow(slots[1], self.rho * (grad - slots[0]) ** 2, self.rho)
-        follow(slots[0], grad, self.rho)
+        variance = ema_update(slots[1], self.rho * (grad - slots[0]) ** 2, self.rho)
+        ema_update(slots[0], grad, self.rho)
         cap = tf.where(t <= self.burn_in, self.burn_in_rate, self.max_rate)
         variable.assign_sub(rate * tf.minimum(2 / (self.examples * variance), cap) * grad)

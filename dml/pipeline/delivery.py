@@ -17,7 +17,7 @@ from dml.errors import InputError, TrainingError
 from dml.launch import Setup, evaluations
 from dml.models.locate import locate, run_of
 from dml.pipeline.stage import Context, Planned
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.serving import export, formats
 from dml.serving.model import Model
 from dml.tracking import pipelines, store
@@ -42,7 +42,7 @@ class Evaluate(Options):
     def plan(self, context: Context) -> Planned:
         model = context.model(self.model)
 
-        def work(folder: Place) -> dict[str, Any]:
+        def work(folder: StoragePath) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
             scores = loaded.evaluate(self.data, context.say, protocol=self.protocol, **self.options)
             if self.protocol != matching.CLASSIFY and (run := run_of(model)):
@@ -78,7 +78,7 @@ class Test:
     def plan(self, context: Context) -> Planned:
         model = context.model(self.model)
 
-        def work(folder: Place) -> dict[str, Any]:
+        def work(folder: StoragePath) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
             dataset = self._dataset(image_size=loaded.shape[:2], channels=loaded.shape[2])
             test = dataset.splits()["test"]
@@ -93,7 +93,7 @@ class Test:
         return data.prepare(spec, self.shared.split_seed, True, lambda _: None)
 
 
-def _kept(scores: dict[str, Any], folder: Place) -> dict[str, Any]:
+def _kept(scores: dict[str, Any], folder: StoragePath) -> dict[str, Any]:
     """Writes all of them, and returns those that fit in a summary."""
     (folder / "evaluation.json").write(json.dumps(scores, indent=2).encode())
     return {k: value for k, value in scores.items() if k not in ("per_class", "cmc", "roc")}
@@ -110,7 +110,7 @@ class Export(export.Export):
         job = self.model_copy(update={"model": context.model(self.model)})
         name = "model" + formats.FORMATS[self.format].SUFFIX
 
-        def work(folder: Place) -> dict[str, Any]:
+        def work(folder: StoragePath) -> dict[str, Any]:
             with tempfile.TemporaryDirectory() as scratch:
                 result = export.export(
                     job, Path(scratch, name), context.setup.allow_code, context.say
@@ -163,7 +163,7 @@ class Register(Options):
     def plan(self, context: Context) -> Planned:
         model, uri = context.model(self.model), context.setup.store(context.pipeline)
 
-        def work(folder: Place) -> dict[str, Any]:
+        def work(folder: StoragePath) -> dict[str, Any]:
             files = locate(model)
             loaded = Model(files, context.setup.allow_code)
             accuracy = self._accuracy(context, model, loaded.name)

@@ -14,13 +14,13 @@ from dml.pipeline.training import Train
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder, Summary
 
-MOST = 100
+MAX_REPEATS = 100
 
 
 def repeat(config: Config, count: int, out: object, setup: Setup, listener: Listener) -> RunFolder:
     """The splits stay those of the first seed, so no repeat tests on what a teacher trained on."""
-    if not 1 <= count <= MOST:
-        raise InputError(f"--repeats must be from 1 to {MOST}, not {count}.")
+    if not 1 <= count <= MAX_REPEATS:
+        raise InputError(f"--repeats must be from 1 to {MAX_REPEATS}, not {count}.")
     data = config.data.model_copy(update={"seed": config.split_seed})
     learns = bool(config.teachers or (config.mutual and len(config.peers) > 1))
     shared = {"data": data, "baseline": config.baseline or learns}

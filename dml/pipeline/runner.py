@@ -14,7 +14,7 @@ from dml.pipeline.parsing import Step
 from dml.pipeline.stage import Context, Record
 from dml.runs.events import Listener
 from dml.runs.folder import FORMAT, RunFolder
-from dml.runs.summary_writer import Ledger
+from dml.runs.summary_writer import SummaryWriter
 from dml.tracking.sender import sending
 
 Finished = Callable[[Record, RunFolder], None]
@@ -36,38 +36,40 @@ def run(
     with Signals(), folder.claimed(out) as pipeline:
         folder.check_usable(pipeline)
         new = {"format": FORMAT, "id": uuid.uuid4().hex, "stages": [], "mlflow": None}
-        ledger = Ledger(pipeline, pipeline.summary() if pipeline.summary_file.exists() else new)
-        if "stages" not in ledger.summary:
+        writer = SummaryWriter(
+            pipeline, pipeline.summary() if pipeline.summary_file.exists() else new
+        )
+        if "stages" not in writer.summary:
             raise InputError(f"{pipeline} holds a single run. Choose another --out.")
-        uri = setup.store(pipeline, ledger.summary)
+        uri = setup.store(pipeline, writer.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
         for outdated in ("error", "repeats"):
-            ledger.summary.pop(outdated, None)
-        ledger.update(status="running", current=[])
-        with sending(pipeline, uri, lambda where: ledger.update(mlflow=where), context.say):
+            writer.summary.pop(outdated, None)
+        writer.update(status="running", current=[])
+        with sending(pipeline, uri, lambda where: writer.update(mlflow=where), context.say):
             try:
                 for number, step in enumerate(steps, 1):
                     context.say(f"\nStage {number} of {len(steps)}: {step.name} ({step.kind})")
-                    record = context.done[step.name] = _complete(step, context, ledger)
-                    ledger.update(current=[done["folder"] for done in context.done.values()])
+                    record = context.done[step.name] = _complete(step, context, writer)
+                    writer.update(current=[done["folder"] for done in context.done.values()])
                     finished(record, RunFolder(context.folder(record)))
             except BaseException as error:
                 status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
                 broken = {"status": status, "error": str(error)}
                 stages = [
-                    r | broken if r["status"] == "running" else r for r in ledger.summary["stages"]
+                    r | broken if r["status"] == "running" else r for r in writer.summary["stages"]
                 ]
                 with contextlib.suppress(OSError):
-                    ledger.update(stages=stages, **broken)
+                    writer.update(stages=stages, **broken)
                 raise
-            ledger.update(status="finished", **conclude(pipeline))
+            writer.update(status="finished", **conclude(pipeline))
     return pipeline
 
 
-def _complete(step: Step, context: Context, ledger: Ledger) -> Record:
+def _complete(step: Step, context: Context, writer: SummaryWriter) -> Record:
     inputs, work = step.stage.plan(context)
     key = hashlib.sha256(json.dumps([step.kind, inputs], sort_keys=True).encode()).hexdigest()[:32]
-    tries = [record for record in ledger.summary["stages"] if record["name"] == step.name]
+    tries = [record for record in writer.summary["stages"] if record["name"] == step.name]
     record = next((record for record in tries if record["key"] == key), None)
     intact = record and (step.kind == "register" or context.folder(record).children())
     if record and intact and record["status"] == "finished":
@@ -79,8 +81,8 @@ def _complete(step: Step, context: Context, ledger: Ledger) -> Record:
     record = {"name": step.name, "kind": step.kind, "key": key, "folder": place}
 
     def note(**entries: object) -> Record:
-        others = [other for other in ledger.summary["stages"] if other["folder"] != place]
-        ledger.update(stages=[*others, record | entries])
+        others = [other for other in writer.summary["stages"] if other["folder"] != place]
+        writer.update(stages=[*others, record | entries])
         return record | entries
 
     note(status="running")

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from dml.launch import Setup
 from dml.runs.events import Listener, Note
 from dml.runs.folder import RunFolder
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.tracking import registry
 
 # A stage's entry in the pipeline's summary: `name`, `kind`, `key`, `folder`, `status` and `result`.
@@ -24,7 +24,7 @@ class Context:
     def say(self, text: str) -> None:
         self.listener(Note(text))
 
-    def folder(self, record: Record) -> Place:
+    def folder(self, record: Record) -> StoragePath:
         return self.pipeline.root / record["folder"]
 
     def model(self, reference: str) -> str:
@@ -39,7 +39,7 @@ class Context:
 
 
 # All that a stage's result depends on, as JSON, and the work itself, given a folder for it.
-Planned = tuple[Any, Callable[[Place], dict[str, Any]]]
+Planned = tuple[Any, Callable[[StoragePath], dict[str, Any]]]
 
 
 class Stage(Protocol):

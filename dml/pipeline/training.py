@@ -9,7 +9,7 @@ from dml.launch import Setup, launch, prepare
 from dml.models.locate import best_peer, locate
 from dml.pipeline.stage import Context, Planned
 from dml.plan import resolve as plan
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.serving import formats
 
 STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
@@ -44,9 +44,9 @@ class Train:
         resolved, dataset, digests = prepare(
             config, context.pipeline, context.setup, lambda _: None
         )
-        inputs = [plan.essence(resolved), dataset.fingerprint, digests]
+        inputs = [plan.resume_key(resolved), dataset.fingerprint, digests]
 
-        def work(folder: Place) -> dict[str, Any]:
+        def work(folder: StoragePath) -> dict[str, Any]:
             summary = launch(config, folder, context.setup, context.listener).summary()
             best = next(peer for peer in summary["peers"] if peer["name"] == best_peer(summary))
             return {"model": best["name"]} | {

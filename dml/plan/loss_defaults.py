@@ -11,7 +11,7 @@ from dml.runs.events import Say
 DEFAULT_EMBEDDING = 128
 
 
-def settle(config: Config, say: Say) -> Config:
+def apply_loss_defaults(config: Config, say: Say) -> Config:
     """The config with its sampler, embedding, transfer losses and mixup made to fit its heads."""
     heads = losses.task_losses(config.loss)
     if set(heads) <= {"center", "island", "norm"}:

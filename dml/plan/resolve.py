@@ -11,7 +11,7 @@ from dml.config.options import Options
 from dml.errors import InputError
 from dml.losses.base import OnLogits
 from dml.nets import hub
-from dml.plan import loss_defaults as needs
+from dml.plan.loss_defaults import apply_loss_defaults
 from dml.runs.events import Say
 
 DEFAULT_EPOCHS = 30
@@ -33,7 +33,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         nets.find(peer.net, (32, 32))
         optim.rule(config.optimizer, {}, "optimizer")
         optim.rule(config.optimizer, peer.optimizer, f"peers.{index}.optimizer")
-    config = needs.settle(config, say)
+    config = apply_loss_defaults(config, say)
     blocks = {
         "optimizer": optim.rule(config.optimizer, {}, "optimizer").model_dump(),
         "loss": _spelled_out(losses.task_losses(config.loss)),
@@ -96,7 +96,7 @@ def needs_teachers_classes(config: Config) -> bool:
 
 def changes(before: Config, after: Config) -> list[str]:
     """The differences between two resolved configs that would affect training."""
-    old, new = essence(before), essence(after)
+    old, new = resume_key(before), resume_key(after)
     return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
@@ -104,7 +104,7 @@ def changes(before: Config, after: Config) -> list[str]:
     ]
 
 
-def essence(config: Config) -> dict[str, Any]:
+def resume_key(config: Config) -> dict[str, Any]:
     """The dotted keys and values that affect training."""
     values = flatten(config.model_dump(mode="json"))
     values |= {f"peers.{i}.distill": "{}" for i, p in enumerate(config.peers) if p.distill == {}}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from dml.config import Config
 
 LOG_EVERY = 50
-MOST_STEPS_UNSAVED = 1000
+MAX_STEPS_UNSAVED = 1000
 
 
 @dataclass(frozen=True)
-class Clock:
+class StepSchedule:
     """`done` is always a count of finished steps."""
 
     steps: int
@@ -18,12 +18,12 @@ class Clock:
     checkpoint_every: int
 
     @classmethod
-    def of(cls, config: Config, steps_per_epoch: int) -> "Clock":
+    def of(cls, config: Config, steps_per_epoch: int) -> "StepSchedule":
         return cls(
             steps=config.steps or (config.epochs or 0) * steps_per_epoch,
             steps_per_epoch=steps_per_epoch,
             validate_every=config.validate_every or steps_per_epoch,
-            checkpoint_every=config.checkpoint_every or min(steps_per_epoch, MOST_STEPS_UNSAVED),
+            checkpoint_every=config.checkpoint_every or min(steps_per_epoch, MAX_STEPS_UNSAVED),
         )
 
     @property

@@ -7,17 +7,17 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from dml.evaluation.classify import Answers
+from dml.evaluation.classify import Predictions
 from dml.report import evaluations, plots
-from dml.report.report_data import Findings
+from dml.report.report_data import ReportData
 from dml.report.tables import gain_text, verdict
 
-MOST_CLASSES_IN_A_MATRIX = 20
+MAX_CLASSES_IN_A_MATRIX = 20
 LISTED = 15
 MISTAKES = 24
 
 
-def render(runs: Sequence[Findings]) -> str:
+def render(runs: Sequence[ReportData]) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
     pages.filters |= {"percent": "{:.1%}".format, "gain": gain_text, "verdict": verdict}
     models = [m | {"run": f.run.root.name, "split": f.split} for f in runs for m in f.models]
@@ -29,7 +29,7 @@ def render(runs: Sequence[Findings]) -> str:
     )
 
 
-def _section(found: Findings) -> dict[str, Any]:
+def _section(found: ReportData) -> dict[str, Any]:
     section = {"found": found, "name": found.run.root.name, "curves": plots.curves(found)}
     section["evaluations"] = evaluations.sections(found.evaluations)
     if not found.images:
@@ -54,9 +54,9 @@ def _section(found: Findings) -> dict[str, Any]:
     return section | _confusion(answers, classes)
 
 
-def _confusion(answers: Answers, classes: list[str]) -> dict[str, Any]:
+def _confusion(answers: Predictions, classes: list[str]) -> dict[str, Any]:
     pairs = Counter(zip(answers.labels.tolist(), answers.predicted.tolist(), strict=True))
-    if len(classes) <= MOST_CLASSES_IN_A_MATRIX:
+    if len(classes) <= MAX_CLASSES_IN_A_MATRIX:
         every = range(len(classes))
         return {"matrix": {classes[i]: [pairs[i, j] for j in every] for i in every}}
     present = [row for row in answers.per_class(classes) if row["images"]]

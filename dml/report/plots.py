@@ -16,7 +16,7 @@ from matplotlib.ticker import (
 from PIL import Image
 
 from dml.matching.figures import subject
-from dml.report.report_data import Findings
+from dml.report.report_data import ReportData
 
 THUMBNAIL = 96
 _CURVES = {
@@ -27,7 +27,7 @@ _CURVES = {
 _MARKERS = {"peer": "o", "alone": "x", "teacher": "s", "export": "^"}
 
 
-def curves(found: Findings) -> str:
+def curves(found: ReportData) -> str:
     """A twin has its peer's colour, dashed."""
     figure, records = Figure((11, 3.2), layout="constrained"), found.run.history()
     for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVES.items(), strict=True):

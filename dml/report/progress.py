@@ -11,8 +11,8 @@ from rich.table import Table
 
 from dml.runs.events import Event, Metrics, Note, Progress, Started, Validated
 
-LEAST_SECONDS_BETWEEN_LINES = 5
-MOST_SECONDS_BETWEEN_LINES = 30
+MIN_SECONDS_BETWEEN_LINES = 5
+MAX_SECONDS_BETWEEN_LINES = 30
 
 
 def console(stderr: bool = False) -> Console:
@@ -23,7 +23,7 @@ def console(stderr: bool = False) -> Console:
     return plain
 
 
-class Display:
+class ProgressDisplay:
     """A listener. One can show several runs, one after the other."""
 
     def __init__(self) -> None:
@@ -47,11 +47,11 @@ class Display:
                 self._start(event)
             case Progress():
                 self._progress = event
-                self._show(MOST_SECONDS_BETWEEN_LINES)
+                self._show(MAX_SECONDS_BETWEEN_LINES)
             case Validated():
                 self._validation = event.validation
                 last = event.step == self._started.steps
-                self._show(0 if last else LEAST_SECONDS_BETWEEN_LINES)
+                self._show(0 if last else MIN_SECONDS_BETWEEN_LINES)
                 if last:
                     self.__exit__()
 

@@ -9,7 +9,7 @@ from dml import data, teachers
 from dml.backend import tf
 from dml.config import Teacher
 from dml.errors import InputError
-from dml.evaluation.classify import Answers
+from dml.evaluation.classify import Predictions
 from dml.models.locate import best_peer, locate
 from dml.runs.events import Say
 from dml.runs.folder import RunFolder, Summary
@@ -18,13 +18,13 @@ from dml.serving.model import Model
 
 
 @dataclass
-class Findings:
+class ReportData:
     run: RunFolder
     summary: Summary
     split: str  # "test", or "validation" where there is none
     models: list[dict[str, Any]] = field(default_factory=list)  # accuracy, size and latency
     images: data.Split | None = None
-    answers: dict[str, Answers] = field(default_factory=dict)  # of each peer
+    answers: dict[str, Predictions] = field(default_factory=dict)  # of each peer
     evaluations: list[dict[str, Any]] = field(default_factory=list)  # from `dml evaluate`
     gaps: list[str] = field(default_factory=list)  # what is left out, and why
 
@@ -33,10 +33,10 @@ class Findings:
         return best_peer(self.summary)
 
 
-def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
+def gather(run: RunFolder, allow_code: bool, say: Say) -> ReportData:
     locate(str(run))  # refuses all but a finished run
     summary, config = run.summary(), run.config()
-    found = Findings(run, summary, "test" if "test" in summary["images"] else "validation")
+    found = ReportData(run, summary, "test" if "test" in summary["images"] else "validation")
     found.gaps += summary.get("warnings", [])
     try:
         dataset = data.of_run(config, summary["fingerprint"])
@@ -77,7 +77,7 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> Findings:
     return found
 
 
-def add_exports(pipeline: RunFolder, runs: list[Findings]) -> None:
+def add_exports(pipeline: RunFolder, runs: list[ReportData]) -> None:
     """List the exports of a pipeline's last pass beside the peers that they were made from."""
     summary = pipeline.summary()
     for record in summary.get("stages", []):

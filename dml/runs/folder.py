@@ -8,7 +8,7 @@ import yaml
 
 from dml.config import Config
 from dml.errors import InputError
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 
 FORMAT = 1
 EVALUATION_FORMAT = 1
@@ -30,7 +30,7 @@ def check_format(stored: dict[str, Any], newest: int, where: object) -> None:
 
 
 class RunFolder:
-    def __init__(self, root: Place) -> None:
+    def __init__(self, root: StoragePath) -> None:
         self.root = root
         self.config_file = root / "config.yaml"
         self.summary_file = root / "summary.json"
@@ -41,7 +41,7 @@ class RunFolder:
     def __str__(self) -> str:
         return str(self.root)
 
-    def model_file(self, member: str) -> Place:
+    def model_file(self, member: str) -> StoragePath:
         return self.root / "models" / f"{member}.keras"
 
     def checkpoint_names(self) -> list[str]:

@@ -7,7 +7,7 @@ from dml.runs.events import Event, Saved, Started
 from dml.runs.folder import RunFolder, Summary
 
 
-class Ledger:
+class SummaryWriter:
     def __init__(self, run: RunFolder, summary: Summary) -> None:
         self.summary = summary
         self.started = False
@@ -19,7 +19,7 @@ class Ledger:
             self.summary = self.summary | entries
             self._run.write_summary(self.summary)
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if isinstance(event, Started):
             # Workers that restart after a fault start again, within this same process.
             resumed_from = self.summary["resumed_from"] if self.started else event.step

@@ -16,7 +16,7 @@ from dml.errors import InputError, TrainingError, some
 from dml.models.card import Card
 from dml.models.locate import locate, run_of
 from dml.runs.events import Say
-from dml.runs.storage import OnDisk, Place
+from dml.runs.storage import LocalPath, StoragePath
 from dml.serving import formats
 from dml.serving.formats import keras_file, tflite_file
 from dml.serving.model import Model, sibling_of
@@ -62,7 +62,7 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
                 tflite_file.write(model, card, draft, _sample(splits["train"], CALIBRATION_IMAGES))
             else:
                 kind.write(model, card, draft)
-            exported = Model([OnDisk(draft)], allow_code)
+            exported = Model([LocalPath(draft)], allow_code)
         except Exception as error:
             cause = " ".join(str(error).split())
             raise TrainingError(
@@ -84,7 +84,7 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
     return {"model": card.name, "format": job.format, "int8": job.int8, "path": str(out)} | result
 
 
-def _check_out(out: Path, name: str, sources: list[Place]) -> None:
+def _check_out(out: Path, name: str, sources: list[StoragePath]) -> None:
     suffix = formats.FORMATS[name].SUFFIX
     if suffix and out.suffix != suffix:
         raise InputError(f"The name of a {name} file must end in {suffix}, unlike {out}.")
@@ -96,7 +96,7 @@ def _check_out(out: Path, name: str, sources: list[Place]) -> None:
             raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
 
 
-def _as_one(files: list[Place], name: str, allow_code: bool) -> tuple[KerasModel, Card]:
+def _as_one(files: list[StoragePath], name: str, allow_code: bool) -> tuple[KerasModel, Card]:
     """A lone peer, or a graph that does what `Model` does with several."""
     models = []
     for file in files:

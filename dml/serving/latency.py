@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 WARM_UP_CALLS = 3
-MOST_CALLS = 200
+MAX_CALLS = 200
 SECONDS = 1
 
 
@@ -13,7 +13,7 @@ def median_ms(call: Callable[[], object]) -> float:
     for _ in range(WARM_UP_CALLS):
         call()
     times: list[float] = []
-    while len(times) < 5 or (len(times) < MOST_CALLS and sum(times) < SECONDS):
+    while len(times) < 5 or (len(times) < MAX_CALLS and sum(times) < SECONDS):
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)

@@ -14,11 +14,11 @@ from scipy.special import log_softmax
 from dml import data, matching
 from dml.data.stores import Part
 from dml.errors import InputError
-from dml.evaluation.classify import Answers, ensemble
+from dml.evaluation.classify import Predictions, ensemble
 from dml.evaluation.held_out import Matches
 from dml.evaluation.similarity import unit
 from dml.runs.events import Say
-from dml.runs.storage import Place, place
+from dml.runs.storage import StoragePath
 from dml.serving import formats, latency
 
 BATCH = 64
@@ -34,7 +34,7 @@ class Model:
     bytes of an image file, or a uint8 array [H, W] or [H, W, C] of any size.
     """
 
-    def __init__(self, files: Sequence[Place], allow_code: bool = False) -> None:
+    def __init__(self, files: Sequence[StoragePath], allow_code: bool = False) -> None:
         self._files, self._allow_code = files, allow_code
         self._cards, self._runtimes, self.bytes = [], [], 0
         for file in files:
@@ -121,10 +121,12 @@ class Model:
             rows = np.where(split.template[:, None], self._embed(read, count, template=True), rows)
         return Matches.of([rows], split.labels, split.template).metrics()
 
-    def answers(self, split: data.Split) -> Answers:
+    def answers(self, split: data.Split) -> Predictions:
         scores = self._scores(lambda rows: split.read(np.array(rows)), len(split))
         labels = np.split(split.labels, range(BATCH, len(split), BATCH))
-        return Answers.join([Answers.of(*pair) for pair in zip(scores, labels, strict=True)])
+        return Predictions.join(
+            [Predictions.of(*pair) for pair in zip(scores, labels, strict=True)]
+        )
 
     def latency_ms(self) -> float:
         image = np.zeros((1, *self.shape), np.uint8)
@@ -181,9 +183,9 @@ class Model:
         return runtimes
 
 
-def sibling_of(file: Place) -> Place | None:
+def sibling_of(file: StoragePath) -> StoragePath | None:
     """The net for templates that lies beside a peer's file."""
-    sibling = place(str(file).removesuffix(".keras") + ".template.keras")
+    sibling = storage_path(str(file).removesuffix(".keras") + ".template.keras")
     return sibling if file.name.endswith(".keras") and sibling.exists() else None
 
 

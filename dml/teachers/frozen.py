@@ -19,7 +19,7 @@ from dml.teachers.view import as_seen_by
 
 
 @dataclass(frozen=True)
-class Frozen:
+class TeacherModel:
     name: str
     net: str
     parameters: int
@@ -34,7 +34,7 @@ def load(
     allow_code: bool,
     say: Say,
     needs_classes: bool = True,
-) -> Frozen:
+) -> TeacherModel:
     """From a resolved block."""
     card, files = own_card(teacher), [] if teacher.net else locate(teacher.path)
     if card and not files[0].children():
@@ -57,14 +57,14 @@ def load(
         )
 
     if not set(dataset.classes) <= set(known):
-        return Frozen(str(teacher.name), net, parameters, bool(card), infer, classifies=False)
+        return TeacherModel(str(teacher.name), net, parameters, bool(card), infer, classifies=False)
     columns = [known.index(name) for name in dataset.classes]
 
     def by_name(images: Tensor) -> Outputs:
         outputs = infer(images)
         return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
 
-    return Frozen(str(teacher.name), net, parameters, bool(card), by_name)
+    return TeacherModel(str(teacher.name), net, parameters, bool(card), by_name)
 
 
 def _ensemble(networks: Sequence[Model], card: Card) -> Callable[[Tensor], Outputs]:

@@ -15,7 +15,7 @@ from dml.backend import Tensor, tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.losses import Outputs
-from dml.runs.storage import OnDisk, Place
+from dml.runs.storage import LocalPath, StoragePath
 
 NETS = [f"slim/resnet_v{v}_{depth}" for v in (1, 2) for depth in (50, 101, 152, 200)]
 NETS += [f"slim/inception_v{v}" for v in (1, 2, 3)] + [f"slim/vgg_{v}" for v in ("a", 16, 19)]
@@ -49,10 +49,10 @@ def checkpoint(path: str) -> str:
     return str(prefix)
 
 
-def files(prefix: str) -> list[Place]:
+def files(prefix: str) -> list[StoragePath]:
     """An index holds a checksum of every tensor."""
     index = Path(f"{prefix}.index")
-    return [OnDisk(index if index.is_file() else Path(prefix))]
+    return [LocalPath(index if index.is_file() else Path(prefix))]
 
 
 def load(teacher: Teacher) -> tuple[int, tuple[Any, ...], Callable[[Tensor], Outputs]]:

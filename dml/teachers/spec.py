@@ -11,7 +11,7 @@ from dml.errors import InputError, some, unknown
 from dml.models.card import Card
 from dml.models.locate import absolute, locate
 from dml.runs.events import Say
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.serving import formats
 from dml.teachers import slim
 
@@ -65,7 +65,7 @@ def own_card(teacher: Teacher) -> Card | None:
 
 def digest(model: str, is_checkpoint: bool = False) -> str:
     """Follows the content of a model's files."""
-    files: list[Place] = slim.files(model) if is_checkpoint else locate(model)
+    files: list[StoragePath] = slim.files(model) if is_checkpoint else locate(model)
     total = hashlib.sha256()
     for file in files:
         with file.local() as path:

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from dml.runs.events import Say
 from dml.runs.folder import RunFolder
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.tracking import store
 
 
 def attach(
     run: RunFolder,
-    file: Place,
+    file: StoragePath,
     tracking_uri: str | None,
     say: Say,
     metrics: Mapping[str, float] = {},

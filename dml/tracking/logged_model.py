@@ -6,16 +6,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.tracking import store
-from dml.tracking.mlflow_run import Tracked
+from dml.tracking.mlflow_run import MlflowRun
 
 MODEL_TAG = "dml.model"
 # The model carries a copy of this package, which is on no package index. The copy needs these.
 _REQUIREMENTS = "filelock keras numpy pillow platformdirs pydantic pyyaml scipy tensorflow"
 
 
-def log(tracked: Tracked, file: Place, step: int = 0) -> str:
+def log(tracked: MlflowRun, file: StoragePath, step: int = 0) -> str:
     """Attach the model in `file` to a run, once. Returns its `models:/` URI."""
     from mlflow.entities import LoggedModelOutput
 
@@ -31,7 +31,7 @@ def log(tracked: Tracked, file: Place, step: int = 0) -> str:
     return tracked.tags[MODEL_TAG]
 
 
-def _save(file: Path, folder: Path, tracked: Tracked, model_id: str) -> Path:
+def _save(file: Path, folder: Path, tracked: MlflowRun, model_id: str) -> Path:
     mlflow = store.import_mlflow()
     needed = _REQUIREMENTS.split() + ["onnxruntime"] * (file.suffix == ".onnx")
     package = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.tracking import store
 
 ID_TAG = "dml.id"
@@ -40,11 +40,16 @@ def find(client: Any, experiment_id: str, key: str) -> Any:
     return next(iter(client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{key}'")), None)
 
 
-class Tracked:
+class MlflowRun:
     """Found by our own id, so a run whose creation was never confirmed is not made again."""
 
     def __init__(
-        self, client: Any, experiment_id: str, key: str, name: str, parent: "Tracked | None" = None
+        self,
+        client: Any,
+        experiment_id: str,
+        key: str,
+        name: str,
+        parent: "MlflowRun | None" = None,
     ) -> None:
         self.client, self.experiment_id, self.name = client, experiment_id, name
         tags = {ID_TAG: key, "mlflow.source.name": "dml", "mlflow.source.type": "LOCAL"}
@@ -88,7 +93,7 @@ class Tracked:
     def log_results(self, metrics: Mapping[str, float], step: int = 0) -> None:
         self.log_points((name, value, step, time.time()) for name, value in metrics.items())
 
-    def log_file(self, file: Place, folder: str | None = None) -> None:
+    def log_file(self, file: StoragePath, folder: str | None = None) -> None:
         with file.local() as path:
             self.client.log_artifact(self.id, str(path), folder)
 

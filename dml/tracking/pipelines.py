@@ -5,18 +5,18 @@ from typing import Any
 from dml.config import flatten
 from dml.errors import TrainingError
 from dml.runs.folder import RunFolder, Summary
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.tracking import logged_model, registry, store
-from dml.tracking.mlflow_run import Tracked, experiment, find
+from dml.tracking.mlflow_run import MlflowRun, experiment, find
 
 
-class PipelineMirror:
+class PipelineSync:
     """A stage that trains is tracked like any run, and only adopted here."""
 
     def __init__(self, run: RunFolder, summary: Summary, uri: str) -> None:
         self._run = run
         client = store.connect(uri)
-        self.parent = Tracked(client, experiment(client, uri), summary["id"], run.root.name)
+        self.parent = MlflowRun(client, experiment(client, uri), summary["id"], run.root.name)
         self.parent.set_tag("dml.folder", run)
         self._sent: dict[str, str] = {}
 
@@ -57,13 +57,13 @@ class PipelineMirror:
 
 
 def register(
-    run: RunFolder, stage: str, uri: str, file: Place, name: str, measured: dict[str, Any]
+    run: RunFolder, stage: str, uri: str, file: StoragePath, name: str, measured: dict[str, Any]
 ) -> str:
     """Log `file` under a stage's run, and make it a version of `name`. Returns its URI."""
     summary = run.summary()
     try:
         with store.using(uri):
-            tracked = _stage(PipelineMirror(run, summary, uri).parent, summary, stage)
+            tracked = _stage(PipelineSync(run, summary, uri).parent, summary, stage)
             source = logged_model.log(tracked, file)
             return registry.register(tracked.client, name, source, tracked.id, measured)
     except Exception as error:
@@ -73,5 +73,7 @@ def register(
         ) from error
 
 
-def _stage(parent: Tracked, summary: Summary, folder: str) -> Tracked:
-    return Tracked(parent.client, parent.experiment_id, f"{summary['id']}/{folder}", folder, parent)
+def _stage(parent: MlflowRun, summary: Summary, folder: str) -> MlflowRun:
+    return MlflowRun(
+        parent.client, parent.experiment_id, f"{summary['id']}/{folder}", folder, parent
+    )

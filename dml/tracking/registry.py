@@ -9,7 +9,7 @@ from typing import Any
 
 from dml.data.cache import cache_path
 from dml.errors import InputError
-from dml.runs.storage import Place, place
+from dml.runs.storage import StoragePath, storage_path
 from dml.tracking import store
 
 PREFIX = "models:/"
@@ -19,10 +19,10 @@ def cached(model: str, tracking_uri: str | None) -> str:
     """As `fetch`, into the cache."""
     if not model.startswith(PREFIX):
         return model
-    return fetch(model, store.choose(tracking_uri), place(cache_path("models")))
+    return fetch(model, store.choose(tracking_uri), storage_path(cache_path("models")))
 
 
-def fetch(model: str, uri: str, folder: Place) -> str:
+def fetch(model: str, uri: str, folder: StoragePath) -> str:
     """A MODEL that needs no MLflow: a `models:/` URI is downloaded into `folder`, once.
 
     Only the model's own file is used. The code that an MLflow model carries is never run.

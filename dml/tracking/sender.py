@@ -17,10 +17,9 @@ from typing import Any
 
 from dml.runs.events import Say
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
 from dml.tracking import store
-from dml.tracking.pipelines import PipelineMirror
-from dml.tracking.sync import Mirror
+from dml.tracking.pipelines import PipelineSync
+from dml.tracking.sync import MlflowSync
 
 SECONDS_BETWEEN_SYNCS = 3
 
@@ -76,7 +75,7 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
     here = Path.cwd()
     with contextlib.suppress(Exception):  # slow, so done while the nets are built
         store.connect(uri)
-    mirror: Mirror | PipelineMirror | None = None
+    sync: MlflowSync | PipelineSync | None = None
     reported = None
     # The sender of a killed process must be done before that of the resumed one begins.
     with store.lock(f"sender of {run.summary()['id']}"):
@@ -90,12 +89,12 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
                 if last and summary["status"] == "running":
                     summary["status"] = "interrupted"
                 if {"peers", "stages"} & set(summary):
-                    kind = PipelineMirror if "stages" in summary else Mirror
-                    mirror = mirror or kind(run, summary, uri)
-                    mirror.sync(summary)
-                state = {"run_id": mirror.parent.id} if mirror else {}
+                    kind = PipelineSync if "stages" in summary else MlflowSync
+                    sync = sync or kind(run, summary, uri)
+                    sync.sync(summary)
+                state = {"run_id": sync.parent.id} if sync else {}
             except Exception as error:
-                mirror, state = None, {"problem": store.explain(error, uri)}
+                sync, state = None, {"problem": store.explain(error, uri)}
             if state and state != reported:
                 report(reported := state)
             if last:
@@ -117,7 +116,7 @@ def _main() -> None:
             reports.write(json.dumps(state).encode() + b"\n")
 
     threading.Thread(target=wait, daemon=True).start()
-    run = RunFolder(place(sys.argv[1]))
+    run = RunFolder(storage_path(sys.argv[1]))
     sys.exit(not send(run, os.environ["MLFLOW_TRACKING_URI"], ended, report))
 
 

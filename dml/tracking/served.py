@@ -3,13 +3,13 @@
 from typing import Any
 
 from dml.errors import InputError
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.serving.model import Model
 
 
 class Served:
     def __init__(self, path: str) -> None:
-        self._model = Model([place(path)])
+        self._model = Model([storage_path(path)])
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
         """From a column `image` of image files' bytes to columns `label` and `probability`."""

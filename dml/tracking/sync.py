@@ -9,23 +9,23 @@ from typing import Any
 from dml.config import flatten
 from dml.runs.folder import RunFolder, Summary
 from dml.tracking import logged_model, store
-from dml.tracking.mlflow_run import Tracked, experiment
+from dml.tracking.mlflow_run import MlflowRun, experiment
 
 # Of the config, these say nothing about a single member.
 _PARENT_ONLY = ("peers", "optimizer", "baseline", "checkpoint_every", "keep_checkpoints")
 _TOGETHER_ONLY = ("mutual", "teachers", "distill")
 
 
-class Mirror:
+class MlflowSync:
     """After a failed call, make a new one: only the server knows how far that call got."""
 
     def __init__(self, run: RunFolder, summary: Summary, uri: str) -> None:
         self._run = run
         client = store.connect(uri)
         experiment_id = experiment(client, uri)
-        self.parent = Tracked(client, experiment_id, summary["id"], run.root.name)
+        self.parent = MlflowRun(client, experiment_id, summary["id"], run.root.name)
         self._children = {
-            name: Tracked(client, experiment_id, f"{summary['id']}/{name}", name, self.parent)
+            name: MlflowRun(client, experiment_id, f"{summary['id']}/{name}", name, self.parent)
             for name in _members(summary)
         }
         self._describe(summary)

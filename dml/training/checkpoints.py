@@ -15,7 +15,7 @@ import numpy as np
 from dml.errors import InputError, TrainingError
 from dml.runs.events import Say
 from dml.runs.folder import RunFolder, check_format
-from dml.runs.storage import Place
+from dml.runs.storage import StoragePath
 from dml.training.member import Member
 
 FORMAT = 1
@@ -76,7 +76,7 @@ def restore(run: RunFolder, members: Sequence[Member], say: Say) -> tuple[int, d
     return 0, {}
 
 
-def _read(folder: Place) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _read(folder: StoragePath) -> tuple[dict[str, Any], dict[str, bytes]]:
     try:
         manifest = json.loads((folder / MANIFEST).read())
         check_format(manifest, FORMAT, folder)

@@ -13,7 +13,7 @@ from dml.data import Dataset
 from dml.errors import InputError
 from dml.losses import Outputs, Transfer
 from dml.plan.resolve import TWIN, distill_of, needs_teachers_classes
-from dml.plan.schedule import Clock
+from dml.plan.schedule import StepSchedule
 from dml.runs.events import Say
 from dml.training.member import Member
 
@@ -46,7 +46,9 @@ class Cohort:
         self._edges = self._connect(config, dataset)
         for member in self.members:
             edges = self._edges.get(member.name, [])
-            member.ready([v for edge in edges for own in edge.targets.values() for v in own])
+            member.build_optimizer(
+                [v for edge in edges for own in edge.targets.values() for v in own]
+            )
         for peer in self.peers:
             _check_saves(peer)
 
@@ -70,7 +72,7 @@ class Cohort:
         outputs: Mapping[str, Outputs],
         labels: Tensor,
         step: Tensor,
-        clock: Clock,
+        clock: StepSchedule,
     ) -> dict[str, Tensor]:
         """The named scalars that add up to the member's loss."""
         own, labelled = outputs[member.name], labels.shape[0]

@@ -9,26 +9,30 @@ import numpy as np
 
 from dml import data
 from dml.backend import Tensor, tf
-from dml.evaluation.classify import Answers, ensemble
+from dml.evaluation.classify import Predictions, ensemble
 from dml.evaluation.held_out import Matches
 from dml.losses import Outputs
-from dml.teachers import Frozen
+from dml.teachers import TeacherModel
 from dml.training.member import Member
 from dml.training.towers import Towers, to_numpy
 
 ENSEMBLE = "all"  # no member can have this name
-LEAST_ROWS = 32  # for each tower
+MIN_ROWS = 32  # for each tower
 
-Scored = Answers | Matches
+Scored = Predictions | Matches
 
 
-class Judge:
+class Evaluator:
     def __init__(
-        self, members: Sequence[Member | Frozen], towers: Towers, batch_size: int, peers: int = 0
+        self,
+        members: Sequence[Member | TeacherModel],
+        towers: Towers,
+        batch_size: int,
+        peers: int = 0,
     ) -> None:
         """The first `peers` of the members are also judged as an ensemble."""
         self._members, self._towers, self._peers = members, towers, peers
-        self._batch = max(batch_size, LEAST_ROWS * towers.count)
+        self._batch = max(batch_size, MIN_ROWS * towers.count)
         self._scores = towers.compile(self._gathered(lambda x: tf.nn.log_softmax(x.logits)))
         self._units = towers.compile(self._gathered(lambda x: tf.nn.l2_normalize(x.embedding, 1)))
 
@@ -42,7 +46,9 @@ class Judge:
             groups[ENSEMBLE] = list(range(self._peers))
         if split.unseen:
             return self._matches(groups, split)
-        strangers = [m.name for m in self._members if isinstance(m, Frozen) and not m.classifies]
+        strangers = [
+            m.name for m in self._members if isinstance(m, TeacherModel) and not m.classifies
+        ]
         searched = {name: groups.pop(name) for name in strangers}
         return self._answers(groups, split) | (self._matches(searched, split) if searched else {})
 
@@ -59,8 +65,8 @@ class Judge:
         for labels, scores in self._batches(self._scores, split):
             for name, group in groups.items():
                 own = ensemble([scores[i] for i in group]) if group[1:] else scores[group[0]]
-                parts[name].append(Answers.of(own, labels))
-        return {name: Answers.join(own) for name, own in parts.items()}
+                parts[name].append(Predictions.of(own, labels))
+        return {name: Predictions.join(own) for name, own in parts.items()}
 
     def _batches(
         self, run: Callable[..., Any], split: data.Split

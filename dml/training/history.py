@@ -16,7 +16,7 @@ SECONDS_BETWEEN_WRITES = 2
 
 
 @dataclass
-class Window:
+class MetricAccumulator:
     """One member's totals since the last point of its training curves."""
 
     steps: int = 0

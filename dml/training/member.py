@@ -12,13 +12,13 @@ from dml.config import Config, Peer
 from dml.data import Dataset
 from dml.errors import InputError
 from dml.losses import Outputs
-from dml.models.card import Card, Frame
+from dml.models.card import Card, HeadSpec
 from dml.models.locate import locate
 from dml.models.network import as_outputs, build_network, for_serving, stage_ends
 from dml.models.weights import copy_weights, rate_factors
 from dml.runs.events import Say
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from dml.serving import formats
 from dml.serving.formats import keras_file
 from dml.training.heads import Heads, Sums
@@ -31,12 +31,12 @@ class Member:
     def __init__(
         self, name: str, peer: Peer, config: Config, dataset: Dataset, allow_code: bool, say: Say
     ) -> None:
-        """It cannot train until `ready` is called."""
+        """It cannot train until `build_optimizer` is called."""
         self.name = name
         seed = int(np.random.SeedSequence([config.seed, peer.seed or 0]).generate_state(1)[0] >> 2)
         heads = losses.task_losses(config.loss)
         leader = losses.leader(heads)
-        frame = Frame(
+        frame = HeadSpec(
             align=config.align,
             embedding=config.embedding or 0,
             classifier=(heads[leader].classifier if leader else None) or "fitted",
@@ -79,7 +79,7 @@ class Member:
             if isinstance(value, keras.random.SeedGenerator)
         ]
 
-    def ready(self, learned: Sequence[Variable]) -> None:
+    def build_optimizer(self, learned: Sequence[Variable]) -> None:
         """`learned` are the variables of its transfer losses, which train with its net."""
         self._of_losses = self.heads.variables()
         self._of_losses |= {f"transfer/{index}": v for index, v in enumerate(learned)}
@@ -110,7 +110,7 @@ class Member:
             state.assign(tf.cast(tf.stack([stream, draws % 2**31]), state.dtype))
         return self.heads.with_logits(self.trunks.train(images), step)
 
-    def drifting(self) -> list[Variable]:
+    def batch_norm_variables(self) -> list[Variable]:
         """What each tower updates from its own rows alone: batch-norm statistics."""
         trained = {id(variable) for variable in self.optimizer.variables}
         copies = [self.weights, self.average.state] if self.average else [self.weights]
@@ -166,7 +166,7 @@ class Member:
     def _start_from(self, peer: Peer, allow_code: bool, say: Say) -> None:
         first = locate(str(peer.init))[0]
         for network, suffix in zip(self.trunks.networks, SIDES, strict=False):
-            own = place(f"{str(first).removesuffix('.keras')}{suffix}.keras")
+            own = storage_path(f"{str(first).removesuffix('.keras')}{suffix}.keras")
             with (own if own.exists() else first).local() as path:
                 card = formats.card_of(path)
                 source = keras_file.load(path, card, allow_code)

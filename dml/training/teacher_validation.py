@@ -7,13 +7,13 @@ from dml.data import Dataset
 from dml.data.identities import matchable
 from dml.errors import InputError
 from dml.runs.events import Say
-from dml.teachers import Frozen
-from dml.training.evaluator import Judge
+from dml.teachers import TeacherModel
+from dml.training.evaluator import Evaluator
 from dml.training.towers import Towers
 
 
-def vet(
-    teachers: list[Frozen], dataset: Dataset, towers: Towers, batch_size: int, say: Say
+def validate_teachers(
+    teachers: list[TeacherModel], dataset: Dataset, towers: Towers, batch_size: int, say: Say
 ) -> list[dict[str, Any]]:
     """The summary's `teachers`, without their test results."""
     if not teachers:
@@ -24,7 +24,7 @@ def vet(
                 "A teacher that lacks the data's classes is measured by retrieval, and no class "
                 f"has two images to match in the {name} split. Make that split larger."
             )
-    answers = Judge(teachers, towers, batch_size)(dataset.validation)
+    answers = Evaluator(teachers, towers, batch_size)(dataset.validation)
     chance, entries = 1 / len(dataset.classes), []
     for teacher in teachers:
         scores = answers[teacher.name].metrics()

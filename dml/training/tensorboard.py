@@ -12,15 +12,15 @@ from dml.data import Split
 from dml.errors import InputError
 from dml.models.network import node_named
 from dml.runs.folder import RunFolder
-from dml.runs.storage import OnDisk
+from dml.runs.storage import LocalPath
 from dml.training.member import Member
 
 SAMPLES = 12
 
 
-class Board:
+class TensorBoardWriter:
     def __init__(self, asked: TensorBoard, run: RunFolder) -> None:
-        if asked != TensorBoard() and not isinstance(run.root, OnDisk):
+        if asked != TensorBoard() and not isinstance(run.root, LocalPath):
             raise InputError("tensorboard needs a run folder on a file system, not in S3.")
         self._asked, self._folder, self._profiling = asked, str(run.root / "tensorboard"), False
         if asked.histograms_every:

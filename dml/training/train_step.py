@@ -7,7 +7,7 @@ import numpy as np
 
 from dml.backend import Tensor, tf
 from dml.data import Batch
-from dml.plan.schedule import Clock
+from dml.plan.schedule import StepSchedule
 from dml.training.cohort import Cohort
 from dml.training.towers import Towers, mean_over_towers, to_numpy
 
@@ -21,22 +21,22 @@ class Report:
     rate: float
 
 
-class Step:
+class TrainStep:
     """`gradients` has the last step's, for each member, if `keep_gradients` is set."""
 
     def __init__(
         self,
         cohort: Cohort,
         towers: Towers,
-        clock: Clock,
+        clock: StepSchedule,
         accumulate: int = 1,
         keep_gradients: bool = False,
     ) -> None:
         self._cohort, self._towers, self._clock = cohort, towers, clock
         self._parts, self._keep = accumulate, keep_gradients
         self._whole = towers.compile(self._measure_and_apply)
-        self._measure_part = towers.compile(self._measure)
-        self._apply_mean = towers.compile(self._apply)
+        self._measure_part = towers.compile(self.compute_gradients)
+        self._apply_mean = towers.compile(self.apply_gradients)
         self._agree = towers.compile(self._average_statistics)
 
     def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, Report], bool]:
@@ -61,7 +61,7 @@ class Step:
         }
         return reports, bool(stops > 0)
 
-    def agree(self) -> None:
+    def sync_batch_norm(self) -> None:
         """Give all towers the same batch-norm statistics, before they are judged or saved."""
         if self._towers.count > 1:
             self._agree([])
@@ -76,10 +76,10 @@ class Step:
 
     def _measure_and_apply(self, *given: Tensor) -> Any:
         *arrays, step, stop, rates = given
-        found = self._measure(*arrays, step, stop, tf.constant(0, tf.int64))  # type: ignore[call-arg]
-        return self._apply(found, step, rates)
+        found = self.compute_gradients(*arrays, step, stop, tf.constant(0, tf.int64))  # type: ignore[call-arg]
+        return self.apply_gradients(found, step, rates)
 
-    def _measure(
+    def compute_gradients(
         self,
         images: Tensor,
         labels: Tensor,
@@ -112,14 +112,14 @@ class Step:
             sums.append(member.heads.sums(seen.embedding, labels, towers * self._parts))
         return mean_over_towers((gradients, sums, (watched, stop)))
 
-    def _apply(self, found: Any, step: Tensor, rates: Tensor) -> Any:
+    def apply_gradients(self, found: Any, step: Tensor, rates: Tensor) -> Any:
         gradients, sums, shown = found
         for index, member in enumerate(self._cohort.members):
             member.update(gradients[index], sums[index], rates[index], step)
         return shown, gradients if self._keep else []
 
     def _average_statistics(self) -> Tensor:
-        variables = [v for member in self._cohort.members for v in member.drifting()]
+        variables = [v for member in self._cohort.members for v in member.batch_norm_variables()]
         means = mean_over_towers([tf.identity(variable) for variable in variables])
         for variable, mean in zip(variables, means, strict=True):
             variable.assign(mean)

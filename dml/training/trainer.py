@@ -14,25 +14,25 @@ import numpy as np
 from dml import data
 from dml.config import Config, TensorBoard
 from dml.errors import TrainingError
-from dml.models.locate import merit
-from dml.plan.schedule import Clock
+from dml.models.locate import selection_key
+from dml.plan.schedule import StepSchedule
 from dml.runs.events import Listener, Note, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.training import checkpoints
 from dml.training.cohort import Cohort
-from dml.training.evaluator import Judge
-from dml.training.history import History, Window
+from dml.training.evaluator import Evaluator
+from dml.training.history import History, MetricAccumulator
 from dml.training.results import describe, results
-from dml.training.teacher_validation import vet
-from dml.training.tensorboard import Board, alignment_sheet
+from dml.training.teacher_validation import validate_teachers
+from dml.training.tensorboard import TensorBoardWriter, alignment_sheet
 from dml.training.towers import Towers, check_split
-from dml.training.train_step import Report, Step
+from dml.training.train_step import Report, TrainStep
 
 WARM_UP_STEPS = 3  # left out of the speed: they trace the graph and fill caches
 SECONDS_BETWEEN_PROGRESS = 0.2
 
 
-class Loop:
+class Trainer:
     def __init__(
         self,
         config: Config,
@@ -47,14 +47,18 @@ class Loop:
         self._config, self._dataset, self._run, self._towers = config, dataset, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
         self._batches = data.Batches(dataset, config.batch_size, config.seed, config.sampler)
-        self._clock = Clock.of(config, self._batches.steps_per_epoch)
+        self._clock = StepSchedule.of(config, self._batches.steps_per_epoch)
         with towers.strategy.scope():
             self.cohort = cohort = Cohort(config, dataset, allow_code, self._say)
-        self._teachers = vet(cohort.teachers, dataset, towers, config.batch_size, self._say)
+        self._teachers = validate_teachers(
+            cohort.teachers, dataset, towers, config.batch_size, self._say
+        )
         histograms = bool(config.tensorboard.histograms_every)
-        self._step = Step(cohort, towers, self._clock, config.accumulate, histograms)
-        self._board = Board(config.tensorboard if towers.is_chief else TensorBoard(), run)
-        self._judge = Judge(cohort.members, towers, config.batch_size, len(cohort.peers))
+        self._step = TrainStep(cohort, towers, self._clock, config.accumulate, histograms)
+        self._board = TensorBoardWriter(
+            config.tensorboard if towers.is_chief else TensorBoard(), run
+        )
+        self._evaluator = Evaluator(cohort.members, towers, config.batch_size, len(cohort.peers))
 
         members = self.cohort.members
         self.done, progress = checkpoints.restore(run, members, self._say)
@@ -62,7 +66,7 @@ class Loop:
         self._best = progress.get("best", {})
         self._timed = progress.get("timed", {"steps": 0, "seconds": 0.0})
         windows = progress.get("windows", {})
-        self._windows = {m.name: Window(**windows.get(m.name, {})) for m in members}
+        self._windows = {m.name: MetricAccumulator(**windows.get(m.name, {})) for m in members}
         self._history = History(run, self.done)
         self._shown = 0.0
 
@@ -121,29 +125,29 @@ class Loop:
             for name, report in reports.items():
                 metrics = train[name] | {"learning_rate": report.rate}
                 self._history.add(self.done, name, metrics, "train/")
-                self._windows[name] = Window()
+                self._windows[name] = MetricAccumulator()
             if speed:
                 self._history.add(self.done, None, {"images_per_second": speed})
 
     def _validate(self) -> None:
-        self._step.agree()
+        self._step.sync_batch_norm()
         members = self.cohort.members
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
-            answers = self._judge(self._dataset.validation)
+            answers = self._evaluator(self._dataset.validation)
             scores = {member.name: answers[member.name].metrics() for member in members}
             self._check_finite("validation loss", {k: v["loss"] for k, v in scores.items()})
             for member in members:
                 own, best = scores[member.name], self._best.get(member.name)
-                if best is None or merit(own) > merit(best):
+                if best is None or selection_key(own) > selection_key(best):
                     self._best[member.name] = own | {"step": self.done}
                     member.best = member.read_weights()
                 self._history.add(self.done, member.name, own, "val/")
         self._emit(Validated(self.done, scores))
 
     def _save(self) -> None:
-        self._step.agree()
+        self._step.sync_batch_norm()
         members = self.cohort.members
         largest = {m.name: np.max([np.abs(w).max() for w in m.read_weights()]) for m in members}
         self._check_finite("largest weight", largest)
@@ -160,7 +164,9 @@ class Loop:
         for member in self.cohort.members:
             member.write_weights(member.best)
         splits = self._dataset.splits()
-        answers = {name: self._judge(split) for name, split in splits.items() if name != "train"}
+        answers = {
+            name: self._evaluator(split) for name, split in splits.items() if name != "train"
+        }
         if self._towers.is_chief:
             for member in self.cohort.members:
                 member.save(self._run)
@@ -170,7 +176,7 @@ class Loop:
         best_steps = {name: best["step"] for name, best in self._best.items()}
         speed = {"steps": self.done, "images_per_second": self._speed()}
         if self._teachers and (test := self._dataset.test):
-            tested = Judge(self.cohort.teachers, self._towers, self._config.batch_size)(test)
+            tested = Evaluator(self.cohort.teachers, self._towers, self._config.batch_size)(test)
             self._teachers = [t | {"test": tested[t["name"]].metrics()} for t in self._teachers]
         return speed | {"teachers": self._teachers} | results(self.cohort, best_steps, answers)
 

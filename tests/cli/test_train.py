@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dml.report.tables import verdict
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from tests import helpers
 from tests.helpers import LINEAR, cli, refusal
 
@@ -102,7 +102,7 @@ class TestTheSameOut:
         assert "images or their labels have changed" in refusal(*command)
 
     def test_refuses_a_second_process(self, command):
-        with place("run").lock():
+        with storage_path("run").lock():
             second = helpers.run(*command)
         assert second.returncode == 2
         assert second.stderr.startswith("Error: Another process is using")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from dml import matching
 from dml.backend import tf
-from dml.data.describe import survey
+from dml.data.describe import describe_dataset
 from dml.data.layouts import locate
 from dml.data.records import listing, read_records
 from dml.errors import InputError
@@ -95,7 +95,9 @@ def test_markets_gzipped_and_sharded_records_are_scored_and_surveyed():
         ".", lambda part, _: np.eye(10, dtype="f")[part.names.astype(int)], (), print
     )
     assert (result["queries"], result["gallery"], result["map"], result["notes"]) == (2, 6, 1, [])
-    counts = {name: split["images"] for name, split in survey(".", print)["splits"].items()}
+    counts = {
+        name: split["images"] for name, split in describe_dataset(".", print)["splits"].items()
+    }
     assert counts == {"train": 4, "query": 2, "bounding_box_test": 6}
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics
 
-from dml.evaluation.classify import Answers, ensemble, paired_gain
+from dml.evaluation.classify import Predictions, ensemble, paired_gain
 
 
 @given(st.integers(0, 999), st.integers(6, 20), st.integers(1, 60))
@@ -23,13 +23,13 @@ def test_metrics_match_scikit_learn(seed, classes, count):
             "precision": metrics.precision_score(labels, said, average="macro"),
             "recall": metrics.recall_score(labels, said, average="macro"),
         }
-    actual = Answers.of(scores, labels).metrics()
+    actual = Predictions.of(scores, labels).metrics()
     assert {name: actual[name] for name in expected} == pytest.approx(expected)
 
 
 def test_calibration_error_weighs_each_bin_by_its_images():
     scores = np.log([[0.9, 0.1]] * 3 + [[0.55, 0.45]])
-    error = Answers.of(scores, np.array([0, 0, 1, 0])).metrics()["calibration_error"]
+    error = Predictions.of(scores, np.array([0, 0, 1, 0])).metrics()["calibration_error"]
     assert error == pytest.approx(3 / 4 * (0.9 - 2 / 3) + 1 / 4 * 0.45)
 
 

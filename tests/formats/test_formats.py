@@ -8,7 +8,7 @@ import pytest
 
 import dml
 from dml.runs.folder import RunFolder
-from dml.runs.storage import place
+from dml.runs.storage import storage_path
 from tests.helpers import assert_same_arrays, cli, last_checkpoint, summary
 
 
@@ -23,7 +23,7 @@ def test_its_models_and_results_open(stored):
         scores = dml.load(f"run:{peer['name']}").evaluate("digits")
         assert scores["accuracy"] == peer["test"]["accuracy"]
         assert scores["loss"] == pytest.approx(peer["test"]["loss"], rel=1e-4)
-    run = RunFolder(place("run"))
+    run = RunFolder(storage_path("run"))
     (name,) = (name for name in run.evaluations.children() if name.endswith(".json"))
     again = dml.load("run:all").evaluate("digits", protocol="retrieval")
     assert again["map"] == pytest.approx(run.evaluation(name)["map"], abs=1e-3)

@@ -13,7 +13,7 @@ import yaml
 import dml
 from dml.runs.folder import default_tracking_uri
 from dml.tracking import store
-from dml.training.trainer import Loop
+from dml.training.trainer import Trainer
 from tests import helpers
 from tests.helpers import CLASSES, LINEAR, NORMED, ROOT, cli, refusal, summary
 
@@ -117,11 +117,11 @@ def test_an_outside_teacher_with_other_classes_is_refused_before_any_stage(comma
 
 
 def test_a_signal_after_the_last_step_stops_the_pipeline(command, monkeypatch):
-    def finish(loop, really=Loop._finish):
+    def finish(loop, really=Trainer._finish):
         signal.raise_signal(signal.SIGTERM)
         return really(loop)
 
-    monkeypatch.setattr(Loop, "_finish", finish)
+    monkeypatch.setattr(Trainer, "_finish", finish)
     stages = {name: STAGES[name] for name in ("teacher", "student")}
     assert cli(*command(stages=stages), "--tracking-uri=none").exit_code == 143
     assert summary("runs/p/teacher")["status"] == "finished" and not Path("runs/p/student").exists()

@@ -10,7 +10,7 @@ import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 
 import dml
-from dml.runs.storage import place, s3
+from dml.runs.storage import s3, storage_path
 from tests import helpers
 from tests.helpers import LINEAR, NORMED, free_port, started, wait_for
 
@@ -52,7 +52,7 @@ def test_a_run_in_s3_resumes_is_tracked_and_loads(shapes, trained):
     keys = {"nets": [NORMED, LINEAR], "data": shapes, "steps": 10, "checkpoint_every": 2}
     local = helpers.train(**keys)
     first = helpers.train(out="s3://runs/a b", **keys)
-    root = place(first.folder)
+    root = storage_path(first.folder)
     assert (root / "checkpoints").children() == [f"step-{s:09d}" for s in (6, 8, 10)]
 
     (root / "checkpoints" / "step-000000010" / "normed-0.npz").write(b"damaged")
@@ -67,7 +67,7 @@ def test_a_run_in_s3_resumes_is_tracked_and_loads(shapes, trained):
 
 
 def test_a_lease_holds_while_it_is_renewed_and_lapses_when_it_is_not(monkeypatch):
-    folder = place("s3://runs/leased")
+    folder = storage_path("s3://runs/leased")
     with folder.lock(), pytest.raises(dml.InputError, match="Another process"), folder.lock():
         pass
     (folder / ".lock").write(b"of a killed process")
@@ -78,7 +78,7 @@ def test_a_lease_holds_while_it_is_renewed_and_lapses_when_it_is_not(monkeypatch
 
 
 def test_a_process_whose_lease_was_taken_over_writes_no_more():
-    folder = place("s3://runs/taken")
+    folder = storage_path("s3://runs/taken")
 
     def refused():
         try:

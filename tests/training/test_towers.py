@@ -32,9 +32,9 @@ def test_batch_norm_statistics_agree_before_a_save(shapes):
     loop, _ = fit_on_towers(
         "two", nets=NORMED, data=str(shapes), steps=4, average=0.5, finish=False
     )
-    drifting = loop.cohort.peers[0].drifting()
-    assert len(drifting) == 4
-    for variable in drifting:
+    batch_norm_variables = loop.cohort.peers[0].batch_norm_variables()
+    assert len(batch_norm_variables) == 4
+    for variable in batch_norm_variables:
         np.testing.assert_array_equal(*variable.values)
 
 

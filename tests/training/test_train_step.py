@@ -6,10 +6,10 @@ from scipy.special import log_softmax, softmax
 
 from dml import data
 from dml.backend import tf
-from dml.plan.schedule import Clock
+from dml.plan.schedule import StepSchedule
 from dml.training.cohort import Cohort
 from dml.training.towers import Towers
-from dml.training.train_step import Step
+from dml.training.train_step import TrainStep
 from tests.helpers import LINEAR, resolved
 
 SMOOTHING, DECAY = 0.2, 0.01
@@ -22,7 +22,11 @@ def build(shapes, peers, **keys):
     config, dataset = resolved(data=str(shapes), peers=peers, optimizer=SGD, loss=loss, **keys)
     batches = data.Batches(dataset, 16, seed=0)
     cohort = Cohort(config, dataset)
-    return cohort, Step(cohort, Towers(), Clock.of(config, batches.steps_per_epoch)), batches
+    return (
+        cohort,
+        TrainStep(cohort, Towers(), StepSchedule.of(config, batches.steps_per_epoch)),
+        batches,
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +83,7 @@ def test_no_gradient_reaches_a_target(shapes):
     zero = tf.constant(0, tf.int64)
     with tf.GradientTape() as tape:
         outputs = cohort.forward(batch.images, batch.unlabelled, zero, zero)
-        terms = cohort.terms(student, outputs, batch.labels, zero, Clock(1, 1, 1, 1))
+        terms = cohort.terms(student, outputs, batch.labels, zero, StepSchedule(1, 1, 1, 1))
     own, others = tape.gradient(
         terms["mutual_kl"], [student.optimizer.variables, target.optimizer.variables]
     )

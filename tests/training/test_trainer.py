@@ -8,9 +8,9 @@ import pytest
 import dml
 from dml.runs.events import Saved
 from dml.runs.folder import RunFolder
-from dml.runs.storage import OnDisk, place
+from dml.runs.storage import LocalPath, storage_path
 from dml.training.towers import Towers
-from dml.training.trainer import Loop
+from dml.training.trainer import Trainer
 from tests import helpers
 from tests.helpers import LINEAR, NORMED, assert_same_arrays, last_checkpoint, train
 
@@ -136,26 +136,28 @@ class TestResume:
     def test_a_full_disk_leaves_the_checkpoint_before(self, whole, shapes, monkeypatch, full):
         config, dataset = helpers.resolved(data=str(shapes), batch_size=16, **self.KEYS)
 
-        def write(file, content, really=OnDisk.write):
+        def write(file, content, really=LocalPath.write):
             if file.name == full:
                 Path(str(file)).with_name(f".{full}.draft").symlink_to("/dev/full")
             really(file, content)
 
         def fill_the_disk(event):
             if event == Saved(4):
-                monkeypatch.setattr(OnDisk, "write", write)
+                monkeypatch.setattr(LocalPath, "write", write)
                 filled.append(True)
             if filled:
                 loop._history._written = float("inf")  # so that the save is the next to write
 
-        filled, sound = [], OnDisk.write
-        loop = Loop(config, dataset, RunFolder(place("run")), Towers(), fill_the_disk)
+        filled, sound = [], LocalPath.write
+        loop = Trainer(config, dataset, RunFolder(storage_path("run")), Towers(), fill_the_disk)
         with pytest.raises(dml.TrainingError, match=r"No space left on device.*from step 4"):
             loop.fit()
-        monkeypatch.setattr(OnDisk, "write", sound)
+        monkeypatch.setattr(LocalPath, "write", sound)
         assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000004"]
 
-        loop = Loop(config, dataset, RunFolder(place("run")), Towers(), lambda event: None)
+        loop = Trainer(
+            config, dataset, RunFolder(storage_path("run")), Towers(), lambda event: None
+        )
         assert loop.done == 4
         loop.fit()
         assert_same_arrays(last_checkpoint("run"), last_checkpoint(whole.folder))

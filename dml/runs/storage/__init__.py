@@ -4,17 +4,17 @@ import os
 from pathlib import Path
 
 from dml.errors import InputError
-from dml.runs.storage.base import Place
-from dml.runs.storage.local import OnDisk
+from dml.runs.storage.base import StoragePath
+from dml.runs.storage.local import LocalPath
 
-__all__ = ["OnDisk", "Place", "place"]
+__all__ = ["LocalPath", "StoragePath", "storage_path"]
 
 
-def place(address: str | os.PathLike[str]) -> Place:
+def storage_path(address: str | os.PathLike[str]) -> StoragePath:
     if str(address).startswith("s3://"):
-        from dml.runs.storage.s3 import InS3  # slow to import
+        from dml.runs.storage.s3 import S3Path  # slow to import
 
-        return InS3(str(address))
+        return S3Path(str(address))
     if "://" in str(address):
         raise InputError(f"{address} is neither a path nor s3://BUCKET/PATH.")
-    return OnDisk(Path(address).expanduser().absolute())
+    return LocalPath(Path(address).expanduser().absolute())

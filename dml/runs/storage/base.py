@@ -7,13 +7,13 @@ from typing import Protocol
 from dml.errors import InputError
 
 
-class Place(Protocol):
+class StoragePath(Protocol):
     """A file or a folder. `str()` gives its address. Failures are `OSError`s."""
 
     @property
     def name(self) -> str: ...
 
-    def __truediv__(self, name: str) -> "Place": ...
+    def __truediv__(self, name: str) -> "StoragePath": ...
 
     def exists(self) -> bool: ...
 
@@ -35,5 +35,5 @@ class Place(Protocol):
         """Claim this folder for one process, until it lets go or dies."""
 
 
-def in_use(folder: Place) -> InputError:
+def in_use(folder: StoragePath) -> InputError:
     return InputError(f"Another process is using {folder}. Wait for it, or choose another --out.")

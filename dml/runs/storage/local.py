@@ -12,7 +12,7 @@ from dml.errors import InputError
 from dml.runs.storage.base import in_use
 
 
-class OnDisk:
+class LocalPath:
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -23,8 +23,8 @@ class OnDisk:
     def name(self) -> str:
         return self.path.name
 
-    def __truediv__(self, name: str) -> "OnDisk":
-        return OnDisk(self.path / name)
+    def __truediv__(self, name: str) -> "LocalPath":
+        return LocalPath(self.path / name)
 
     def exists(self) -> bool:
         return self.path.exists()

@@ -31,7 +31,7 @@ def _client() -> Any:
     return boto3.client("s3", config=Config(connect_timeout=5, retries={"max_attempts": 3}))
 
 
-class InS3:
+class S3Path:
     def __init__(self, address: str) -> None:
         self._bucket, _, self._key = address.removeprefix("s3://").strip("/").partition("/")
         self._prefix = f"{self._key}/" if self._key else ""
@@ -43,8 +43,8 @@ class InS3:
     def name(self) -> str:
         return self._key.rpartition("/")[2] or self._bucket
 
-    def __truediv__(self, name: str) -> "InS3":
-        return InS3(f"{self._bucket}/{self._prefix}{name}")
+    def __truediv__(self, name: str) -> "S3Path":
+        return S3Path(f"{self._bucket}/{self._prefix}{name}")
 
     def exists(self) -> bool:
         with contextlib.suppress(FileNotFoundError):
@@ -75,7 +75,7 @@ class InS3:
                 file = path / key.removeprefix(self._prefix)
                 if file.resolve().is_relative_to(path.resolve()):
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(InS3(f"{self._bucket}/{key}").read())
+                    file.write_bytes(S3Path(f"{self._bucket}/{key}").read())
             if not path.exists():
                 path.write_bytes(self.read())
             yield path
@@ -113,7 +113,7 @@ class InS3:
                 lease.remove()
             _lost.discard(str(self))
 
-    def _abandoned(self, folder: "InS3") -> str | None:
+    def _abandoned(self, folder: "S3Path") -> str | None:
         """The version of a lease that nobody renews, or None if there is no lease."""
         try:
             version = self._call("head_object", Key=self._key)["ETag"]
