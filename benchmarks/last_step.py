@@ -30,9 +30,9 @@ def accuracy(member: Member, source: str) -> float:
 
 def report(run: str) -> None:
     config = recipe.make_config(recipe.read(f"{run}/config.yaml", allow_code=False), {})
-    config, dataset = plan.resolve(config, lambda _: None)
+    config, dataset = plan.resolve(config)
     cohort = Cohort(config, dataset)
-    step, _ = checkpoints.restore(RunFolder(storage_path(run)), cohort.members, print)
+    step, _ = checkpoints.restore(RunFolder(storage_path(run)), cohort.members)
     for role, members in (("peers", cohort.peers), ("twins", cohort.twins.values())):
         if scores := [accuracy(member, config.data.source) for member in members]:
             each = " ".join(f"{score:.2f}" for score in scores)

@@ -41,7 +41,7 @@ def batch_milliseconds(batches: Batches, first: int, count: int = 20) -> float:
 
 def start(source: str) -> None:
     wall, cpu = time.monotonic(), time.process_time()
-    batches = Batches(prepare(config.Data(source=source), 0, False, lambda _: None), 64, 0)
+    batches = Batches(prepare(config.Data(source=source), 0, False), 64, 0)
     batches.at(0)
     wall, cpu = time.monotonic() - wall, time.process_time() - cpu
     early, late = (batch_milliseconds(batches, step) for step in (1, 10_000_000))

@@ -16,6 +16,7 @@ from dml.launch import Setup, launch
 from dml.models.locate import locate
 from dml.models.network import all_layers
 from dml.pipeline import repeat
+from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
 from dml.serving.model import Model
 from dml.tracking import registry
@@ -68,7 +69,7 @@ def train(
         raw = _plain(recipe or {}, taken)
     config = recipes.make_config(raw, _plain(keys, taken))
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
-    with ProgressDisplay() as display:
+    with printed_messages(), ProgressDisplay() as display:
         if repeats is None:
             run = launch(config, out, setup, display)
         else:

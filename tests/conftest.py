@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from dml import logs
 from tests import helpers
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
@@ -65,6 +66,22 @@ def _devices(request):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def said():
+    """The messages that are logged during the test, progress left out."""
+    messages = []
+    with logs.listening(messages.append):
+        yield messages
+
+
+@pytest.fixture
+def progress():
+    """As `said`, with the messages on progress."""
+    messages = []
+    with logs.listening(messages.append, logs.PROGRESS):
+        yield messages
 
 
 @pytest.fixture(scope="session")

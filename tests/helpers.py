@@ -66,7 +66,7 @@ def resolved(**keys):
     from dml.config import recipe
     from dml.plan import resolve as plan
 
-    return plan.resolve(recipe.make_config({}, keys), lambda _: None)
+    return plan.resolve(recipe.make_config({}, keys))
 
 
 def last_checkpoint(folder):
@@ -190,7 +190,7 @@ def fit_on_towers(folder, finish=True, **keys):
     from dml.training.trainer import Trainer
 
     config, dataset = resolved(**keys)
-    config, _ = inputs.resolve(config, dataset, lambda _: None)
+    config, _ = inputs.resolve(config, dataset)
     towers = devices.mirrored("CPU", 2)
     loop = Trainer(config, dataset, RunFolder(storage_path(folder)), towers, lambda event: None)
     return loop, loop.fit(lambda: not finish)

@@ -12,7 +12,7 @@ from dml.training.cohort import Cohort
 from dml.training.train_step import TrainStep
 
 flags = {"data": sys.argv[1], "nets": turns.nets()}
-config, dataset = plan.resolve(recipe.make_config({}, flags), lambda _: None)
+config, dataset = plan.resolve(recipe.make_config({}, flags))
 towers = devices.local_towers(None)
 batches = data.Batches(dataset, turns.BATCH, config.seed, config.sampler)
 step = TrainStep(Cohort(config, dataset), towers, StepSchedule.of(config, batches.steps_per_epoch))

@@ -42,8 +42,11 @@ app = typer.Typer(
 def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
+        from dml.report.messages import printed_messages
+
         try:
-            return command(**arguments)
+            with printed_messages():
+                return command(**arguments)
         except InputError as error:
             message, status = f"Error: {error}", 2
         except TrainingError as error:

@@ -1,9 +1,12 @@
+import logging
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from dml.cli.shared import Settings, TrackingUri, say
+from dml.cli.shared import Settings, TrackingUri
+
+logger = logging.getLogger(__name__)
 
 
 class Script(StrEnum):
@@ -26,7 +29,7 @@ def compat(
     if script == Script.eval:
         from dml.compat import features
 
-        for path in features.write(flags.parse(arguments, flags.EVAL, say), say):
+        for path in features.write(flags.parse(arguments, flags.EVAL)):
             print(f"Wrote {path}")
         return
 
@@ -39,12 +42,12 @@ def compat(
     from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_results
 
-    given = flags.parse(arguments, flags.TRAIN, say)
-    config = recipe.make_config(training.recipe(given, say), {}, settings or ())
+    given = flags.parse(arguments, flags.TRAIN)
+    config = recipe.make_config(training.recipe(given), {}, settings or ())
     on_cpu = given.num_gpus == 1 and not tf.config.list_physical_devices("GPU")
     setup = Setup.of(tracking_uri, None, None if on_cpu else given.num_gpus, None, False)
     file = shlex.quote(f"{given.checkpoint_dir}/config.yaml")
-    say(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
+    logger.info(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
     with ProgressDisplay() as display:
         run = launch(config, given.checkpoint_dir, setup, display)
     print_results(run)

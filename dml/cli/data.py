@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dml.cli.shared import Json, option, say
+from dml.cli.shared import Json, option
 from dml.errors import some
 
 LISTED = 10  # --json lists everything
@@ -18,7 +18,7 @@ def data(
     """Say what a data source holds, and what is wrong with it."""
     from dml.data.describe import describe_dataset
 
-    found = describe_dataset(source, say, sheet)
+    found = describe_dataset(source, sheet)
     if as_json:
         print(json.dumps(found, indent=2))
         return

@@ -1,7 +1,7 @@
 import io
 from typing import Annotated
 
-from dml.cli.shared import AllowCode, ModelArgument, Paths, TrackingUri, option, say
+from dml.cli.shared import AllowCode, ModelArgument, Paths, TrackingUri, option
 
 
 def embed(
@@ -22,7 +22,7 @@ def embed(
     from dml.errors import InputError
     from dml.runs.storage import storage_path
 
-    file, images = storage_path(out), find_images(paths, say)
+    file, images = storage_path(out), find_images(paths)
     if not file.name.lower().endswith(".npz"):
         raise InputError(f"The name of the output must end in .npz, unlike {file}.")
     loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)

@@ -1,7 +1,7 @@
 import json
 from typing import Annotated, Any
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option, say
+from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
 
 WORST_CLASSES = 10
 
@@ -48,7 +48,7 @@ def evaluate(
     from dml.tracking import registry
 
     model = registry.cached(model, tracking_uri)
-    result = load(model, allow_code=allow_code).evaluate(data, say, protocol=protocol, **options)
+    result = load(model, allow_code=allow_code).evaluate(data, protocol=protocol, **options)
     if as_json:
         print(json.dumps(result, indent=2))
     elif chosen:
@@ -58,7 +58,7 @@ def evaluate(
     if chosen and (run := run_of(model)):
         from dml.launch.evaluations import record
 
-        record(run, model, result, tracking_uri, say)
+        record(run, model, result, tracking_uri)
 
 
 def _print_classes(result: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option, say
+from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
 
 
 def export(
@@ -26,7 +26,7 @@ def export(
     job = exporting.Export.parse(
         {"model": model, "format": kind.lower(), "int8": int8, "data": data}
     )
-    result = exporting.export(job, Path(out).expanduser(), allow_code, say)
+    result = exporting.export(job, Path(out).expanduser(), allow_code)
     if as_json:
         print(json.dumps(result, indent=2))
     else:

@@ -1,8 +1,11 @@
 import json
+import logging
 from typing import Annotated
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option, say
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option
 from dml.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 def group(
@@ -19,13 +22,13 @@ def group(
     from dml.data import find_images
     from dml.evaluation.clustering import agreement, cluster
 
-    images = find_images(paths, say)
+    images = find_images(paths)
     if groups > len(images):
         raise InputError(f"{len(images):,} images cannot fill {groups:,} groups. Ask for fewer.")
     loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
     found = cluster(loaded.embeddings(images), groups, seed)
     if (filled := found.max() + 1) < groups:
-        say(f"Only {filled:,} of the {groups:,} groups have images.")
+        logger.info(f"Only {filled:,} of the {groups:,} groups have images.")
     folders = [str(image.absolute().parent) for image in images]
     scores = agreement(folders, found) if len(set(folders)) > 1 else {}
     rows = [{"path": str(i), "group": n} for i, n in zip(images, found.tolist(), strict=True)]
@@ -35,4 +38,6 @@ def group(
     for row in rows:
         print(row["path"], row["group"], sep="\t")
     if scores:
-        say("With folders as labels: NMI {nmi:.3f}, purity {purity:.1%}.".format_map(scores))
+        logger.info(
+            "With folders as labels: NMI {nmi:.3f}, purity {purity:.1%}.".format_map(scores)
+        )

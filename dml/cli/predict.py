@@ -1,6 +1,6 @@
 import json
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, say
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri
 
 
 def predict(
@@ -14,7 +14,7 @@ def predict(
     from dml.api import load
     from dml.data import find_images
 
-    images = find_images(paths, say)
+    images = find_images(paths)
     answers = load(model, tracking_uri=tracking_uri, allow_code=allow_code).predict(images)
     if as_json:
         print(json.dumps(answers, indent=2))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from dml.cli.shared import AllowCode, TrackingUri, option, say
+from dml.cli.shared import AllowCode, TrackingUri, option
 
 
 def report(
@@ -28,9 +28,9 @@ def report(
         raise InputError("No training has finished there yet.")
     found = []
     for folder, stages in trained:
-        found += (own := [report_data.gather(run, allow_code, say) for run in stages])
+        found += (own := [report_data.gather(run, allow_code) for run in stages])
         report_data.add_exports(folder, own)
     file.write(render(found).encode(errors="replace"))
     for folder in given:
-        attach(folder, file, tracking_uri, say)
+        attach(folder, file, tracking_uri)
     print(file)

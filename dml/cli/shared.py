@@ -1,6 +1,5 @@
 """The arguments that several commands take."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -8,10 +7,6 @@ import typer
 
 def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 ModelArgument = Annotated[

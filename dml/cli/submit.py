@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from dml.cli.shared import option, say
+from dml.cli.shared import option
 
 
 def submit(
@@ -21,4 +21,4 @@ def submit(
     """
     from dml.cluster import jobs
 
-    raise typer.Exit(jobs.submit(address, arguments, working_dir, not no_wait, say))
+    raise typer.Exit(jobs.submit(address, arguments, working_dir, not no_wait))

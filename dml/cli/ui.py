@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from dml.cli.shared import TrackingUri, option, say
+from dml.cli.shared import TrackingUri, option
 
 
 def ui(
@@ -11,4 +11,4 @@ def ui(
     """Serve MLflow's pages for the runs in a store."""
     from dml.tracking.ui import serve
 
-    serve(tracking_uri, host, port, say)
+    serve(tracking_uri, host, port)

@@ -1,5 +1,6 @@
 """The Ray driver: join or start a Ray, run Ray Train, and pass its events on."""
 
+import logging
 import os
 import shutil
 import signal
@@ -18,10 +19,9 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dml.cluster import capacity, guard, worker
 from dml.cluster.event_queue import EventQueue
-from dml.cluster.messages import Connected, Ended, Job
+from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
-from dml.runs.events import Note
 from dml.training.devices import cores
 from dml.training.towers import check_split
 
@@ -84,7 +84,8 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
                 f"The workers were restarted {RESTARTS} times in vain: {cause:.400}"
             )
         if heard and time.monotonic() - heard > SECONDS_BEFORE_COMPLAINT and capacity.waiting():
-            channel.send(Note(f"Waiting for the cluster to have room for {job.workers} × {needs}."))
+            text = f"Waiting for the cluster to have room for {job.workers} × {needs}."
+            channel.send(LogMessage(logging.INFO, text))
             heard = None
         time.sleep(SECONDS_BETWEEN_POLLS)
 

@@ -17,15 +17,14 @@ from urllib.parse import urlsplit
 from dml.cluster import guard
 from dml.cluster.training import reachable
 from dml.errors import InputError, Interrupted, TrainingError
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 _WRITE_RUNS = ("train", "run")
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three
 
 
-def submit(
-    address: str, arguments: list[str], working_dir: str | None, wait: bool, say: Say
-) -> int:
+def submit(address: str, arguments: list[str], working_dir: str | None, wait: bool) -> int:
     """Returns the job's exit status, or 0 without waiting."""
     flags = {argument.split("=")[0] for argument in arguments}
     if arguments[0] in _WRITE_RUNS and "--out" not in flags:
@@ -55,9 +54,9 @@ def submit(
     if not wait:
         print(job)
         return 0
-    say(f"Submitted job {job}.")
+    logger.info(f"Submitted job {job}.")
     try:
-        return _follow(client, job, say)
+        return _follow(client, job)
     except KeyboardInterrupt:
         stop = f"ray job stop --address {address} {job}"
         raise Interrupted(f"The job goes on. To save and stop it: {stop}", signal.SIGINT) from None
@@ -95,7 +94,7 @@ def _carried(argument: str, upload: Path) -> str:
     return path.name
 
 
-def _follow(client: Any, job: str, say: Say) -> int:
+def _follow(client: Any, job: str) -> int:
     async def stream() -> None:
         async for lines in client.tail_job_logs(job):
             sys.stdout.write(lines)
@@ -114,6 +113,6 @@ def _follow(client: Any, job: str, say: Say) -> int:
     if info.status == "STOPPED":
         return 128 + signal.SIGTERM
     if info.driver_exit_code is None:  # it never ran, so its log is empty
-        say(str(info.message))
+        logger.info(str(info.message))
     status = info.driver_exit_code or 1
     return status if status > 0 else 128 - status

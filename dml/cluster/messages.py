@@ -22,6 +22,14 @@ class Job:
 
 
 @dataclass(frozen=True)
+class LogMessage:
+    """A message that the driver or the chief worker logged, for the user's process to log again."""
+
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Connected:
     pass
 

@@ -1,6 +1,7 @@
 """Train on Ray, as the user's process sees it: start the driver and relay what it says."""
 
 import contextlib
+import logging
 import os
 import pickle
 import signal
@@ -18,12 +19,14 @@ from typing import Any
 import cloudpickle
 
 from dml.cluster import guard
-from dml.cluster.messages import Connected, Ended, Job
+from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.config import Config, plugins
 from dml.data import Dataset
 from dml.errors import InputError, TrainingError
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
 
 SECONDS_TO_REACH = 5
 SECONDS_TO_JOIN = 40
@@ -101,6 +104,8 @@ def fit(
                         raise error
                     case Ended(results=results):
                         return results
+                    case LogMessage(level, text):
+                        logger.log(level, text)
                     case event:
                         listener(event)
         except (EOFError, ConnectionError):

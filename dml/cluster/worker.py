@@ -1,22 +1,24 @@
 """What each Ray Train worker runs: the same loop as a lone process."""
 
+import logging
 import os
 import pickle
 import re
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import ray
 import ray.train
 
+from dml import logs
 from dml.backend import tf
-from dml.cluster.messages import Ended, Job
+from dml.cluster.messages import Ended, Job, LogMessage
 from dml.config import plugins
 from dml.data import Dataset
 from dml.errors import InputError, TrainingError
-from dml.runs.events import Note
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.training import devices
@@ -25,6 +27,17 @@ from dml.training.trainer import Trainer
 
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
 _LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
+
+
+class _Relay(logging.Handler):
+    """Posts the chief's messages towards the user's process."""
+
+    def __init__(self, post: Callable[[object], None]) -> None:
+        super().__init__()
+        self._post = post
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._post(LogMessage(record.levelno, record.getMessage()))
 
 
 def work(given: dict[str, Any]) -> None:
@@ -37,7 +50,8 @@ def work(given: dict[str, Any]) -> None:
         stop = ray.get(event_queue.post.remote(message))
 
     if is_chief and ray.get(event_queue.begin.remote()) > 1:
-        post(Note("A worker was lost, so all of them restart from the last checkpoint."))
+        text = "A worker was lost, so all of them restart from the last checkpoint."
+        post(LogMessage(logging.INFO, text))
     os.environ.update(job.environment)
     sys.path.append(job.cwd)
     try:
@@ -47,7 +61,10 @@ def work(given: dict[str, Any]) -> None:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
         towers = Towers(strategy, context.get_world_rank(), job.workers)
-        results = Trainer(job.config, dataset, run, towers, post, job.allow_code).fit(lambda: stop)
+        with logs.handled_by(_Relay(post) if is_chief else logging.NullHandler()):
+            results = Trainer(job.config, dataset, run, towers, post, job.allow_code).fit(
+                lambda: stop
+            )
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:

@@ -12,13 +12,12 @@ from dml.compat.flags import records
 from dml.data.records import Record, listing
 from dml.errors import InputError
 from dml.models.locate import locate
-from dml.runs.events import Say
 from dml.serving import formats
 
 BATCH = 64
 
 
-def write(flags: argparse.Namespace, say: Say) -> list[Path]:
+def write(flags: argparse.Namespace) -> list[Path]:
     """A row for every record in order, junk too, since MATLAB pairs rows with file names."""
     files, models = records(flags), locate(f"{flags.checkpoint_dir}:all")
     if not 0 <= flags.num_networks <= len(models):
@@ -35,7 +34,7 @@ def write(flags: argparse.Namespace, say: Say) -> list[Path]:
 
     features: list[np.ndarray] = []
     labels: list[str] = []
-    stream = (record for file in files for record in listing(file, say))
+    stream = (record for file in files for record in listing(file))
     while batch := list(itertools.islice(stream, BATCH)):
         images = np.stack([_image(r, len(labels) + i, card.shape) for i, r in enumerate(batch)])
         features.append(np.hstack([run(images)["embedding"] for run in runtimes]))

@@ -1,13 +1,15 @@
 """The flags of `train_image_classifier.py` and `eval_image_classifier.py`, with their defaults."""
 
 import argparse
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from dml.data.layouts import tfrecords
 from dml.errors import InputError, unknown
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 TRAIN: dict[str, Any] = {
     "dataset_dir": "",
@@ -46,7 +48,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message[0].upper()}{message[1:]}.")
 
 
-def parse(arguments: Sequence[str], defaults: dict[str, Any], say: Say) -> argparse.Namespace:
+def parse(arguments: Sequence[str], defaults: dict[str, Any]) -> argparse.Namespace:
     """A flag that the old code did not have is refused, where that code passed over it."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     for name, default in defaults.items():
@@ -58,7 +60,7 @@ def parse(arguments: Sequence[str], defaults: dict[str, Any], say: Say) -> argpa
     if rest:
         raise unknown("flag", rest[0].partition("=")[0], [f"--{n}" for n in [*defaults, *idle]])
     if given := [f"--{name}" for name in idle if getattr(flags, name) is not None]:
-        say(f"These flags have no meaning here, and are ignored: {', '.join(given)}.")
+        logger.info(f"These flags have no meaning here, and are ignored: {', '.join(given)}.")
     for name in ("dataset_dir", "checkpoint_dir"):
         if not getattr(flags, name):
             raise InputError(f"Give --{name}.")

@@ -1,18 +1,20 @@
 """The recipe that the old training flags stand for."""
 
 import argparse
+import logging
 from typing import Any
 
 from dml.compat.flags import records
 from dml.config import MAX_PEERS
 from dml.data.layouts import locate, tfrecords
 from dml.errors import InputError
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 VALIDATION = 0.01  # the old code had none, and a run needs some
 
 
-def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+def recipe(flags: argparse.Namespace) -> dict[str, Any]:
     if flags.num_networks > MAX_PEERS:
         raise InputError(f"--num_networks is over the limit of {MAX_PEERS} peers.")
     names = [name.strip() for name in flags.model_name.split(",")]
@@ -23,7 +25,7 @@ def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
             "Name one net for all, or one for each."
         )
     if flags.preprocessing_name != "reid":
-        say(f"Images are prepared as for 'reid', and not '{flags.preprocessing_name}'.")
+        logger.info(f"Images are prepared as for 'reid', and not '{flags.preprocessing_name}'.")
     return {
         "data": {
             "source": _source(flags),
@@ -35,7 +37,7 @@ def recipe(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
         "peers": names[: flags.num_networks],
         "steps": flags.max_number_of_steps,
         "batch_size": flags.batch_size,
-        "optimizer": _optimizer(flags, say),
+        "optimizer": _optimizer(flags),
         "loss": {"softmax": {"label_smoothing": flags.label_smoothing, "auxiliary_weight": 0.4}},
         "mutual": {"kl": {"temperature": 1, "weight": 1, "ramp_up": 0, "combine": "sum"}},
         "average": flags.moving_average_decay,
@@ -57,7 +59,7 @@ def _source(flags: argparse.Namespace) -> str:
     return flags.dataset_dir
 
 
-def _optimizer(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
+def _optimizer(flags: argparse.Namespace) -> dict[str, Any]:
     constants = {
         "adam": {"beta_1": flags.adam_beta1, "beta_2": flags.adam_beta2},
         "momentum": {"name": "sgd", "momentum": 0.9},
@@ -65,6 +67,8 @@ def _optimizer(flags: argparse.Namespace, say: Say) -> dict[str, Any]:
     if flags.optimizer in ("adam", "adadelta", "rmsprop"):
         constants["epsilon"] = flags.opt_epsilon
     if flags.optimizer != "adam":
-        say(f"Using {flags.optimizer}. The original code used Adam, whatever --optimizer said.")
+        logger.info(
+            f"Using {flags.optimizer}. The original code used Adam, whatever --optimizer said."
+        )
     common = {"learning_rate": flags.learning_rate, "weight_decay": flags.weight_decay}
     return {"name": flags.optimizer, "schedule": "constant"} | common | constants

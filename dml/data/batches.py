@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dml import logs
 from dml.data import samplers
 from dml.data.augment import DRAWS, Augment
 from dml.data.dataset import Dataset
@@ -32,10 +33,11 @@ class Batches:
         self._dataset, self._size, self._seed = dataset, batch_size, seed
         self._augment = Augment.resolve(dataset.spec.augment)
         chosen, others = samplers.sampler(sampler or {}), len(dataset.unlabelled or ())
-        self._draws = {
-            "": chosen.start(dataset.train, batch_size, seed, lambda _: None),
-            "unlabelled ": samplers.in_epochs(others, batch_size, seed, "unlabelled order"),
-        }
+        with logs.quiet():
+            self._draws = {
+                "": chosen.start(dataset.train, batch_size, seed),
+                "unlabelled ": samplers.in_epochs(others, batch_size, seed, "unlabelled order"),
+            }
 
     def at(self, step: int, rows: slice | np.ndarray = slice(None)) -> Batch:
         """`rows` of the global batch of `step`, which counts from 0. Safe in several threads."""

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from dml import config
+from dml import config, logs
 from dml.data import identities, unlabelled
 from dml.data.augment import Augment
 from dml.data.holdout import held_out
@@ -16,8 +17,10 @@ from dml.data.images import Shape
 from dml.data.layouts import locate
 from dml.data.seeds import stream
 from dml.data.split import Split
-from dml.data.stores import Joined, Part, Parts, Say
+from dml.data.stores import Joined, Part, Parts
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 TEST_FRACTION = 0.2
 LONGEST_DEFAULT_SIDE = 224
@@ -49,31 +52,33 @@ class Dataset:
                 split.read(np.zeros(1, int))
 
 
-def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
+def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
     """Read and check the source, and make the splits that it lacks."""
     source, layout = locate(spec.source)
     augment = Augment.resolve(spec.augment, default=layout.augment)
     test = locate(spec.test)[0] if spec.test else None
-    parts = layout.read(source, say)
+    parts = layout.read(source)
     if "train" not in parts:
         raise InputError(f"{source} has no training images. Add a train split to it.")
     _classes(parts["train"], source)
-    size, channels = _usual(parts["train"], spec, say)
+    size, channels = _usual(parts["train"], spec)
 
     unseen = spec.hold_out == "identities"
     if spec.orientations > 1 and not unseen:
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
     if spec.orientations > 1 and augment.flip:
-        say("Flips are off, since with data.orientations a mirrored image can be another class.")
+        logger.info(
+            "Flips are off, since with data.orientations a mirrored image can be another class."
+        )
         augment = augment.model_copy(update={"flip": False})
 
     def hold_out(name: str, fraction: float) -> Parts:
         if unseen:
-            return identities.hold_out(parts["train"], name, fraction, spec.template, seed, say)
-        return _hold_out(parts["train"], name, fraction, seed, say)
+            return identities.hold_out(parts["train"], name, fraction, spec.template, seed)
+        return _hold_out(parts["train"], name, fraction, seed)
 
     if test and test != source:
-        parts["test"] = _for_testing(test, seed, say)
+        parts["test"] = _for_testing(test, seed)
     drew_test = "test" not in parts and bool(need_test or layout.always_test or test)
     # A split that only some runs draw comes last, so that all runs of a seed validate alike.
     if drew_test and layout.always_test:
@@ -86,9 +91,9 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
     if spec.orientations > 1:
         parts["train"] = identities.oriented(parts["train"], spec.orientations, shape)
     classes = _classes(parts["train"], source)
-    splits = {name: _split(name, parts, classes, shape, spec, say) for name in parts}
+    splits = {name: _split(name, parts, classes, shape, spec) for name in parts}
     held = [part for name, part in parts.items() if name != "train"]
-    others = unlabelled.read(spec.unlabelled, shape, held, say) if spec.unlabelled else (None,) * 3
+    others = unlabelled.read(spec.unlabelled, shape, held) if spec.unlabelled else (None,) * 3
     resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
     resolved |= {"channels": channels, "augment": augment.model_dump()}  # type: ignore[dict-item]
     return Dataset(
@@ -108,7 +113,8 @@ def prepare(spec: config.Data, seed: int, need_test: bool, say: Say) -> Dataset:
 def of_run(run: config.Config, fingerprint: str) -> Dataset:
     """The labelled images of a finished run, split as they were then."""
     spec = run.data.model_copy(update={"unlabelled": None})
-    dataset = prepare(spec, run.split_seed, run.baseline, lambda _: None)
+    with logs.quiet():
+        dataset = prepare(spec, run.split_seed, run.baseline)
     if dataset.fingerprint != fingerprint:
         raise InputError(f"The images in {spec.source} have changed since the run.")
     return dataset
@@ -118,7 +124,9 @@ def digest(source: str) -> str:
     """Follows a source's images and labels."""
     source, layout = locate(source)
     total = hashlib.sha256()
-    for name, part in sorted(layout.read(source, lambda _: None).items()):
+    with logs.quiet():
+        parts = layout.read(source)
+    for name, part in sorted(parts.items()):
         total.update(json.dumps([name, part.names.tolist()]).encode() + part.store.digest())
     return total.hexdigest()[:32]
 
@@ -128,26 +136,25 @@ def splits_for(
 ) -> dict[str, Split]:
     """The splits of `source`, for a model of these `classes` and `shape`."""
     raw = {"source": source, "image_size": shape[:2], "channels": shape[2], "hold_out": hold_out}
-    dataset = prepare(config.Data.parse(raw), seed, False, lambda _: None)
+    with logs.quiet():
+        dataset = prepare(config.Data.parse(raw), seed, False)
     if hold_out == "images" and dataset.classes != list(classes):
         raise InputError(f"{source} has other classes than the model, which has {some(classes)}.")
     return dataset.splits()
 
 
-def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int, say: Say) -> Split:
+def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int) -> Split:
     """The test split of `source`, or else all its images, for a model of `classes` and `shape`."""
     source, _ = locate(source)
-    part = _for_testing(source, seed, say)
+    part = _for_testing(source, seed)
     _require_known(part, classes, source)
     return Split(part, classes, shape, budget=0)  # each image is read once
 
 
-def _split(
-    name: str, parts: Parts, classes: list[str], shape: Shape, spec: config.Data, say: Say
-) -> Split:
+def _split(name: str, parts: Parts, classes: list[str], shape: Shape, spec: config.Data) -> Split:
     part, unseen = parts[name], spec.hold_out == "identities" and name != "train"
     if unseen:
-        identities.check(part, name, parts["train"], spec.template, say)
+        identities.check(part, name, parts["train"], spec.template)
     else:
         _require_known(part, classes, f"The {name} data")
     split = Split(part, np.unique(part.names).tolist() if unseen else classes, shape)
@@ -155,17 +162,18 @@ def _split(
     return split
 
 
-def _for_testing(source: str, seed: int, say: Say) -> Part:
+def _for_testing(source: str, seed: int) -> Part:
     _, layout = locate(source)
-    parts = layout.read(source, say)
+    parts = layout.read(source)
     if layout.always_test:
-        parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed, lambda _: None)
+        with logs.quiet():
+            parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed)
     if "test" in parts:
-        say(f"Testing on the test split of {source}: {len(parts['test']):,} images.")
+        logger.info(f"Testing on the test split of {source}: {len(parts['test']):,} images.")
         return parts["test"]
     every = list(parts.values())
     part = Part.whole(Joined(every), np.concatenate([part.names for part in every]))
-    say(f"Testing on all {len(part):,} images of {source}.")
+    logger.info(f"Testing on all {len(part):,} images of {source}.")
     return part
 
 
@@ -190,7 +198,7 @@ def _require_known(part: Part, classes: Sequence[str], subject: str) -> None:
         )
 
 
-def _usual(train: Part, spec: config.Data, say: Say) -> tuple[tuple[int, int], Literal[1, 3]]:
+def _usual(train: Part, spec: config.Data) -> tuple[tuple[int, int], Literal[1, 3]]:
     """The (height, width) and channels that were asked for, or else those of the images."""
     sizes = train.store.sizes()
     median = np.median(sizes, axis=0)
@@ -199,18 +207,18 @@ def _usual(train: Part, spec: config.Data, say: Say) -> tuple[tuple[int, int], L
     if (sizes != (height, width)).any():
         found = "mixed sizes" if (sizes != sizes[0]).any() else "{}x{}".format(*sizes[0])
         hint = "" if spec.image_size else " Choose another size with --image-size."
-        say(f"Resizing images from {found} to {height}x{width}.{hint}")
+        logger.info(f"Resizing images from {found} to {height}x{width}.{hint}")
     return (height, width), spec.channels or (1 if train.store.grey() else 3)
 
 
-def _hold_out(train: Part, name: str, fraction: float, seed: int, say: Say) -> Parts:
+def _hold_out(train: Part, name: str, fraction: float, seed: int) -> Parts:
     mask = held_out(train.names, fraction, stream(seed, name))
     if not mask.any():
         raise InputError(
             f"No class has a training image to spare for a {name} split. "
             f"Add images to the classes, or a {name} split to the data."
         )
-    say(
+    logger.info(
         f"The data has no {name} split, so {mask.sum():,} of {len(train):,} training images are "
         f"held out for it (stratified, seed {seed})."
     )

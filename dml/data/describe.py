@@ -12,22 +12,22 @@ from PIL import Image, ImageDraw, ImageFont
 
 from dml.data.images import load_image
 from dml.data.layouts import locate, market
-from dml.data.stores import Part, Parts, Say
+from dml.data.stores import Part, Parts
 from dml.errors import InputError
 
 SHEET_CLASSES, SHEET_IMAGES, TILE, CAPTION = 50, 12, 64, 140
 
 
-def describe_dataset(source: str, say: Say, sheet: Path | None = None) -> dict[str, Any]:
+def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
     """The splits as they are stored, before any are held out."""
     if sheet and not (sheet.suffix.lower() in (".png", ".jpg", ".jpeg") and sheet.parent.is_dir()):
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
     source, layout = locate(source)
-    found = layout.read(source, say)
+    found = layout.read(source)
     parts: Parts = {s: found[s] for s in ("train", "validation", "test") if s in found}
     for split in (market.QUERY, market.GALLERY):
         if market.has(Path(source), market.TRAIN) and market.has(Path(source), split):
-            parts[split] = market.stored(Path(source), split, say)
+            parts[split] = market.stored(Path(source), split)
     if sheet:
         _draw(next(iter(parts.values()))).save(sheet)
     return {

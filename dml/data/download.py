@@ -2,20 +2,23 @@
 
 import hashlib
 import http.client
+import logging
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
+from dml import logs
 from dml.data.cache import cache_path, writing
-from dml.data.stores import Say
 from dml.errors import InputError
 
+logger = logging.getLogger(__name__)
 
-def fetch(url: str, md5: str, folder: str, say: Say) -> Path:
+
+def fetch(url: str, md5: str, folder: str) -> Path:
     """The file at `url`, in `folder` of the cache. One that is already there is used as it is."""
     path = cache_path("downloads", folder, url.rpartition("/")[2])
     if not path.exists():
-        say(f"Downloading {url} to {path.parent}.")
+        logger.log(logs.PROGRESS, f"Downloading {url} to {path.parent}.")
         with writing(path) as file:
             file.writelines(_chunks(url, md5, path))
     return path

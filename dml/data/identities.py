@@ -1,5 +1,6 @@
 """What training an embedding needs of its data: unseen identities, templates and more classes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from dml.data.images import Shape, load_image
 from dml.data.seeds import stream
-from dml.data.stores import Joined, Part, Parts, Say
+from dml.data.stores import Joined, Part, Parts
 from dml.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -37,9 +40,7 @@ def matchable(names: np.ndarray, template: np.ndarray | None) -> np.ndarray:
     return found[counts > 1]
 
 
-def hold_out(
-    train: Part, name: str, fraction: float, pattern: str | None, seed: int, say: Say
-) -> Parts:
+def hold_out(train: Part, name: str, fraction: float, pattern: str | None, seed: int) -> Parts:
     """Move whole identities from `train` to a new split."""
     usable, total = matchable(train.names, templates(train, pattern)), len(np.unique(train.names))
     count = min(max(2, round(fraction * total)), len(usable), total - 2)
@@ -49,14 +50,14 @@ def hold_out(
             "two such, and training two more. Add identities, or set data.hold_out=images."
         )
     mask = np.isin(train.names, stream(seed, name).choice(usable, count, replace=False))
-    say(
+    logger.info(
         f"The data has no {name} split, so {count:,} of {total:,} identities "
         f"({mask.sum():,} images) are held out for it (seed {seed})."
     )
     return {"train": train.where(~mask), name: train.where(mask)}
 
 
-def check(part: Part, name: str, train: Part, pattern: str | None, say: Say) -> None:
+def check(part: Part, name: str, train: Part, pattern: str | None) -> None:
     """Whether retrieval within a validation or test split means anything."""
     found, usable = np.unique(part.names), matchable(part.names, templates(part, pattern))
     if len(found) < 2 or not len(usable):
@@ -65,9 +66,11 @@ def check(part: Part, name: str, train: Part, pattern: str | None, say: Say) -> 
             f"{_enough(pattern)}. Retrieval needs two identities, one of them such."
         )
     if lone := len(found) - len(usable):
-        say(f"{lone:,} {name} identities lack {_enough(pattern)}, so they are never searched for.")
+        logger.info(
+            f"{lone:,} {name} identities lack {_enough(pattern)}, so they are never searched for."
+        )
     if seen := len(np.intersect1d(found, train.names)):
-        say(f"Warning: {seen:,} {name} identities are also trained on, which flatters retrieval.")
+        logger.warning(f"{seen:,} {name} identities are also trained on, which flatters retrieval.")
 
 
 def oriented(train: Part, orientations: int, shape: Shape) -> Part:

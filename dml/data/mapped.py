@@ -1,6 +1,7 @@
 """Memory-map one array of a .npz, which NumPy itself only does for a .npy."""
 
 import hashlib
+import logging
 import os
 import shutil
 import struct
@@ -11,18 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
+from dml import logs
 from dml.data.cache import cache_path, writing
-from dml.data.stores import Say
 from dml.errors import InputError
 
+logger = logging.getLogger(__name__)
 
-def map_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, say: Say) -> np.ndarray:
+
+def map_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     """Map `member` where it lies, or if it is compressed, from a copy unpacked into the cache."""
     path = Path(str(archive.filename))
     copy = _copy(archive, member)
     if member.compress_type != zipfile.ZIP_STORED:
         if not copy.exists():
-            say(f"Unpacking {member.filename} of {path} to {copy}, once.")
+            logger.log(logs.PROGRESS, f"Unpacking {member.filename} of {path} to {copy}, once.")
             with archive.open(member) as packed, writing(copy) as file:
                 shutil.copyfileobj(packed, file)
         return _map(copy, 0)
@@ -45,11 +48,12 @@ def map_converted(
     member: zipfile.ZipInfo,
     chunks: Iterable[np.ndarray],
     shape: tuple[int, ...],
-    say: Say,
 ) -> np.ndarray:
     """Map `member` as uint8 `shape`, from a copy in the cache that `chunks` fill once."""
     if not (copy := _copy(archive, member).with_suffix(".uint8")).exists():
-        say(f"Converting {member.filename} of {archive.filename} to {copy}, once.")
+        logger.log(
+            logs.PROGRESS, f"Converting {member.filename} of {archive.filename} to {copy}, once."
+        )
         with writing(copy) as file:
             file.writelines(chunk.tobytes() for chunk in chunks)
     return np.memmap(copy, np.uint8, "r", 0, shape)

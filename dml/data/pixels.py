@@ -1,12 +1,14 @@
 """Arrays of images in the forms that other libraries leave them, as uint8 [n,H,W,C]."""
 
+import logging
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from dml.data.images import CHANNELS
-from dml.data.stores import Say
 from dml.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 SLACK = 1e-3  # of a range, for rounding errors
 
@@ -17,7 +19,7 @@ def channels_last(images: np.ndarray) -> np.ndarray:
     return images.transpose(0, 2, 3, 1) if first else images
 
 
-def value_range(arrays: Mapping[str, np.ndarray], source: str, say: Say) -> tuple[int, int]:
+def value_range(arrays: Mapping[str, np.ndarray], source: str) -> tuple[int, int]:
     """The values of black and white. One range serves all splits, so a dark one is not misread."""
     arrays = {key: a for key, a in arrays.items() if a.dtype != np.uint8 and a.size}
     if not arrays:
@@ -35,7 +37,7 @@ def value_range(arrays: Mapping[str, np.ndarray], source: str, say: Say) -> tupl
             if white > 1 and (highs <= 1 + SLACK).any():
                 break
             if white != 255:
-                say(f"Taking {black} for black and {white} for white in {source}.")
+                logger.info(f"Taking {black} for black and {white} for white in {source}.")
             return black, white
     found = ", ".join(f"{k} {a:g}..{b:g}" for k, a, b in zip(arrays, lows, highs, strict=True))
     raise InputError(

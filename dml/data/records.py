@@ -1,6 +1,7 @@
 """TFRecord files as a random-access index, which is built once for each file."""
 
 import gzip
+import logging
 import shutil
 import zipfile
 import zlib
@@ -13,13 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dml import logs
 from dml.data import examples
 from dml.data.cache import cache_path, writing
 from dml.data.images import decode
 from dml.data.labels import class_names, typed
 from dml.data.scan import FACTS, Scanned, examine, report, stamp, workers
-from dml.data.stores import Part, Say
+from dml.data.stores import Part
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 IMAGE, FILENAME = "image/encoded", "image/filename"
 LABELS = ("image/label", "image/class/label")  # the original DML code's, and TF-Slim's
@@ -51,18 +55,18 @@ class Record(NamedTuple):
     filename: str  # empty if the record has none
 
 
-def listing(path: Path, say: Say) -> Iterator[Record]:
+def listing(path: Path) -> Iterator[Record]:
     """Every record of one file, in order, whether or not its image can be decoded."""
-    return (record for _, record in _with_offsets(path, say))
+    return (record for _, record in _with_offsets(path))
 
 
-def read_records(paths: Sequence[Path], say: Say) -> Part:
+def read_records(paths: Sequence[Path]) -> Part:
     """The readable images of `paths` in record order. Class names are the raw labels, even -1."""
     unpacked, indexes = [], []
     for path in paths:
         with _reading(path):
-            unpacked.append(_unpacked(path, say))
-            indexes.append(_recall(path) or _index(path, say))
+            unpacked.append(_unpacked(path))
+            indexes.append(_recall(path) or _index(path))
     facts, offsets, names, filenames = map(np.concatenate, zip(*indexes, strict=True))
     where = some(paths, 1)
     if not len(facts):
@@ -74,12 +78,12 @@ def read_records(paths: Sequence[Path], say: Say) -> Part:
     every = Records(facts, paths, unpacked, places, filenames)
     good = facts["size"][:, 0] > 0
     skipped = {every.name(row): _problem(every.raw(row)) for row in np.flatnonzero(~good).tolist()}
-    report(skipped, len(facts), where, say)
+    report(skipped, len(facts), where)
     store = Records(facts[good], paths, unpacked, places[good], filenames[good])
     return Part(store, class_names(names[good], where), np.arange(len(store)), skipped)
 
 
-def _unpacked(path: Path, say: Say) -> Path:
+def _unpacked(path: Path) -> Path:
     with path.open("rb") as file:
         start = file.read(examples.HEADER.size)
     if not start or examples.starts_with_record(start):
@@ -88,7 +92,7 @@ def _unpacked(path: Path, say: Say) -> Path:
     if not copy.exists():
         if not start.startswith(b"\x1f\x8b"):
             raise ValueError("it is not a TFRecord file, either plain or gzipped")
-        say(f"Unpacking {path} to {copy.parent}, once.")
+        logger.log(logs.PROGRESS, f"Unpacking {path} to {copy.parent}, once.")
         # A read error would pass for a fault of the cache, so it is raised as another type.
         with gzip.open(path) as packed, writing(copy) as file:
             try:
@@ -111,8 +115,8 @@ def _recall(path: Path) -> list[np.ndarray] | None:
     return None
 
 
-def _with_offsets(path: Path, say: Say) -> Iterator[tuple[int, Record]]:
-    with _reading(path), _unpacked(path, say).open("rb") as file:
+def _with_offsets(path: Path) -> Iterator[tuple[int, Record]]:
+    with _reading(path), _unpacked(path).open("rb") as file:
         for number, (offset, example) in enumerate(examples.records(file)):
             features = examples.features(example)
             label = _label(features, f"Record {number:,} of {path}")
@@ -120,13 +124,13 @@ def _with_offsets(path: Path, say: Say) -> Iterator[tuple[int, Record]]:
             yield offset, Record(_bytes(features, IMAGE), label, filename)
 
 
-def _index(path: Path, say: Say) -> list[np.ndarray]:
+def _index(path: Path) -> list[np.ndarray]:
     """The facts, offset, class name and file name of every record."""
     memo = _memo(path)  # before reading, so that a file written meanwhile is checked again
     if path.stat().st_size >= 2**26:
-        say(f"Checking the images in {path}. The next start will be quicker.")
+        logger.log(logs.PROGRESS, f"Checking the images in {path}. The next start will be quicker.")
     facts, offsets, labels, filenames = [np.zeros(0, FACTS)], [], [], []
-    records = _with_offsets(path, say)
+    records = _with_offsets(path)
     with workers() as pool:
         while chunk := dict(islice(records, CHUNK)):
             offsets += list(chunk)

@@ -1,5 +1,6 @@
 """Which training images make batch t. Each draw depends only on the seed and t."""
 
+import logging
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,8 +12,9 @@ from dml.config.options import Options
 from dml.data.identities import matches
 from dml.data.seeds import stream
 from dml.data.split import Split
-from dml.data.stores import Say
 from dml.errors import InputError, unknown
+
+logger = logging.getLogger(__name__)
 
 Draw = Callable[[int], np.ndarray]  # from the step to indices [batch size]
 
@@ -20,14 +22,14 @@ Draw = Callable[[int], np.ndarray]  # from the step to indices [batch size]
 class Sampler(Options):
     name: str
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         raise NotImplementedError
 
 
 class Shuffled(Sampler):
     """Each epoch is a permutation. Images that do not fill a last batch sit it out."""
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         return in_epochs(len(split), size, seed, "order")
 
 
@@ -48,7 +50,7 @@ class Balanced(Sampler):
 
     power: float = Field(0.0, ge=-1, le=2)
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         return _by_weight(np.bincount(split.labels)[split.labels] ** (self.power - 1), size, seed)
 
 
@@ -57,7 +59,7 @@ class Weighted(Sampler):
 
     weights: dict[str, NonNegativeFloat] = Field(min_length=1)
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         names, weights = [split.name(index) for index in range(len(split))], np.ones(len(split))
         for pattern, weight in self.weights.items():
             if not (mask := np.array([matches(name, pattern) for name in names])).any():
@@ -82,18 +84,18 @@ class Identities(Sampler):
 
     images: int = Field(4, ge=2)
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 2 * self.images)
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 2, say)
+        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 2)
         return _in_groups(pools, self.images, size, seed, lambda p, r: _some(p, self.images, r))
 
 
 class Triplets(Sampler):
     """An anchor, a positive and a negative. The loss then looks for harder ones in the batch."""
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 3)
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 1, say)
+        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 1)
         by_class = np.argsort(split.labels, kind="stable")
         starts = np.searchsorted(split.labels[by_class], np.arange(split.labels.max() + 1))
 
@@ -108,12 +110,12 @@ class Triplets(Sampler):
 class Pairs(Sampler):
     """A template, and then a probe of the same class. Without templates, any two of its images."""
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 4)
         if (template := split.template) is None:
-            return Identities(name=self.name, images=2).start(split, size, seed, say)
+            return Identities(name=self.name, images=2).start(split, size, seed)
         both = "a template and a probe"
-        pools = _usable(self.name, _pools(split), lambda p: len(set(template[p])) > 1, both, 2, say)
+        pools = _usable(self.name, _pools(split), lambda p: len(set(template[p])) > 1, both, 2)
 
         def pair(pool: np.ndarray, random: np.random.Generator) -> np.ndarray:
             return np.array([random.choice(pool[template[pool] == side]) for side in (True, False)])
@@ -127,7 +129,7 @@ class Episodes(Sampler):
     shots: PositiveInt = 1
     queries: PositiveInt = 3
 
-    def start(self, split: Split, size: int, seed: int, say: Say) -> Draw:
+    def start(self, split: Split, size: int, seed: int) -> Draw:
         each = self.shots + self.queries
         _check_room(self.name, size, 2 * each)
         if size % each:
@@ -136,7 +138,7 @@ class Episodes(Sampler):
                 f"Use --batch-size {size - size % each}."
             )
         need, ways = f"{each} images", size // each
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) >= each, need, ways, say)
+        pools = _usable(self.name, _pools(split), lambda pool: len(pool) >= each, need, ways)
         return _in_groups(pools, each, size, seed, lambda pool, random: _some(pool, each, random))
 
 
@@ -171,7 +173,6 @@ def _usable(
     enough: Callable[[np.ndarray], bool],
     need: str,
     least: int,
-    say: Say,
 ) -> list[np.ndarray]:
     kept = [pool for pool in pools if enough(pool)]
     if len(kept) < least:
@@ -180,7 +181,9 @@ def _usable(
             f"{len(pools):,} have that. Add images, or change the batch size, loss or sampler."
         )
     if lacking := len(pools) - len(kept):
-        say(f"The {name} sampler passes over {lacking:,} of {len(pools):,} classes without {need}.")
+        logger.info(
+            f"The {name} sampler passes over {lacking:,} of {len(pools):,} classes without {need}."
+        )
     return kept
 
 

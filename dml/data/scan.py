@@ -1,6 +1,7 @@
 """Decode every image file before training, and remember what was found."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
+from dml import logs
 from dml.data.cache import cache_path, writing
 from dml.data.files import walk
 from dml.data.images import decode, is_grey
 from dml.data.labels import class_names
-from dml.data.stores import Part, Say
+from dml.data.stores import Part
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 # `stamp` hashes a file's path, size and time, and `digest` its bytes. Unreadable files have size 0.
 FACTS = np.dtype([("stamp", "V16"), ("digest", "V16"), ("size", "<i4", 2), ("grey", "?")])
@@ -55,22 +59,22 @@ class Files(Scanned):
         return Path(self.paths[index])
 
 
-def scan(origin: Path, paths: Sequence[str], names: Sequence[str], say: Say, key: str = "") -> Part:
+def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "") -> Part:
     """The readable ones among `paths`, which were found in `origin` and have classes `names`.
 
     `key` tells apart the lists that share an origin, so that each is remembered.
     """
     classes = class_names(names, origin)
     memo = cache_path("scans", f"{_hash(os.fsencode(f'{origin}{key}')).hex()}.1.npy")
-    facts, problems = _facts(origin, paths, memo, say)
+    facts, problems = _facts(origin, paths, memo)
     readable = facts["size"][:, 0] > 0
     skipped = {os.path.relpath(paths[row], origin): problems[row] for row in sorted(problems)}
-    report(skipped, len(paths), origin, say)
+    report(skipped, len(paths), origin)
     files = Files(facts[readable], list(compress(paths, readable)))
     return Part(files, classes[readable], np.arange(len(files)), skipped)
 
 
-def find_images(paths: Sequence[str | Path], say: Say) -> list[Path]:
+def find_images(paths: Sequence[str | Path]) -> list[Path]:
     """Each file in `paths`, which must be readable, and the readable images below each folder."""
     if not paths:
         raise InputError("No images were given. Name an image file or a folder.")
@@ -90,12 +94,12 @@ def find_images(paths: Sequence[str | Path], say: Say) -> list[Path]:
     if not searched:
         return found
     origin = Path(os.path.commonpath(folders))
-    part = scan(origin, searched, [""] * len(searched), say, key=repr(folders))
+    part = scan(origin, searched, [""] * len(searched), key=repr(folders))
     bad = set(map(Path, set(searched) - {part.store.name(row) for row in range(len(part))}))
     return [path for path in found if path not in bad]
 
 
-def report(skipped: Mapping[str, str], total: int, origin: object, say: Say) -> None:
+def report(skipped: Mapping[str, str], total: int, origin: object) -> None:
     """Name the unreadable images, and refuse so many that something else must be wrong."""
     if not (bad := list(skipped)):
         return
@@ -105,16 +109,14 @@ def report(skipped: Mapping[str, str], total: int, origin: object, say: Say) -> 
             f"{skipped[bad[0]]} Check that they are complete, and convert other formats to PNG."
         )
     listed = f"{some(bad, 20)}. {skipped[bad[0]]}"
-    say(f"Skipping {len(bad)} unreadable of {total} images in {origin}: {listed}")
+    logger.info(f"Skipping {len(bad)} unreadable of {total} images in {origin}: {listed}")
 
 
 def workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
-def _facts(
-    origin: Path, paths: Sequence[str], memo: Path, say: Say
-) -> tuple[np.ndarray, dict[int, str]]:
+def _facts(origin: Path, paths: Sequence[str], memo: Path) -> tuple[np.ndarray, dict[int, str]]:
     """A row of FACTS for each path, and what is wrong with the unreadable ones."""
     known = _recall(memo)
     rows = {seen: row for row, seen in enumerate(known["stamp"].tolist())}
@@ -134,7 +136,10 @@ def _facts(
             problems[index] = str(error)
 
     if len(todo) >= 10_000:
-        say(f"Checking {len(todo):,} images in {origin}. The next start will be quicker.")
+        logger.log(
+            logs.PROGRESS,
+            f"Checking {len(todo):,} images in {origin}. The next start will be quicker.",
+        )
     with workers() as pool:
         for start in range(0, len(todo), CHUNK):
             list(pool.map(check, todo[start : start + CHUNK]))

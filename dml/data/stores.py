@@ -1,7 +1,7 @@
 """What a layout finds: images by position, as they are stored, and a class name for each."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,8 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from dml.data.images import is_grey
-
-Say = Callable[[str], None]
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

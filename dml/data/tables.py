@@ -1,6 +1,7 @@
 """The rows of a text file that lists images: a table with a header, or "path label" lines."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dml.data.files import SUFFIXES
-from dml.data.stores import SPLIT_NAMES, Say
+from dml.data.stores import SPLIT_NAMES
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 # Headings without case, spaces and punctuation. The first of each wins over the others.
 COLUMNS = {
@@ -32,7 +35,7 @@ class Row(NamedTuple):
     split: str | None = None
 
 
-def rows(file: Path, say: Say) -> list[Row]:
+def rows(file: Path) -> list[Row]:
     try:
         lines = file.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
@@ -40,9 +43,9 @@ def rows(file: Path, say: Say) -> list[Row]:
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     comments: list[int] = []
-    found = list(_rows(lines, file, comments, say))
+    found = list(_rows(lines, file, comments))
     if comments:
-        say(f"Taking {len(comments):,} lines of {file} for # comments: {some(comments)}.")
+        logger.info(f"Taking {len(comments):,} lines of {file} for # comments: {some(comments)}.")
     # Without a separator of their own, a label and a split read as one label of several words.
     words = [set(label.lower().split()) for label in {row.label for row in found}]
     splits = [SPLIT_NAMES.keys() & own if len(own) > 1 else set() for own in words]
@@ -51,12 +54,12 @@ def rows(file: Path, say: Say) -> list[Row]:
     return found
 
 
-def _rows(lines: list[str], file: Path, comments: list[int], say: Say) -> Iterator[Row]:
+def _rows(lines: list[str], file: Path, comments: list[int]) -> Iterator[Row]:
     for number, line in enumerate(islice(lines, TITLE_ROWS)):
         for separator in SEPARATORS:
             if columns := _columns(_headings(line.split(separator)), file):
-                return _table(lines, number, separator, columns, file, comments, say)
-    return _list(lines, file, comments, say)
+                return _table(lines, number, separator, columns, file, comments)
+    return _list(lines, file, comments)
 
 
 def _headings(cells: list[str]) -> list[str]:
@@ -89,7 +92,6 @@ def _table(
     columns: dict[str, int],
     file: Path,
     comments: list[int],
-    say: Say,
 ) -> Iterator[Row]:
     text = (f"{line.rstrip(' ')}\n" for line in islice(lines, top, None))
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
@@ -120,10 +122,12 @@ def _table(
         ) from error
     if only_splits and "split" not in columns:
         name = header[min(only_splits)]
-        say(f"The column {name!r} of {file} names splits, but is ignored unless headed 'split'.")
+        logger.info(
+            f"The column {name!r} of {file} names splits, but is ignored unless headed 'split'."
+        )
 
 
-def _list(lines: list[str], file: Path, comments: list[int], say: Say) -> Iterator[Row]:
+def _list(lines: list[str], file: Path, comments: list[int]) -> Iterator[Row]:
     begun = False
     for number, line in enumerate(lines, 1):
         line = line.strip().strip(SEPARATORS + " ")
@@ -142,7 +146,7 @@ def _list(lines: list[str], file: Path, comments: list[int], say: Say) -> Iterat
         elif len(words := _headings(line.split())) > 2 and {"path", "label"} <= set(words):
             raise InputError(f"{file} has {len(words)} columns with spaces between. {AS_TABLE}")
         else:
-            say(f"Taking line {number} of {file} for a title: {line[:80]!r}.")
+            logger.info(f"Taking line {number} of {file} for a title: {line[:80]!r}.")
 
 
 def _is_comment(text: str) -> bool:

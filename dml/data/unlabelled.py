@@ -1,6 +1,7 @@
 """Images without labels: any folder, or the training images of any other source."""
 
 import hashlib
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ from dml.data.images import Shape
 from dml.data.layouts import folders, locate, npz
 from dml.data.scan import scan
 from dml.data.split import Split
-from dml.data.stores import SPLIT_NAMES, Part, Say
+from dml.data.stores import SPLIT_NAMES, Part
 from dml.errors import InputError
 
+logger = logging.getLogger(__name__)
 
-def read(source: str, shape: Shape, held: list[Part], say: Say) -> tuple[str, Split, str]:
+
+def read(source: str, shape: Shape, held: list[Part]) -> tuple[str, Split, str]:
     """The absolute source, its images and their digest.
 
     Its own validation and test splits are left out, and so are the run's, which are `held`.
@@ -28,17 +31,19 @@ def read(source: str, shape: Shape, held: list[Part], say: Say) -> tuple[str, Sp
         paths = [p for p in walk(root) if not any(Path(p).is_relative_to(f) for f in held_out)]
         if not paths:
             raise InputError(f"There are no unlabelled images in {source}.")
-        part = scan(root, paths, [""] * len(paths), say)
+        part = scan(root, paths, [""] * len(paths))
     elif npz.recognises(root):
-        part = npz.unlabelled(source, say)
+        part = npz.unlabelled(source)
     else:
-        part = layout.read(source, say)["train"]
+        part = layout.read(source)["train"]
     if (theirs := _among(part, held)).all():
         raise InputError(f"All images in {source} are validation or test images. Name others.")
     if theirs.any():
-        say(f"{theirs.sum():,} images in {source} are for validation or test, and are left out.")
+        logger.info(
+            f"{theirs.sum():,} images in {source} are for validation or test, and are left out."
+        )
         part = part.where(~theirs)
-    say(f"Adding {len(part):,} unlabelled images from {source}.")
+    logger.info(f"Adding {len(part):,} unlabelled images from {source}.")
     blank = Part(part.store, np.full(len(part), ""), part.rows)
     return source, Split(blank, [""], shape), hashlib.sha256(part.store.digest()).hexdigest()[:32]
 

@@ -1,6 +1,7 @@
 """Keep the result of a matching protocol with its run, and in MLflow."""
 
 import json
+import logging
 import re
 import tempfile
 from pathlib import Path
@@ -10,13 +11,14 @@ from dml.matching.protocol import Result
 from dml.models.locate import locate
 from dml.report import plots
 from dml.report.evaluations import task_name
-from dml.runs.events import Say
 from dml.runs.folder import EVALUATION_FORMAT, RunFolder
 from dml.runs.storage import storage_path
 from dml.tracking.attach import attach
 
+logger = logging.getLogger(__name__)
 
-def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None, say: Say) -> None:
+
+def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None) -> None:
     """In the run folder and in MLflow. Failures are only reported, since the result stands."""
     first, *others = locate(model)
     if not others and str(first) != str(run.model_file(result["model"])):
@@ -29,12 +31,12 @@ def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None,
     try:
         for file, content in files.items():
             (run.evaluations / file).write(content)
-        say(f"Saved as {run.evaluations / name}.json.")
+        logger.info(f"Saved as {run.evaluations / name}.json.")
     except OSError as error:
-        say(f"The result is not saved in {run}: {error.strerror or error}.")
+        logger.info(f"The result is not saved in {run}: {error.strerror or error}.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = storage_path(Path(scratch, run.evaluations.name))
         for file, content in files.items():
             (folder / file).write(content)
         metrics = {f"{name}/{key}": value for key, value in figures.numbers(result).items()}
-        attach(run, folder, tracking_uri, say, metrics)
+        attach(run, folder, tracking_uri, metrics)

@@ -1,6 +1,7 @@
 """From a config to a finished run folder."""
 
 import contextlib
+import logging
 import signal
 
 from dml.config import Config
@@ -11,34 +12,32 @@ from dml.launch.setup import Setup
 from dml.launch.signals import Signals
 from dml.plan import inputs
 from dml.plan import resolve as plan
-from dml.runs.events import Event, Listener, Note, Say, Started
+from dml.runs.events import Event, Listener, Started
 from dml.runs.folder import RunFolder
 from dml.runs.summary_writer import SummaryWriter
 from dml.tracking import registry, store
 from dml.tracking.sender import sending
 
+logger = logging.getLogger(__name__)
+
 
 def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:
     """Train `config` to the end in `out` (None for a new folder), from where it stands there."""
-
-    def say(text: str) -> None:
-        listener(Note(text))
-
     setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
         folder.check_usable(run)
-        config, dataset, digests = prepare(config, run, setup, say)
+        config, dataset, digests = prepare(config, run, setup)
         earlier = folder.earlier(run, config, dataset, digests)
         uri = setup.store(run, earlier)
         try:
             writer = SummaryWriter(run, earlier or folder.begin(run, config, dataset, digests))
             for warning in writer.summary.get("warnings", []):
-                say(f"Warning: {warning}")
+                logger.warning(f"{warning}")
             if uri != store.OFF and store.redact(uri) != store.recorded(writer.summary):
                 writer.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
-            with sending(run, uri, lambda where: writer.update(mlflow=where), say):
+            with sending(run, uri, lambda where: writer.update(mlflow=where)):
                 if writer.summary["status"] == "finished":
-                    say(f"{run} has already finished, so nothing is trained.")
+                    logger.info(f"{run} has already finished, so nothing is trained.")
                 else:
                     _train(config, dataset, run, setup, writer, signals, listener)
         except OSError as error:
@@ -48,11 +47,9 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
     return run
 
 
-def prepare(
-    config: Config, run: RunFolder, setup: Setup, say: Say
-) -> tuple[Config, Dataset, dict[str, str]]:
+def prepare(config: Config, run: RunFolder, setup: Setup) -> tuple[Config, Dataset, dict[str, str]]:
     """Models in MLflow are copied into the run folder, where every worker can see them."""
-    config, dataset = plan.resolve(config, say)
+    config, dataset = plan.resolve(config)
 
     def fetch(model: str) -> str:
         return registry.fetch(model, setup.store(run), run.root / ".inputs")
@@ -60,7 +57,7 @@ def prepare(
     teachers = [t.model_copy(update={"path": fetch(t.path)}) for t in config.teachers]
     peers = [p.model_copy(update={"init": p.init and fetch(p.init)}) for p in config.peers]
     config = config.model_copy(update={"teachers": teachers, "peers": peers})
-    config, digests = inputs.resolve(config, dataset, say)
+    config, digests = inputs.resolve(config, dataset)
     return config, dataset, digests
 
 

@@ -1,5 +1,6 @@
 """Episodes of a few classes, each known from a few images."""
 
+import logging
 import re
 from collections import defaultdict
 
@@ -11,7 +12,8 @@ from dml.errors import InputError, some
 from dml.evaluation.few_shot import Pool, draw_episode, episode_accuracy, mean_and_interval
 from dml.matching.identities import Identities
 from dml.matching.protocol import Protocol, Result, Scorer, rows_by_identity
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 
 class FewShot(Protocol):
@@ -20,8 +22,8 @@ class FewShot(Protocol):
     episodes: int = Field(1000, ge=2)
     within: re.Pattern[str] | None = None  # classes are a group if it finds the same text in them
 
-    def plan(self, found: Identities, say: Say) -> Scorer:
-        groups = self._groups(self._pools(found, say), say)
+    def plan(self, found: Identities) -> Scorer:
+        groups = self._groups(self._pools(found))
 
         def score(embeddings: np.ndarray) -> Result:
             random, accuracies = stream(self.seed, "episodes"), []
@@ -33,7 +35,7 @@ class FewShot(Protocol):
 
         return score
 
-    def _pools(self, found: Identities, say: Say) -> dict[str, Pool]:
+    def _pools(self, found: Identities) -> dict[str, Pool]:
         pools, short, kept = {}, [], found.gallery
         for rows in rows_by_identity(found.ids):
             name = str(found.images.names[rows[0]])
@@ -49,10 +51,12 @@ class FewShot(Protocol):
                 f"{need} each, and {found.source} has {len(pools):,}. Ask for fewer ways or shots."
             )
         if short:
-            say(f"Leaving out {len(short):,} identities with fewer than {need}: {some(short)}.")
+            logger.info(
+                f"Leaving out {len(short):,} identities with fewer than {need}: {some(short)}."
+            )
         return pools
 
-    def _groups(self, pools: dict[str, Pool], say: Say) -> list[list[Pool]]:
+    def _groups(self, pools: dict[str, Pool]) -> list[list[Pool]]:
         if self.within is None:
             return [list(pools.values())]
         groups, strays = defaultdict(list), []
@@ -73,7 +77,7 @@ class FewShot(Protocol):
                 f"the largest has {max(map(len, groups.values()))}. Ask for fewer ways."
             )
         if small:
-            say(
+            logger.info(
                 f"Leaving out {len(small):,} of {len(groups):,} groups with fewer than {self.ways} "
                 f"identities: {some(small)}."
             )

@@ -9,13 +9,12 @@ from dml.data.stores import Part
 from dml.evaluation import search
 from dml.evaluation.identification import enrol
 from dml.matching.identities import join
-from dml.runs.events import Say
 
 
-def read(source: str, say: Say) -> Part:
+def read(source: str) -> Part:
     """Every image of a labelled source, whatever its split."""
     source, layout = locate(source)
-    return join(list(layout.read(source, say).values()))
+    return join(list(layout.read(source).values()))
 
 
 def identify(

@@ -8,16 +8,15 @@ from dml.evaluation.retrieval import rank
 from dml.matching.identities import Identities
 from dml.matching.protocol import Result, Scorer, cumulative, note_unmatched
 from dml.matching.rates import AtRates
-from dml.runs.events import Say
 
 
 class Identification(AtRates):
-    def plan(self, found: Identities, say: Say) -> Scorer:
-        gallery, ids = self._sides(found, say), found.ids
+    def plan(self, found: Identities) -> Scorer:
+        gallery, ids = self._sides(found), found.ids
         probes = ~gallery
         what, fate = "probes have no template", "they count only in the open set"
         matched = np.isin(ids[probes], ids[gallery])
-        note_unmatched(found.images.names[probes], matched, what, fate, say)
+        note_unmatched(found.images.names[probes], matched, what, fate)
 
         complete = np.intersect1d(ids[probes], ids[gallery])
         half = stream(self.seed, "enrolled").permutation(complete)[: (len(complete) + 1) // 2]
@@ -25,7 +24,7 @@ class Identification(AtRates):
         # Any image of a stranger can be a probe, unless it is a template.
         asked = probes if found.gallery is not None else probes | ~enrolled
         strangers = int(np.sum(asked & ~enrolled))
-        rates = self._rates(strangers, "probes of unenrolled identities", say)
+        rates = self._rates(strangers, "probes of unenrolled identities")
 
         def score(embeddings: np.ndarray) -> Result:
             means, names = enrol(embeddings[gallery], ids[gallery])

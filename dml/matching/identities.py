@@ -1,13 +1,15 @@
 """Labelled images, and what their source says about how to compare them."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from dml.data.layouts import locate
 from dml.data.stores import Joined, Part
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ def join(parts: list[Part]) -> Part:
     return Part.whole(Joined(parts), np.concatenate([part.names for part in parts]))
 
 
-def labelled(source: str, say: Say) -> Identities:
+def labelled(source: str) -> Identities:
     """The test split of any labelled source, or else all of it."""
     source, layout = locate(source)
-    parts = layout.read(source, say)
+    parts = layout.read(source)
     if "test" in parts and len(parts) > 1:
-        say(f"Using the test split of {source}: {len(parts['test']):,} images.")
+        logger.info(f"Using the test split of {source}: {len(parts['test']):,} images.")
     return Identities(source, parts["test"] if "test" in parts else join(list(parts.values())))

@@ -10,7 +10,6 @@ from dml.data.files import subfolders, walk
 from dml.data.scan import scan
 from dml.errors import InputError, some
 from dml.matching.identities import Identities, Pairs
-from dml.runs.events import Say
 
 FILE = "pairs.txt"
 
@@ -22,7 +21,7 @@ def recognises(path: Path) -> bool:
     return fnmatchcase(path.name.lower(), "*pairs*.txt") and path.is_file()
 
 
-def read(file: Path, say: Say) -> Identities:
+def read(file: Path) -> Identities:
     pairs, folds = _parse(file)
     photos = sorted({photo for pair in pairs for photo in pair})
     names = [name for name, _ in photos]
@@ -40,7 +39,7 @@ def read(file: Path, say: Say) -> Identities:
             f"{broken:,} of {len(pairs):,} pairs in {file} name images that are not in {root}: "
             f"{listed}. Add them, since a score without those pairs is not comparable."
         )
-    images = scan(root, paths, names, say)
+    images = scan(root, paths, names)
     if lost := len(paths) - len(images):
         raise InputError(f"{lost:,} of the images that {file} names cannot be read. Replace them.")
     row = {photo: index for index, photo in enumerate(photos)}

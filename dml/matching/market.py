@@ -3,6 +3,7 @@
 A split is a folder of such files or, as the authors of DML keep it, TFRecords that have names.
 """
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from dml.data.layouts.market import GALLERY, QUERY, TRAIN, has, stored
 from dml.data.stores import Part
 from dml.errors import InputError, some
 from dml.matching.identities import Identities, join
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 JUNK, DISTRACTOR = -1, 0
 _NAME = re.compile(r"^(-1|\d{1,18})_c(\d{1,18})", re.IGNORECASE)
@@ -24,22 +26,22 @@ def recognises(root: Path) -> bool:
     return has(root, GALLERY) or has(root, TRAIN)
 
 
-def read(root: Path, say: Say) -> Identities:
+def read(root: Path) -> Identities:
     """Queries and gallery. Distractors stay in the gallery, where they match nothing."""
-    queries, query_cameras = _read(root, QUERY, [JUNK, DISTRACTOR], say)
-    gallery, gallery_cameras = _read(root, GALLERY, [JUNK], say)
+    queries, query_cameras = _read(root, QUERY, [JUNK, DISTRACTOR])
+    gallery, gallery_cameras = _read(root, GALLERY, [JUNK])
     images, cameras = join([queries, gallery]), np.r_[query_cameras, gallery_cameras]
     return Identities(str(root), images, np.arange(len(images)) >= len(queries), cameras)
 
 
-def people(root: Path, say: Say) -> Identities:
+def people(root: Path) -> Identities:
     """The gallery alone, without the images that show nobody in particular."""
-    return Identities(str(root), _read(root, GALLERY, [JUNK, DISTRACTOR], say)[0])
+    return Identities(str(root), _read(root, GALLERY, [JUNK, DISTRACTOR])[0])
 
 
-def _read(root: Path, split: str, dropped: list[int], say: Say) -> tuple[Part, np.ndarray]:
+def _read(root: Path, split: str, dropped: list[int]) -> tuple[Part, np.ndarray]:
     """The images of a split, and their cameras."""
-    images, where = stored(root, split, say), root / split
+    images, where = stored(root, split), root / split
     files = [Path(images.store.name(row)).name for row in images.rows]
     if odd := [file for file in files if not _NAME.match(file)]:
         raise InputError(
@@ -52,5 +54,5 @@ def _read(root: Path, split: str, dropped: list[int], say: Say) -> tuple[Part, n
         raise InputError(f"None of the {len(ids):,} images in {where} is of a known identity.")
     if not kept.all():
         kinds = " or ".join(map(str, dropped))
-        say(f"Leaving out {np.sum(~kept):,} images of identity {kinds} in {where}.")
+        logger.info(f"Leaving out {np.sum(~kept):,} images of identity {kinds} in {where}.")
     return replace(images, names=np.char.mod("%04d", ids)).where(kept), cameras[kept]

@@ -1,5 +1,6 @@
 """What the protocols share. Each checks its data before the first image is embedded."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeInt
 
+from dml import logs
 from dml.config.options import Options
 from dml.data.identities import templates
 from dml.data.seeds import stream
@@ -17,11 +19,11 @@ from dml.errors import InputError, some
 from dml.evaluation.retrieval import Ranks
 from dml.matching import identities, lfw, market
 from dml.matching.identities import Identities
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 PROBE_SHARE = 4  # one image in this many is drawn as a probe
 CMC_RANKS = 50
-FIRST_START = ("Checking ", "Unpacking ")  # progress, which says nothing about a result
 
 Result = dict[str, Any]
 Scorer = Callable[[np.ndarray], Result]  # from the unit embeddings [images, d]
@@ -33,11 +35,11 @@ class Protocol(Options):
     seed: NonNegativeInt = 0
 
     @abstractmethod
-    def plan(self, found: Identities, say: Say) -> Scorer:
+    def plan(self, found: Identities) -> Scorer:
         """Refuse data that cannot give a score, and say what is left out."""
 
-    def read(self, source: str, say: Say) -> Identities:
-        found = self._read(source, Path(source).expanduser().resolve(), say)
+    def read(self, source: str) -> Identities:
+        found = self._read(source, Path(source).expanduser().resolve())
         if len(names := np.unique(found.images.names)) < 2:
             raise InputError(
                 f"{found.source} has only one identity, '{names[0]}', and matching needs two or "
@@ -49,21 +51,16 @@ class Protocol(Options):
             raise InputError(f"{found.source} says what to compare, so it takes no template.")
         return replace(found, gallery=templates(found.images, self.template))
 
-    def run(self, source: str, embed: Embed, trained_on: Collection[str], say: Say) -> Result:
+    def run(self, source: str, embed: Embed, trained_on: Collection[str]) -> Result:
         notes: list[str] = []
-
-        def note(text: str) -> None:
-            if not text.startswith(FIRST_START):
-                notes.append(text)
-            say(text)
-
-        found = self.read(source, note)
-        score, names = self.plan(found, note), set(found.images.names.tolist())
-        if seen := names.intersection(trained_on):
-            note(
-                f"{len(seen):,} of {len(names):,} identities have the name of a training class. "
-                "If they are the same, expect lower scores on new identities."
-            )
+        with logs.listening(notes.append):
+            found = self.read(source)
+            score, names = self.plan(found), set(found.images.names.tolist())
+            if seen := names.intersection(trained_on):
+                logger.info(
+                    f"{len(seen):,} of {len(names):,} identities have the name of a training "
+                    "class. If they are the same, expect lower scores on new identities."
+                )
         if self.template is not None and found.gallery is not None:
             sides = [
                 embed(found.images.where(found.gallery == side), side) for side in (False, True)
@@ -76,20 +73,20 @@ class Protocol(Options):
         facts |= {"images": len(found.images), "identities": len(names), "notes": notes}
         return facts | score(embeddings)
 
-    def _read(self, source: str, path: Path, say: Say) -> Identities:
+    def _read(self, source: str, path: Path) -> Identities:
         if lfw.recognises(path):
             raise InputError(f"{path} is read as a list of pairs, which only verification takes.")
         if market.recognises(path):
-            return market.people(path, say)
-        return identities.labelled(source, say)
+            return market.people(path)
+        return identities.labelled(source)
 
-    def _sides(self, found: Identities, say: Say) -> np.ndarray:
+    def _sides(self, found: Identities) -> np.ndarray:
         """Whether each image is in the gallery: as the data says, or else by a seeded draw."""
         if found.gallery is not None:
             if self.template is not None:
-                _note_unprobed(found.images.names, found.gallery, say)
+                _note_unprobed(found.images.names, found.gallery)
             return found.gallery
-        note_lone(found, "they are never probes", say)
+        note_lone(found, "they are never probes")
         random, gallery = stream(self.seed, "probes"), np.ones(len(found.images), bool)
         for rows in rows_by_identity(found.ids):
             if len(rows) > 1:
@@ -103,7 +100,7 @@ def rows_by_identity(ids: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
 
 
-def note_lone(found: Identities, consequence: str, say: Say) -> None:
+def note_lone(found: Identities, consequence: str) -> None:
     names, counts = np.unique(found.images.names, return_counts=True)
     lone = names[counts == 1].tolist()
     if len(lone) == len(names):
@@ -112,20 +109,20 @@ def note_lone(found: Identities, consequence: str, say: Say) -> None:
             "can be matched. Add a second image to some."
         )
     if lone:
-        say(
+        logger.info(
             f"{len(lone):,} of {len(names):,} identities have only one image, so {consequence}: "
             f"{some(lone)}."
         )
 
 
-def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str, say: Say) -> None:
+def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str) -> None:
     """`what` completes "3 of 10 ...", for the probes of identities `names` that lack a match."""
     if not matched.all():
         count = f"{np.sum(~matched):,} of {len(names):,} {what}"
         listed = some(np.unique(names[~matched]).tolist())
         if not matched.any():
             raise InputError(f"{count}, so there is nothing to score. Check identities {listed}.")
-        say(f"{count}, so {fate}. Their identities: {listed}.")
+        logger.info(f"{count}, so {fate}. Their identities: {listed}.")
 
 
 def cumulative(ranks: Ranks, gallery: int) -> Result:
@@ -133,6 +130,6 @@ def cumulative(ranks: Ranks, gallery: int) -> Result:
     return {f"rank{k}": cmc[k - 1] for k in (1, 5, 10)} | {"cmc": cmc[:gallery]}
 
 
-def _note_unprobed(names: np.ndarray, mask: np.ndarray, say: Say) -> None:
+def _note_unprobed(names: np.ndarray, mask: np.ndarray) -> None:
     if unprobed := np.setdiff1d(names[mask], names[~mask]).tolist():
-        say(f"{len(unprobed):,} identities have templates but no probe: {some(unprobed)}.")
+        logger.info(f"{len(unprobed):,} identities have templates but no probe: {some(unprobed)}.")

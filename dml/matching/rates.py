@@ -1,5 +1,6 @@
 """The protocols that give results at chosen false accept rates."""
 
+import logging
 import math
 from typing import Annotated
 
@@ -7,7 +8,8 @@ from pydantic import Field, field_validator
 
 from dml.errors import InputError
 from dml.matching.protocol import Protocol
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 USUAL = (0.1, 0.01, 0.001)
 
@@ -20,7 +22,7 @@ class AtRates(Protocol):
     def _one_or_several(cls, far: object) -> object:
         return [far] if isinstance(far, int | float | str) else far
 
-    def _rates(self, impostors: int, what: str, say: Say) -> dict[str, float | None]:
+    def _rates(self, impostors: int, what: str) -> dict[str, float | None]:
         """Each FAR by its key in the results. A usual one that the data cannot show is None."""
         rates: dict[str, float | None] = {}
         for far in self.far or USUAL:
@@ -30,5 +32,5 @@ class AtRates(Protocol):
                 lack = f"A FAR of {far:g} needs {needed:,} {what}, and there are {impostors:,}"
                 if self.far:
                     raise InputError(f"{lack}. Ask for a higher FAR, or add images.")
-                say(f"{lack}, so it is not measured.")
+                logger.info(f"{lack}, so it is not measured.")
         return rates

@@ -8,17 +8,14 @@ from dml.evaluation.retrieval import rank
 from dml.matching import market
 from dml.matching.identities import Identities
 from dml.matching.protocol import Protocol, Result, Scorer, cumulative, note_unmatched
-from dml.runs.events import Say
 
 
 class Retrieval(Protocol):
-    def _read(self, source: str, path: Path, say: Say) -> Identities:
-        return (
-            market.read(path, say) if market.recognises(path) else super()._read(source, path, say)
-        )
+    def _read(self, source: str, path: Path) -> Identities:
+        return market.read(path) if market.recognises(path) else super()._read(source, path)
 
-    def plan(self, found: Identities, say: Say) -> Scorer:
-        gallery, ids = self._sides(found, say), found.ids
+    def plan(self, found: Identities) -> Scorer:
+        gallery, ids = self._sides(found), found.ids
         queries = ~gallery
         cameras = [] if found.cameras is None else [found.cameras[queries], found.cameras[gallery]]
         matches = np.bincount(ids[gallery], minlength=ids.max() + 1)[ids[queries]]
@@ -27,7 +24,7 @@ class Retrieval(Protocol):
             views = np.unique(np.c_[ids, found.cameras], axis=0, return_inverse=True)[1].ravel()
             matches -= np.bincount(views[gallery], minlength=views.max() + 1)[views[queries]]
             what += " from another camera"
-        note_unmatched(found.images.names[queries], matches > 0, what, "they are left out", say)
+        note_unmatched(found.images.names[queries], matches > 0, what, "they are left out")
 
         def score(embeddings: np.ndarray) -> Result:
             searched = embeddings[gallery]

@@ -10,22 +10,21 @@ from dml.matching import lfw
 from dml.matching.identities import Identities, Pairs
 from dml.matching.protocol import Result, Scorer, note_lone, note_unmatched
 from dml.matching.rates import AtRates
-from dml.runs.events import Say
 
 ROC_POINTS = 100
 
 
 class Verification(AtRates):
-    def _read(self, source: str, path: Path, say: Say) -> Identities:
+    def _read(self, source: str, path: Path) -> Identities:
         file = path / lfw.FILE if path.is_dir() else path
         if lfw.recognises(file):
-            return lfw.read(file, say)
-        return super()._read(source, path, say)
+            return lfw.read(file)
+        return super()._read(source, path)
 
-    def plan(self, found: Identities, say: Say) -> Scorer:
-        genuine, every = self._count(found, say)
+    def plan(self, found: Identities) -> Scorer:
+        genuine, every = self._count(found)
         impostors, ids = every - genuine, found.ids
-        rates = self._rates(impostors, "impostor pairs", say)
+        rates = self._rates(impostors, "impostor pairs")
 
         def score(embeddings: np.ndarray) -> Result:
             result: Result = {"genuine_pairs": genuine, "impostor_pairs": impostors}
@@ -45,19 +44,19 @@ class Verification(AtRates):
 
         return score
 
-    def _count(self, found: Identities, say: Say) -> tuple[int, int]:
+    def _count(self, found: Identities) -> tuple[int, int]:
         """The number of genuine pairs, and of all pairs."""
         ids = found.ids
         if found.pairs:
             return len(found.pairs.rows) // 2, len(found.pairs.rows)
         if found.gallery is None:
-            note_lone(found, "they are only in impostor pairs", say)
+            note_lone(found, "they are only in impostor pairs")
             counts = np.bincount(ids)
             return int(counts @ (counts - 1)) // 2, len(ids) * (len(ids) - 1) // 2
-        probes = ~self._sides(found, say)
+        probes = ~self._sides(found)
         matches = np.bincount(ids[~probes], minlength=ids.max() + 1)[ids[probes]]
         what, fate = "probes have no template", "they are only in impostor pairs"
-        note_unmatched(found.images.names[probes], matches > 0, what, fate, say)
+        note_unmatched(found.images.names[probes], matches > 0, what, fate)
         return int(matches.sum()), len(matches) * (len(ids) - len(matches))
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from dml import data, matching, teachers
+from dml import data, logs, matching, teachers
 from dml.config import Config
 from dml.config.options import Options
 from dml.errors import InputError, TrainingError
@@ -44,11 +44,9 @@ class Evaluate(Options):
 
         def work(folder: StoragePath) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
-            scores = loaded.evaluate(self.data, context.say, protocol=self.protocol, **self.options)
+            scores = loaded.evaluate(self.data, protocol=self.protocol, **self.options)
             if self.protocol != matching.CLASSIFY and (run := run_of(model)):
-                evaluations.record(
-                    run, model, scores, context.setup.store(context.pipeline), context.say
-                )
+                evaluations.record(run, model, scores, context.setup.store(context.pipeline))
             return _kept(scores, folder)
 
         return [teachers.digest(model), self._task()], work
@@ -57,8 +55,8 @@ class Evaluate(Options):
         """What the result depends on, besides the model. Refuses data that gives none."""
         if not (chosen := matching.choose(self.protocol, self.options)):
             return _content(self.data)
-        found = chosen.read(self.data, lambda _: None)
-        chosen.plan(found, lambda _: None)
+        found = chosen.read(self.data)
+        chosen.plan(found)
         return [self.protocol, chosen.model_dump(mode="json"), found.digest()]
 
 
@@ -90,7 +88,8 @@ class Test:
 
     def _dataset(self, **shape: Any) -> data.Dataset:
         spec = self.shared.data.model_copy(update=shape | {"unlabelled": None})
-        return data.prepare(spec, self.shared.split_seed, True, lambda _: None)
+        with logs.quiet():
+            return data.prepare(spec, self.shared.split_seed, True)
 
 
 def _kept(scores: dict[str, Any], folder: StoragePath) -> dict[str, Any]:
@@ -112,9 +111,7 @@ class Export(export.Export):
 
         def work(folder: StoragePath) -> dict[str, Any]:
             with tempfile.TemporaryDirectory() as scratch:
-                result = export.export(
-                    job, Path(scratch, name), context.setup.allow_code, context.say
-                )
+                result = export.export(job, Path(scratch, name), context.setup.allow_code)
                 for file in filter(Path.is_file, Path(scratch).rglob("*")):
                     parts = file.relative_to(scratch).parts
                     functools.reduce(operator.truediv, parts, folder).write(file.read_bytes())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dml import teachers
+from dml import logs, teachers
 from dml.config import Config, Name, recipe
 from dml.config.options import Options
 from dml.errors import InputError, unknown
@@ -90,8 +90,10 @@ def _check(steps: list[Step], setup: Setup) -> None:
                 elif name in [other.name for other in steps]:
                     raise InputError(f"It uses '{name}', which must come before it.")
                 else:
-                    _check_outside(step.stage, reference, list(made), setup)
-            made[step.name] = step, step.stage.check(setup)
+                    with logs.quiet():
+                        _check_outside(step.stage, reference, list(made), setup)
+            with logs.quiet():
+                made[step.name] = step, step.stage.check(setup)
 
 
 def _check_reference(user: Step, source: Step, peers: list[str] | None, member: str) -> None:
@@ -113,7 +115,7 @@ def _check_outside(stage: Stage, reference: str, earlier: list[str], setup: Setu
     blocks = [teacher for teacher in given if teacher.path == reference]
     try:
         for block in blocks:
-            teachers.resolve(block, classes, lambda _: None)
+            teachers.resolve(block, classes)
         if not blocks:
             locate(reference)
     except InputError:

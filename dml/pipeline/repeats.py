@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dml import logs
 from dml.config import Config
 from dml.errors import InputError
 from dml.evaluation.classify import mean_interval
@@ -28,7 +29,8 @@ def repeat(config: Config, count: int, out: object, setup: Setup, listener: List
         Step(f"seed-{seed}", "train", Train(config.model_copy(update=shared | {"seed": seed})))
         for seed in range(config.seed, config.seed + count)
     ]
-    steps[0].stage.check(setup)
+    with logs.quiet():
+        steps[0].stage.check(setup)
 
     def conclude(pipeline: RunFolder) -> dict[str, Any]:
         return {"repeats": _over_seeds([run.summary() for run in pipeline.trainings()])}

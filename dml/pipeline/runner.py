@@ -3,10 +3,12 @@
 import contextlib
 import hashlib
 import json
+import logging
 import uuid
 from collections.abc import Callable
 from typing import Any
 
+from dml import logs
 from dml.errors import InputError
 from dml.launch import Setup, folder
 from dml.launch.signals import Signals
@@ -16,6 +18,8 @@ from dml.runs.events import Listener
 from dml.runs.folder import FORMAT, RunFolder
 from dml.runs.summary_writer import SummaryWriter
 from dml.tracking.sender import sending
+
+logger = logging.getLogger(__name__)
 
 Finished = Callable[[Record, RunFolder], None]
 
@@ -46,10 +50,10 @@ def run(
         for outdated in ("error", "repeats"):
             writer.summary.pop(outdated, None)
         writer.update(status="running", current=[])
-        with sending(pipeline, uri, lambda where: writer.update(mlflow=where), context.say):
+        with sending(pipeline, uri, lambda where: writer.update(mlflow=where)):
             try:
                 for number, step in enumerate(steps, 1):
-                    context.say(f"\nStage {number} of {len(steps)}: {step.name} ({step.kind})")
+                    logger.info(f"\nStage {number} of {len(steps)}: {step.name} ({step.kind})")
                     record = context.done[step.name] = _complete(step, context, writer)
                     writer.update(current=[done["folder"] for done in context.done.values()])
                     finished(record, RunFolder(context.folder(record)))
@@ -67,17 +71,18 @@ def run(
 
 
 def _complete(step: Step, context: Context, writer: SummaryWriter) -> Record:
-    inputs, work = step.stage.plan(context)
+    with logs.quiet():
+        inputs, work = step.stage.plan(context)
     key = hashlib.sha256(json.dumps([step.kind, inputs], sort_keys=True).encode()).hexdigest()[:32]
     tries = [record for record in writer.summary["stages"] if record["name"] == step.name]
     record = next((record for record in tries if record["key"] == key), None)
     intact = record and (step.kind == "register" or context.folder(record).children())
     if record and intact and record["status"] == "finished":
-        context.say("Its inputs have not changed, so it is skipped.")
+        logger.info("Its inputs have not changed, so it is skipped.")
         return record
     place = record["folder"] if record else f"{step.name}+{len(tries)}" if tries else step.name
     if tries and not record:
-        context.say(f"Its inputs have changed, so it runs again, in {place}.")
+        logger.info(f"Its inputs have changed, so it runs again, in {place}.")
     record = {"name": step.name, "kind": step.kind, "key": key, "folder": place}
 
     def note(**entries: object) -> Record:

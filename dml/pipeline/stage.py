@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dml.launch import Setup
-from dml.runs.events import Listener, Note
+from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.tracking import registry
@@ -20,9 +20,6 @@ class Context:
     setup: Setup
     listener: Listener
     done: dict[str, Record] = field(default_factory=dict)
-
-    def say(self, text: str) -> None:
-        self.listener(Note(text))
 
     def folder(self, record: Record) -> StoragePath:
         return self.pipeline.root / record["folder"]

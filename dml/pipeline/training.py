@@ -30,20 +30,18 @@ class Train:
 
     def classes(self) -> list[str]:
         """Those that its teachers must know."""
-        config, dataset = plan.resolve(self.config, lambda _: None)
+        config, dataset = plan.resolve(self.config)
         return dataset.classes if plan.needs_teachers_classes(config) else []
 
     def check(self, setup: Setup) -> list[str]:
-        config, _ = plan.resolve(self.config, lambda _: None)
+        config, _ = plan.resolve(self.config)
         setup.check_batch(config)
         peers = [str(peer.name) for peer in config.peers]
         return peers + [plan.TWIN.format(name) for name in peers if config.baseline]
 
     def plan(self, context: Context) -> Planned:
         config = self._linked(context)
-        resolved, dataset, digests = prepare(
-            config, context.pipeline, context.setup, lambda _: None
-        )
+        resolved, dataset, digests = prepare(config, context.pipeline, context.setup)
         inputs = [plan.resume_key(resolved), dataset.fingerprint, digests]
 
         def work(folder: StoragePath) -> dict[str, Any]:

@@ -1,19 +1,22 @@
 """The models that a run starts from or listens to."""
 
+import logging
+
 from dml import teachers
 from dml.config import Config, Peer, Teacher, plugins
 from dml.data import Dataset
 from dml.errors import InputError
 from dml.models.locate import absolute, locate
 from dml.plan.resolve import needs_teachers_classes
-from dml.runs.events import Say
 from dml.serving import formats
 
+logger = logging.getLogger(__name__)
 
-def resolve(config: Config, dataset: Dataset, say: Say) -> tuple[Config, dict[str, str]]:
+
+def resolve(config: Config, dataset: Dataset) -> tuple[Config, dict[str, str]]:
     """The config with these found and checked, and a digest of each input besides the data."""
     classes = dataset.classes if needs_teachers_classes(config) else []
-    found = [teachers.resolve(teacher, classes, say) for teacher in config.teachers]
+    found = [teachers.resolve(teacher, classes) for teacher in config.teachers]
     peers = [_with_init(peer) for peer in config.peers]
     digests = {f"the teacher {t.name}": teachers.digest(t.path, bool(t.net)) for t in found}
     starts = {p.name: teachers.digest(p.init) for p in peers if p.init and p.init != "imagenet"}
@@ -24,7 +27,7 @@ def resolve(config: Config, dataset: Dataset, say: Say) -> tuple[Config, dict[st
         digests["the unlabelled data"] = dataset.unlabelled_digest
     whole = [(starts[p.name], p.net) for p in peers if p.name in starts and not p.init_only]
     if len(set(whole)) < len(whole) and config.mutual:
-        say(
+        logger.info(
             "Peers that start from the same weights have little to teach each other. See init_only."
         )
     return config.model_copy(update={"teachers": found, "peers": peers}), digests

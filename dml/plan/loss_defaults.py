@@ -1,17 +1,19 @@
 """What the chosen heads need of the rest of a run. Settled before the data is read."""
 
+import logging
 from typing import Any
 
 from dml import data, extras, losses
 from dml.config import Config
 from dml.errors import InputError
 from dml.losses.base import OnLogits
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_EMBEDDING = 128
 
 
-def apply_loss_defaults(config: Config, say: Say) -> Config:
+def apply_loss_defaults(config: Config) -> Config:
     """The config with its sampler, embedding, transfer losses and mixup made to fit its heads."""
     heads = losses.task_losses(config.loss)
     if set(heads) <= {"center", "island", "norm"}:
@@ -20,7 +22,7 @@ def apply_loss_defaults(config: Config, say: Say) -> Config:
             f"Add a head that separates the classes, as in --loss softmax,{','.join(heads)}."
         )
     plain = all(head.classifier == "plain" for head in heads.values())
-    sampler = _sampler(config, heads, say)
+    sampler = _sampler(config, heads)
     settled: dict[str, Any] = {"sampler": sampler}
     if config.embedding is None:
         settled["embedding"] = 0 if plain else DEFAULT_EMBEDDING
@@ -32,7 +34,7 @@ def apply_loss_defaults(config: Config, say: Say) -> Config:
     whole = [f"the {name} loss" for name, head in heads.items() if not head.takes_mixup]
     whole += ["siblings"] if config.siblings else []
     if whole and data.Augment.resolve(config.data.augment).mixup:
-        say(f"Mixup is off, since {whole[0]} must see unmixed images.")
+        logger.info(f"Mixup is off, since {whole[0]} must see unmixed images.")
         augment = config.data.augment | {"mixup": 0}
         settled["data"] = config.data.model_copy(update={"augment": augment})
     if config.siblings and (not config.data.template or config.data.unlabelled):
@@ -47,7 +49,7 @@ def apply_loss_defaults(config: Config, say: Say) -> Config:
     return config.model_copy(update=settled)
 
 
-def _sampler(config: Config, heads: dict[str, losses.TaskLoss], say: Say) -> dict[str, Any]:
+def _sampler(config: Config, heads: dict[str, losses.TaskLoss]) -> dict[str, Any]:
     wishes = {f"The {name} loss": own for name, head in heads.items() if (own := head.samplers())}
     if config.siblings:
         wishes["siblings"] = [{"name": "pairs"}]
@@ -62,7 +64,7 @@ def _sampler(config: Config, heads: dict[str, losses.TaskLoss], say: Say) -> dic
                 f"It needs {choices.replace('name: ', '')}."
             )
     if wishes and "name" not in config.sampler:
-        say(f"Batches come from the {sampler['name']} sampler.")
+        logger.info(f"Batches come from the {sampler['name']} sampler.")
     return sampler
 
 

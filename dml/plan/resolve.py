@@ -1,18 +1,20 @@
 """Check a config against its data and fill in every value, all before TensorFlow is loaded."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from dml import data, losses, nets, optim
+from dml import data, logs, losses, nets, optim
 from dml.config import Config, Peer, flatten
 from dml.config.options import Options
 from dml.errors import InputError
 from dml.losses.base import OnLogits
 from dml.nets import hub
 from dml.plan.loss_defaults import apply_loss_defaults
-from dml.runs.events import Say
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 30
 PRETRAINED_RATE = 3e-4
@@ -25,7 +27,7 @@ _FREE_KEYS = (
 )
 
 
-def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
+def resolve(config: Config) -> tuple[Config, data.Dataset]:
     """The config with nothing left to a default, and its data. Resolving again changes nothing."""
     if not config.peers:
         raise InputError("Name the nets to train, as in --nets resnet,inception.")
@@ -33,7 +35,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
         nets.find(peer.net, (32, 32))
         optim.rule(config.optimizer, {}, "optimizer")
         optim.rule(config.optimizer, peer.optimizer, f"peers.{index}.optimizer")
-    config = apply_loss_defaults(config, say)
+    config = apply_loss_defaults(config)
     blocks = {
         "optimizer": optim.rule(config.optimizer, {}, "optimizer").model_dump(),
         "loss": _spelled_out(losses.task_losses(config.loss)),
@@ -61,7 +63,7 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
     if not spec.image_size and all(peer.image_size for peer in config.peers):
         largest = max(peer.image_size for peer in config.peers if peer.image_size)
         spec = spec.model_copy(update={"image_size": largest})
-    dataset = data.prepare(spec, config.split_seed, config.baseline, say)
+    dataset = data.prepare(spec, config.split_seed, config.baseline)
 
     for name, loss in transfers:
         if len(dataset.classes) < loss.least_classes():
@@ -71,10 +73,10 @@ def resolve(config: Config, say: Say) -> tuple[Config, data.Dataset]:
 
     batch_size = min(config.batch_size, len(dataset.train))
     if batch_size < config.batch_size:
-        say(f"There are only {batch_size} training images, so that is the batch size.")
-    data.sampler(config.sampler).start(dataset.train, batch_size, config.seed, say)
+        logger.info(f"There are only {batch_size} training images, so that is the batch size.")
+    data.sampler(config.sampler).start(dataset.train, batch_size, config.seed)
     _check_micro_batches(config, dataset, batch_size // config.accumulate)
-    peers = [_peer(config, index, dataset, say) for index in range(len(config.peers))]
+    peers = [_peer(config, index, dataset) for index in range(len(config.peers))]
     resolved = blocks | {
         "data": dataset.spec,
         **_named(peers, config),
@@ -116,7 +118,8 @@ def _check_micro_batches(config: Config, dataset: data.Dataset, size: int) -> No
     heads = [name for name, head in losses.task_losses(config.loss).items() if head.samplers()]
     if heads and config.accumulate > 1:
         try:
-            data.sampler(config.sampler).start(dataset.train, size, config.seed, lambda _: None)
+            with logs.quiet():
+                data.sampler(config.sampler).start(dataset.train, size, config.seed)
         except InputError as error:
             raise InputError(
                 f"With accumulate, the {heads[0]} loss sees {size} images at a time. {error} "
@@ -128,16 +131,18 @@ def _spelled_out(entries: Mapping[str, Options]) -> dict[str, Any]:
     return {name: entry.model_dump() for name, entry in entries.items()}
 
 
-def _peer(config: Config, index: int, dataset: data.Dataset, say: Say) -> Peer:
+def _peer(config: Config, index: int, dataset: data.Dataset) -> Peer:
     peer = config.peers[index]
     height, width = peer.image_size or dataset.shape[:2]
     net = nets.find(peer.net, (height, width))
     if net.name != peer.net:
-        say(f"For {height}x{width} images, '{peer.net}' is {net.name}.")
+        logger.info(f"For {height}x{width} images, '{peer.net}' is {net.name}.")
     size = peer.image_size
     if min(height, width) < net.min_size:
         size = max(height, net.min_size), max(width, net.min_size)
-        say(f"{net.name} needs larger images, so it sees them scaled to {size[0]}x{size[1]}.")
+        logger.info(
+            f"{net.name} needs larger images, so it sees them scaled to {size[0]}x{size[1]}."
+        )
 
     own = dict(peer.optimizer)
     if peer.init == "imagenet" and not net.pretrained:

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from dml.runs.events import Event, Metrics, Note, Progress, Started, Validated
+from dml.runs.events import Event, Metrics, Progress, Started, Validated
 
 MIN_SECONDS_BETWEEN_LINES = 5
 MAX_SECONDS_BETWEEN_LINES = 30
@@ -41,8 +41,6 @@ class ProgressDisplay:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Note():
-                self._console.print(event.text)
             case Started():
                 self._start(event)
             case Progress():

@@ -1,20 +1,22 @@
 """Run the models of a finished run again, for what its summary does not hold."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dml import data, teachers
+from dml import data, logs, teachers
 from dml.backend import tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.evaluation.classify import Predictions
 from dml.models.locate import best_peer, locate
-from dml.runs.events import Say
 from dml.runs.folder import RunFolder, Summary
 from dml.serving import latency
 from dml.serving.model import Model
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -33,7 +35,7 @@ class ReportData:
         return best_peer(self.summary)
 
 
-def gather(run: RunFolder, allow_code: bool, say: Say) -> ReportData:
+def gather(run: RunFolder, allow_code: bool) -> ReportData:
     locate(str(run))  # refuses all but a finished run
     summary, config = run.summary(), run.config()
     found = ReportData(run, summary, "test" if "test" in summary["images"] else "validation")
@@ -62,7 +64,7 @@ def gather(run: RunFolder, allow_code: bool, say: Say) -> ReportData:
         found.models.append(facts | {"role": role, "accuracy": accuracy, "ms": milliseconds})
 
     for peer in summary["peers"]:
-        say(f"Measuring {peer['name']} of {run.root.name}.")
+        logger.info(f"Measuring {peer['name']} of {run.root.name}.")
         model = Model([run.model_file(peer["name"])], allow_code)
         add(peer, "peer", milliseconds := model.latency_ms())
         if twin := peer.get("baseline"):
@@ -94,7 +96,8 @@ def add_exports(pipeline: RunFolder, runs: list[ReportData]) -> None:
 
 
 def _latency(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
-    frozen = teachers.load(teacher, dataset, allow_code, lambda _: None, needs_classes=False)
+    with logs.quiet():
+        frozen = teachers.load(teacher, dataset, allow_code, needs_classes=False)
     graph = tf.function(lambda image: frozen.infer(image).logits, autograph=False)
     image = np.zeros((1, *dataset.shape), np.uint8)
     return latency.median_ms(lambda: graph(image).numpy())

@@ -8,13 +8,6 @@ Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Note:
-    """A sentence for the user."""
-
-    text: str
-
-
-@dataclass(frozen=True)
 class Started:
     """The cohort is built and restored. `facts` are the entries of the summary known by now."""
 
@@ -47,6 +40,5 @@ class Saved:
     step: int
 
 
-Event = Note | Started | Progress | Validated | Saved
+Event = Started | Progress | Validated | Saved
 Listener = Callable[[Event], None]
-Say = Callable[[str], None]

@@ -1,5 +1,6 @@
 """Write a model in another format, and check the file in its own runtime against the source."""
 
+import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,11 +16,12 @@ from dml.config.options import Options
 from dml.errors import InputError, TrainingError, some
 from dml.models.card import Card
 from dml.models.locate import locate, run_of
-from dml.runs.events import Say
 from dml.runs.storage import LocalPath, StoragePath
 from dml.serving import formats
 from dml.serving.formats import keras_file, tflite_file
 from dml.serving.model import Model, sibling_of
+
+logger = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 500
 COMPARED_IMAGES = 256
@@ -41,16 +43,18 @@ class Export(Options):
         return self
 
 
-def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]:
+def export(job: Export, out: Path, allow_code: bool) -> dict[str, Any]:
     """`out` appears only once the file has passed its check. Returns the measurements."""
     kind, files = formats.FORMATS[job.format], locate(job.model)
     _check_out(out, job.format, files)
     source = Model(files, allow_code)
     model, card = _as_one(files, source.name, allow_code)
-    splits = _images(job, card, say)
+    splits = _images(job, card)
     if siblings := [str(file) for file in map(sibling_of, files) if file]:
         card = card.model_copy(update={"has_sibling": True})
-        say(f"This is the net for probes. Templates need {some(siblings)}, so export that too.")
+        logger.info(
+            f"This is the net for probes. Templates need {some(siblings)}, so export that too."
+        )
     # One sibling alone has no accuracy.
     alone = not card.has_sibling and not files[0].name.endswith(".template.keras")
 
@@ -80,7 +84,7 @@ def export(job: Export, out: Path, allow_code: bool, say: Say) -> dict[str, Any]
     if "validation" in result:
         lost = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
         if lost > 0.01:
-            say(f"Warning: the export has lost {100 * lost:.1f} points of validation accuracy.")
+            logger.warning(f"the export has lost {100 * lost:.1f} points of validation accuracy.")
     return {"model": card.name, "format": job.format, "int8": job.int8, "path": str(out)} | result
 
 
@@ -123,7 +127,7 @@ def _as_one(files: list[StoragePath], name: str, allow_code: bool) -> tuple[Kera
     )
 
 
-def _images(job: Export, card: Card, say: Say) -> dict[str, data.Split]:
+def _images(job: Export, card: Card) -> dict[str, data.Split]:
     run = run_of(job.model)
     try:
         if job.data:
@@ -137,7 +141,7 @@ def _images(job: Export, card: Card, say: Say) -> dict[str, data.Split]:
         problem = str(error)
     if job.int8:
         raise InputError(f"{problem} int8 needs training images to calibrate on: give --data.")
-    say(f"{problem} The check uses random images.")
+    logger.info(f"{problem} The check uses random images.")
     return {}
 
 

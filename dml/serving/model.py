@@ -1,5 +1,6 @@
 """A trained peer, or several as an ensemble, ready to use."""
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,15 +12,16 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from dml import data, matching
+from dml import data, logs, matching
 from dml.data.stores import Part
 from dml.errors import InputError
 from dml.evaluation.classify import Predictions, ensemble
 from dml.evaluation.held_out import Matches
 from dml.evaluation.similarity import unit
-from dml.runs.events import Say
-from dml.runs.storage import StoragePath
+from dml.runs.storage import StoragePath, storage_path
 from dml.serving import formats, latency
+
+logger = logging.getLogger(__name__)
 
 BATCH = 64
 
@@ -84,24 +86,33 @@ class Model:
     def evaluate(
         self,
         source: str | os.PathLike[str],
-        say: Say = lambda _: None,
+        say: Callable[[str], None] = lambda text: None,
         *,
         protocol: str = matching.CLASSIFY,
         **options: Any,
     ) -> dict[str, Any]:
         """Metrics on the source's test split or, if it has none, all of it.
 
-        docs/matching.md has the protocols other than `classify`, and their options.
+        docs/matching.md has the protocols other than `classify`, and their options. `say` is
+        called with each message on the data, which is also logged.
         """
+        with logs.listening(say):
+            return self._evaluate(source, protocol, options)
+
+    def _evaluate(
+        self, source: str | os.PathLike[str], protocol: str, options: dict[str, Any]
+    ) -> dict[str, Any]:
         if chosen := matching.choose(protocol, options):
             if chosen.template is None and (
                 any(map(sibling_of, self._files)) or any(card.has_sibling for card in self._cards)
             ):
-                say(f"No image is named as a template, so {self.name} uses only its probe net.")
+                logger.info(
+                    f"No image is named as a template, so {self.name} uses only its probe net."
+                )
             several = len(self._cards) > 1 or self._cards[0].net == "ensemble"  # as exported
             label = {"model": self.name, "concatenated": several, "protocol": protocol}
-            return label | chosen.run(str(source), self.embed_part, self.classes, say)
-        split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed, say)
+            return label | chosen.run(str(source), self.embed_part, self.classes)
+        split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed)
         return self.scores(split)
 
     def scores(self, split: data.Split) -> dict[str, Any]:
@@ -194,7 +205,8 @@ def _listed(images: Image | Sequence[Image]) -> list[Image]:
     found: list[Image] = []
     for image in given:
         search = _is_path(image) and not Path(image).is_file()  # type: ignore[arg-type]
-        found += data.find_images([image], warnings.warn) if search else [image]  # type: ignore[list-item]
+        with logs.listening(warnings.warn):
+            found += data.find_images([image]) if search else [image]  # type: ignore[list-item]
     return found
 
 

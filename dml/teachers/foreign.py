@@ -1,6 +1,7 @@
 """A model from elsewhere, described by its block in the recipe."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,10 +16,11 @@ from dml.data import Dataset
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.locate import locate
-from dml.runs.events import Say
 from dml.serving.formats import saved_model
 from dml.teachers import slim
 from dml.teachers.view import NORMALISATIONS, as_seen_by
+
+logger = logging.getLogger(__name__)
 
 _TINY = 1e-30
 # How many parameters, the input's (height, width, channels) where known, and the model itself.
@@ -29,7 +31,6 @@ def load(
     teacher: Teacher,
     dataset: Dataset,
     allow_code: bool,
-    say: Say,
     needs_classes: bool,
 ) -> tuple[str, list[str], int, Callable[[Tensor], Outputs]]:
     """Its kind, its classes, its parameters, and a function from uint8 images to its outputs."""
@@ -48,7 +49,9 @@ def load(
     height, width = teacher.image_size or (own[0] or dataset.shape[0], own[1] or dataset.shape[1])
     shape = (height, width, own[2] or dataset.shape[2])
     if not teacher.normalise:
-        say(f"{teacher.name} gets pixels in 0..255. If it needs others, set its 'normalise'.")
+        logger.info(
+            f"{teacher.name} gets pixels in 0..255. If it needs others, set its 'normalise'."
+        )
 
     def raw(images: Tensor) -> Outputs:
         outputs = model(NORMALISATIONS[teacher.normalise or "none"](as_seen_by(images, shape)))
@@ -61,9 +64,7 @@ def load(
         raise InputError(
             f"{teacher.path} fails on {height}x{width} images: {cause:.300}"
         ) from error
-    known = (
-        _classes(teacher, scores.shape[1], dataset, say) if needs_classes or teacher.classes else []
-    )
+    known = _classes(teacher, scores.shape[1], dataset) if needs_classes or teacher.classes else []
     if not _gives_probabilities(teacher, scores):
         return kind, known, parameters, raw
 
@@ -74,7 +75,7 @@ def load(
     return kind, known, parameters, logits
 
 
-def _classes(teacher: Teacher, outputs: int, dataset: Dataset, say: Say) -> list[str]:
+def _classes(teacher: Teacher, outputs: int, dataset: Dataset) -> list[str]:
     known = list(teacher.classes or dataset.classes)
     if len(known) != outputs:
         raise InputError(
@@ -82,7 +83,9 @@ def _classes(teacher: Teacher, outputs: int, dataset: Dataset, say: Say) -> list
             "In the recipe, give its block 'classes', with one name for each output."
         )
     if not teacher.classes:
-        say(f"{teacher.name} has no class names, so its outputs are taken in the data's order.")
+        logger.info(
+            f"{teacher.name} has no class names, so its outputs are taken in the data's order."
+        )
     return known
 
 

@@ -11,7 +11,6 @@ from dml.models.card import Card
 from dml.models.kernels import speed_up
 from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
-from dml.runs.events import Say
 from dml.serving.formats import keras_file
 from dml.teachers import foreign
 from dml.teachers.spec import own_card
@@ -32,7 +31,6 @@ def load(
     teacher: Teacher,
     dataset: Dataset,
     allow_code: bool,
-    say: Say,
     needs_classes: bool = True,
 ) -> TeacherModel:
     """From a resolved block."""
@@ -52,9 +50,7 @@ def load(
         if card:  # our own SavedModel
             described = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
             teacher = teacher.model_copy(update=described)
-        net, known, parameters, infer = foreign.load(
-            teacher, dataset, allow_code, say, needs_classes
-        )
+        net, known, parameters, infer = foreign.load(teacher, dataset, allow_code, needs_classes)
 
     if not set(dataset.classes) <= set(known):
         return TeacherModel(str(teacher.name), net, parameters, bool(card), infer, classifies=False)

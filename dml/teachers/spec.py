@@ -1,6 +1,7 @@
 """Find a teacher's files and check its block, before TensorFlow is loaded."""
 
 import hashlib
+import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -10,15 +11,16 @@ from dml.config import Teacher
 from dml.errors import InputError, some, unknown
 from dml.models.card import Card
 from dml.models.locate import absolute, locate
-from dml.runs.events import Say
 from dml.runs.storage import StoragePath
 from dml.serving import formats
 from dml.teachers import slim
 
+logger = logging.getLogger(__name__)
+
 FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")
 
 
-def resolve(teacher: Teacher, classes: Sequence[str], say: Say) -> Teacher:
+def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
     """With an absolute path and, for a foreign model, its class names where they were given.
 
     It must know `classes`, which is empty if no student uses its logits.
@@ -49,7 +51,7 @@ def resolve(teacher: Teacher, classes: Sequence[str], say: Say) -> Teacher:
         known = teacher.classes
     else:
         return teacher
-    _check_classes(teacher.path, known, classes, say)
+    _check_classes(teacher.path, known, classes)
     return teacher
 
 
@@ -96,7 +98,7 @@ def _read_classes(file: str) -> list[str]:
     return [names[number] for number in outputs]
 
 
-def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str], say: Say) -> None:
+def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str]) -> None:
     counts = Counter(known)
     if missing := [name for name in wanted if name not in counts]:
         raise InputError(
@@ -107,4 +109,6 @@ def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str], say: 
     if twice := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"The teacher {path} has two classes called '{twice[0]}'. Rename one.")
     if 0 < len(wanted) < len(known):
-        say(f"The teacher {path} knows {len(known)} classes, of which {len(wanted)} are used.")
+        logger.info(
+            f"The teacher {path} knows {len(known)} classes, of which {len(wanted)} are used."
+        )

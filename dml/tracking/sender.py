@@ -7,6 +7,7 @@ on its standard output, one JSON object a line.
 
 import contextlib
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -15,11 +16,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dml.runs.events import Say
 from dml.runs.folder import RunFolder
+from dml.runs.storage import storage_path
 from dml.tracking import store
 from dml.tracking.pipelines import PipelineSync
 from dml.tracking.sync import MlflowSync
+
+logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SYNCS = 3
 
@@ -27,7 +30,7 @@ Report = Callable[[dict[str, Any]], None]
 
 
 @contextlib.contextmanager
-def sending(run: RunFolder, uri: str, found: Report, say: Say) -> Iterator[None]:
+def sending(run: RunFolder, uri: str, found: Report) -> Iterator[None]:
     """Mirror `run` while the block runs. `found` gets the summary's `mlflow` entry."""
     if uri == store.OFF:
         yield
@@ -48,11 +51,11 @@ def sending(run: RunFolder, uri: str, found: Report, say: Say) -> Iterator[None]
             report = json.loads(line)
             if "problem" in report:
                 if not problem:
-                    say(f"MLflow at {where} failed: {report['problem']}. The run goes on.")
+                    logger.info(f"MLflow at {where} failed: {report['problem']}. The run goes on.")
                 problem = report["problem"]
                 continue
             if problem:
-                say(f"MLflow at {where} is back, and up to date.")
+                logger.info(f"MLflow at {where} is back, and up to date.")
             problem = None
             with contextlib.suppress(OSError):  # the run reports a full disk itself
                 found({"tracking_uri": where, "run_id": report["run_id"]})
@@ -67,7 +70,7 @@ def sending(run: RunFolder, uri: str, found: Report, say: Say) -> Iterator[None]
             failed = process.wait() != 0
             listener.join()
             if failed:
-                say(f"MLflow at {where} lacks part of this run. To send it: dml sync {run}")
+                logger.info(f"MLflow at {where} lacks part of this run. To send it: dml sync {run}")
 
 
 def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bool:

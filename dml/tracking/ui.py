@@ -1,16 +1,18 @@
 """MLflow's own server, on a store that runs have written."""
 
+import logging
 import os
 import socket
 import sys
 from typing import NoReturn
 
 from dml.errors import InputError
-from dml.runs.events import Say
 from dml.tracking import store
 
+logger = logging.getLogger(__name__)
 
-def serve(given: str | None, host: str, port: int, say: Say) -> NoReturn:
+
+def serve(given: str | None, host: str, port: int) -> NoReturn:
     """Replace this process with the server."""
     uri = store.choose(given)
     if uri == store.OFF or uri.startswith(("http", "databricks")):
@@ -31,7 +33,7 @@ def serve(given: str | None, host: str, port: int, say: Say) -> NoReturn:
         ) from error
 
     shown = "localhost" if host in ("0.0.0.0", "::") else host
-    say(f"Open http://{shown}:{port} and choose 'Model training'. Ctrl-C stops the server.")
+    logger.info(f"Open http://{shown}:{port} and choose 'Model training'. Ctrl-C stops the server.")
     small = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     command = ["mlflow", "server", "--host", host, "--port", str(port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]

@@ -6,6 +6,7 @@ Batches, augmentation and dropout are functions of the seed and the step, which 
 
 import io
 import json
+import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from dml.errors import InputError, TrainingError
-from dml.runs.events import Say
 from dml.runs.folder import RunFolder, check_format
 from dml.runs.storage import StoragePath
 from dml.training.member import Member
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -51,14 +53,16 @@ def prune(run: RunFolder, step: int, keep: int) -> None:
             (run.checkpoints / name).remove()
 
 
-def restore(run: RunFolder, members: Sequence[Member], say: Say) -> tuple[int, dict[str, Any]]:
+def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, Any]]:
     """Load the newest sound checkpoint. Returns its step and progress, or (0, {})."""
     names = run.checkpoint_names()
     for name in reversed(names):
         try:
             manifest, files = _read(run.checkpoints / name)
         except Damaged as error:
-            say(f"The checkpoint {name} is damaged ({error}), so the one before it is used.")
+            logger.info(
+                f"The checkpoint {name} is damaged ({error}), so the one before it is used."
+            )
             continue
         for member in members:
             try:

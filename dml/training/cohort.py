@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dml import losses, teachers
+from dml import logs, losses, teachers
 from dml.backend import Tensor, Variable, tf
 from dml.config import Config, plugins
 from dml.data import Dataset
@@ -14,7 +14,6 @@ from dml.errors import InputError
 from dml.losses import Outputs, Transfer
 from dml.plan.resolve import TWIN, distill_of, needs_teachers_classes
 from dml.plan.schedule import StepSchedule
-from dml.runs.events import Say
 from dml.training.member import Member
 
 
@@ -28,21 +27,18 @@ class Edge:
 
 
 class Cohort:
-    def __init__(
-        self, config: Config, dataset: Dataset, allow_code: bool = False, say: Say = lambda _: None
-    ) -> None:
+    def __init__(self, config: Config, dataset: Dataset, allow_code: bool = False) -> None:
         """Build it from a resolved config, inside the scope of the strategy."""
-        self.peers = [
-            Member(str(p.name), p, config, dataset, allow_code, say) for p in config.peers
-        ]
-        self.twins = {
-            str(p.name): Member(TWIN.format(p.name), p, config, dataset, allow_code, lambda _: None)
-            for p in config.peers
-            if config.baseline
-        }
+        self.peers = [Member(str(p.name), p, config, dataset, allow_code) for p in config.peers]
+        with logs.quiet():
+            self.twins = {
+                str(p.name): Member(TWIN.format(p.name), p, config, dataset, allow_code)
+                for p in config.peers
+                if config.baseline
+            }
         self.members = [*self.peers, *self.twins.values()]
         named = needs_teachers_classes(config)
-        self.teachers = [teachers.load(t, dataset, allow_code, say, named) for t in config.teachers]
+        self.teachers = [teachers.load(t, dataset, allow_code, named) for t in config.teachers]
         self._edges = self._connect(config, dataset)
         for member in self.members:
             edges = self._edges.get(member.name, [])

@@ -1,6 +1,7 @@
 """A trainable net in a cohort, with its optimizer and all else that a checkpoint must hold."""
 
 import contextlib
+import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,7 +17,6 @@ from dml.models.card import Card, HeadSpec
 from dml.models.locate import locate
 from dml.models.network import as_outputs, build_network, for_serving, stage_ends
 from dml.models.weights import copy_weights, rate_factors
-from dml.runs.events import Say
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.serving import formats
@@ -24,12 +24,14 @@ from dml.serving.formats import keras_file
 from dml.training.heads import Heads, Sums
 from dml.training.trunks import Trunks
 
+logger = logging.getLogger(__name__)
+
 SIDES = ("", ".template")  # what each trunk adds to the name of the model file
 
 
 class Member:
     def __init__(
-        self, name: str, peer: Peer, config: Config, dataset: Dataset, allow_code: bool, say: Say
+        self, name: str, peer: Peer, config: Config, dataset: Dataset, allow_code: bool
     ) -> None:
         """It cannot train until `build_optimizer` is called."""
         self.name = name
@@ -60,7 +62,7 @@ class Member:
         served = [for_serving(network) for network in self.trunks.networks]
         self.parameters = served[0].count_params()
         if peer.init and peer.init != "imagenet":
-            self._start_from(peer, allow_code, say)
+            self._start_from(peer, allow_code)
         self._seed, self.random = seed, np.random.default_rng(seed)
         self.heads = Heads(config.loss, self.network, self.random)
         rule = optim.rule(config.optimizer, peer.optimizer, "optimizer")
@@ -163,7 +165,7 @@ class Member:
     def compressed_bytes(self) -> int:
         return len(zlib.compress(self.model_bytes()))
 
-    def _start_from(self, peer: Peer, allow_code: bool, say: Say) -> None:
+    def _start_from(self, peer: Peer, allow_code: bool) -> None:
         first = locate(str(peer.init))[0]
         for network, suffix in zip(self.trunks.networks, SIDES, strict=False):
             own = storage_path(f"{str(first).removesuffix('.keras')}{suffix}.keras")
@@ -172,7 +174,9 @@ class Member:
                 source = keras_file.load(path, card, allow_code)
             same, where = card.classes == self.card.classes, f"The init of {self.name}"
             loaded, total = copy_weights(source, network, peer.init_only, same, where)
-        say(f"{self.name} starts with {loaded} of its {total} weight tensors from {peer.init}.")
+        logger.info(
+            f"{self.name} starts with {loaded} of its {total} weight tensors from {peer.init}."
+        )
 
     def _variables(self) -> dict[str, Variable]:
         groups = {

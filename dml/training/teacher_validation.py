@@ -1,19 +1,21 @@
 """Measure the teachers before anyone learns from them."""
 
+import logging
 import math
 from typing import Any
 
 from dml.data import Dataset
 from dml.data.identities import matchable
 from dml.errors import InputError
-from dml.runs.events import Say
 from dml.teachers import TeacherModel
 from dml.training.evaluator import Evaluator
 from dml.training.towers import Towers
 
+logger = logging.getLogger(__name__)
+
 
 def validate_teachers(
-    teachers: list[TeacherModel], dataset: Dataset, towers: Towers, batch_size: int, say: Say
+    teachers: list[TeacherModel], dataset: Dataset, towers: Towers, batch_size: int
 ) -> list[dict[str, Any]]:
     """The summary's `teachers`, without their test results."""
     if not teachers:
@@ -32,11 +34,11 @@ def validate_teachers(
         if not math.isfinite(scores["loss"]):
             raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
         if "map" in scores:
-            say(f"{said} at rank 1, and {scores['map']:.1%} mAP.")
+            logger.info(f"{said} at rank 1, and {scores['map']:.1%} mAP.")
         elif scores["recall"] >= min(2 * chance, chance + 0.1):
-            say(f"{said}.")
+            logger.info(f"{said}.")
         elif teacher.own:
-            say(f"Warning: {said}, near chance ({chance:.1%}). It may do its students harm.")
+            logger.warning(f"{said}, near chance ({chance:.1%}). It may do its students harm.")
         else:
             raise InputError(
                 f"{said}, near chance ({chance:.1%}). "

@@ -16,7 +16,7 @@ from dml.config import Config, TensorBoard
 from dml.errors import TrainingError
 from dml.models.locate import selection_key
 from dml.plan.schedule import StepSchedule
-from dml.runs.events import Listener, Note, Progress, Saved, Started, Validated
+from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.training import checkpoints
 from dml.training.cohort import Cohort
@@ -49,10 +49,8 @@ class Trainer:
         self._batches = data.Batches(dataset, config.batch_size, config.seed, config.sampler)
         self._clock = StepSchedule.of(config, self._batches.steps_per_epoch)
         with towers.strategy.scope():
-            self.cohort = cohort = Cohort(config, dataset, allow_code, self._say)
-        self._teachers = validate_teachers(
-            cohort.teachers, dataset, towers, config.batch_size, self._say
-        )
+            self.cohort = cohort = Cohort(config, dataset, allow_code)
+        self._teachers = validate_teachers(cohort.teachers, dataset, towers, config.batch_size)
         histograms = bool(config.tensorboard.histograms_every)
         self._step = TrainStep(cohort, towers, self._clock, config.accumulate, histograms)
         self._board = TensorBoardWriter(
@@ -61,7 +59,7 @@ class Trainer:
         self._evaluator = Evaluator(cohort.members, towers, config.batch_size, len(cohort.peers))
 
         members = self.cohort.members
-        self.done, progress = checkpoints.restore(run, members, self._say)
+        self.done, progress = checkpoints.restore(run, members)
         self._saved = self.done
         self._best = progress.get("best", {})
         self._timed = progress.get("timed", {"steps": 0, "seconds": 0.0})
@@ -102,9 +100,6 @@ class Trainer:
             return self._finish()
         except OSError as error:
             self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
-
-    def _say(self, text: str) -> None:
-        self._emit(Note(text))
 
     def _speed(self) -> float | None:
         images = self._timed["steps"] * self._config.batch_size

@@ -31,8 +31,8 @@ def write(split, labels, broken=None):
 
 
 def translated(*arguments):
-    given = flags.parse(["--dataset_dir=records", *arguments], flags.TRAIN, print)
-    return recipe.make_config(training.recipe(given, print), {})
+    given = flags.parse(["--dataset_dir=records", *arguments], flags.TRAIN)
+    return recipe.make_config(training.recipe(given), {})
 
 
 def test_the_defaults_are_the_originals():

@@ -14,14 +14,9 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def said():
-    return []
-
-
-@pytest.fixture
-def load(said):
+def load():
     def load(source, seed=0, need_test=False, **spec):
-        return prepare(config.Data(source=str(source), **spec), seed, need_test, said.append)
+        return prepare(config.Data(source=str(source), **spec), seed, need_test)
 
     return load
 

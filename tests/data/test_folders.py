@@ -72,7 +72,7 @@ def test_the_resolved_spec_gives_the_same_data_from_anywhere(tree, load, monkeyp
     data = load("digits", augment="photo")
     assert data.classes == ["a", "b"]
     monkeypatch.chdir("/")
-    again = prepare(data.spec, 0, False, print)
+    again = prepare(data.spec, 0, False)
     assert (again.spec, again.fingerprint) == (data.spec, data.fingerprint)
     assert (data.spec.image_size, data.spec.channels) == ((6, 8), 3)
 
@@ -171,14 +171,14 @@ def test_bad_folders_get_one_line(counts, message, tree, load):
 
 def test_labelled_takes_the_test_split_or_else_everything(tree, said):
     root = tree({"train/a": 2, "val/b": 1})
-    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0, said.append)
+    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0)
     assert split.labels.tolist() == [2, 2, 0] and "all 3 images" in said[-1]
     assert np.array_equal(split.read([2])[0], Image.open(root / "val/b/0.png"))
     tree({"test/z": 2})
-    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0, said.append)
+    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0)
     assert split.labels.tolist() == [1, 1] and "test split" in said[-1]
     with pytest.raises(InputError, match="never saw: z"):
-        labelled(str(root), ["a", "b"], (6, 8, 3), 0, said.append)
+        labelled(str(root), ["a", "b"], (6, 8, 3), 0)
 
 
 def test_importing_loads_no_heavy_library():

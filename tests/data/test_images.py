@@ -95,24 +95,22 @@ def test_find_images_searches_in_order_past_clutter_and_loops(tree):
     (root / "a/1.png").rename(root / "a/no extension")
     (root / "a/notes.txt").write_text("not an image")
     (root / "a/loop").symlink_to(root)
-    assert find_images([root], print) == [
-        root / n for n in ("a/0.png", "a/no extension", "b/deep/0.png")
-    ]
+    assert find_images([root]) == [root / n for n in ("a/0.png", "a/no extension", "b/deep/0.png")]
     with pytest.raises(InputError, match="no images"):
-        find_images([root / "empty"], print)
+        find_images([root / "empty"])
     with pytest.raises(InputError, match="does not exist"):
-        find_images([root / "missing"], print)
+        find_images([root / "missing"])
 
 
 def test_find_images_skips_a_few_unreadable_files_unless_they_are_named(tree, said):
     root = tree({"a": 2, "b": 0})
     (root / "b/empty.png").touch()
-    assert find_images([root / "b", root / "a"], said.append) == sorted(root.glob("a/*"))
+    assert find_images([root / "b", root / "a"]) == sorted(root.glob("a/*"))
     assert "1 unreadable of 3 images" in said[0] and "b/empty.png" in said[0]
     with pytest.raises(InputError, match="1 of the 1 images"):
-        find_images([root / "b"], print)
+        find_images([root / "b"])
     with pytest.raises(InputError, match=r"Cannot read .*empty\.png"):
-        find_images([root / "a", root / "b/empty.png"], print)
+        find_images([root / "a", root / "b/empty.png"])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

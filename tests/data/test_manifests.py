@@ -21,7 +21,7 @@ def read(said, tmp_path):
     def read(content):
         Path("m.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         source, layout = locate("m.csv")
-        part = layout.read(source, said.append)["train"]
+        part = layout.read(source)["train"]
         paths = [str(Path(part.store.name(row)).relative_to(tmp_path)) for row in part.rows]
         return list(zip(paths, part.names.tolist(), strict=True))
 

@@ -32,7 +32,7 @@ def test_digits_always_have_the_test_split_that_evaluation_uses(load):
     images = data.test.read(np.arange(359))
     assert np.abs(images[..., 0] / 255 - load_digits().images[rows] / 16).max() < 0.002
     assert np.array_equal(data.test.labels, load_digits().target[rows])
-    again = labelled("digits", data.classes, data.shape, 3, print)
+    again = labelled("digits", data.classes, data.shape, 3)
     assert len(again) == 359 and np.array_equal(again.read(np.arange(359)), images)
 
 
@@ -83,7 +83,7 @@ def test_cifar_archives(size, names, batches, coarse, cache, load):
         load(f"cifar{size}")
 
 
-def test_a_download_is_checked_and_made_once(tmp_path, cache, said):
+def test_a_download_is_checked_and_made_once(tmp_path, cache, progress):
     (tmp_path / "set.gz").write_bytes(b"content")
     md5 = hashlib.md5(b"content").hexdigest()
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
@@ -91,14 +91,15 @@ def test_a_download_is_checked_and_made_once(tmp_path, cache, said):
         url = f"http://127.0.0.1:{web.server_port}/set.gz"
         try:
             with pytest.raises(InputError, match="wrong checksum"):
-                fetch(url, "0" * 32, "set", print)
+                fetch(url, "0" * 32, "set")
             assert not list((cache / "downloads/set").iterdir())
-            assert fetch(url, md5, "set", said.append).read_bytes() == b"content"
+            assert fetch(url, md5, "set").read_bytes() == b"content"
         finally:
             web.shutdown()
-    assert fetch(url, md5, "set", said.append).read_bytes() == b"content" and len(said) == 1
+    assert fetch(url, md5, "set").read_bytes() == b"content"
+    assert len(progress) == 2  # the refused download and the good one
     with pytest.raises(InputError, match=f"save it as {cache}/downloads/other/set.gz"):
-        fetch(url, md5, "other", print)
+        fetch(url, md5, "other")
 
 
 def test_a_mistyped_name_gets_the_nearest(load):

@@ -57,32 +57,32 @@ def test_a_damaged_archive_is_refused(loaded_whole, npz):
     for content in (whole[:500], whole[:500] + b"damage" + whole[506:]):
         path.write_bytes(content)
         with pytest.raises(InputError, match="Cannot read"):
-            read(str(path), print, loaded_whole)
+            read(str(path), loaded_whole)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize(("save", "unpacked"), [(np.savez, 0), (np.savez_compressed, 1)])
-def test_large_arrays_are_mapped_and_unpacked_once(save, unpacked, order, npz, said):
+def test_large_arrays_are_mapped_and_unpacked_once(save, unpacked, order, npz, progress):
     path = npz(save, y=Y, x=np.asarray(X, order=order))
     for _ in range(2):
-        store = read(str(path), said.append, loaded_whole=500)["train"].store
+        store = read(str(path), loaded_whole=500)["train"].store
         assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
-    assert len(said) == unpacked
-    changed = read(str(npz(save, x=X[::-1], y=Y)), print, loaded_whole=0)["train"].store
+    assert len(progress) == unpacked
+    changed = read(str(npz(save, x=X[::-1], y=Y)), loaded_whole=0)["train"].store
     assert changed.digest() != store.digest()
 
 
-def test_a_large_float_array_is_converted_once(npz, said):
+def test_a_large_float_array_is_converted_once(npz, progress):
     path = npz(x=X.transpose(0, 3, 1, 2) / 255, y=Y)
     for _ in range(2):
-        store = read(str(path), said.append, loaded_whole=500)["train"].store
+        store = read(str(path), loaded_whole=500)["train"].store
         assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
-    assert sum("Converting" in line for line in said) == 1
+    assert sum("Converting" in line for line in progress) == 1
 
 
 def test_a_dark_split_is_scaled_like_the_others(npz):
     path = npz(x=X / 127.5 - 1, y=Y, x_test=np.ones(X.shape) * 0.2, y_test=Y)
-    assert (read(str(path), print)["test"].store.pixels == 153).all()
+    assert (read(str(path))["test"].store.pixels == 153).all()
 
 
 class Planted:
@@ -94,7 +94,7 @@ class Planted:
 def test_nothing_is_unpickled(loaded_whole, npz):
     path = npz(x=X, y=np.array([Planted()] * 12))
     with pytest.raises(InputError, match="Object arrays"):
-        read(str(path), print, loaded_whole)
+        read(str(path), loaded_whole)
     assert not Path("ran").exists()
 
 

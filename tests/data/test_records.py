@@ -45,7 +45,7 @@ def test_a_listing_has_every_record_with_its_raw_label(compression):
         {"encoded": image, "label": label, "filename": f"é{n}.jpg".encode(), "box": [0.5, 0.25]}
         for n, (image, label) in enumerate(zip(images, labels, strict=True))
     ]
-    found = list(listing(write("query.tfrecord", rows, compression), print))
+    found = list(listing(write("query.tfrecord", rows, compression)))
     names = [f"é{n}.jpg" for n in range(5)]
     assert found == list(zip(images, labels.values(), names, strict=True))
 
@@ -55,7 +55,7 @@ def test_records_are_read_in_any_order_and_a_bad_image_is_named_at_every_start(s
     rows[40]["encoded"] = png(40)[:45]
     paths = [write("a.tfrecord", rows), write("b.tfrecord", plain(2))]
     for start in range(2):
-        part = read_records(paths, said.append)
+        part = read_records(paths)
         assert "1 unreadable of 72" in said[start] and "40.png" in said[start]
         assert [part.store.raw(row) for row in (68, 0, 70, 40)] == list(map(png, (69, 0, 1, 41)))
         assert [part.store.name(row) for row in (40, 70)] == ["41.png", "b.tfrecord[1]"]
@@ -64,7 +64,7 @@ def test_records_are_read_in_any_order_and_a_bad_image_is_named_at_every_start(s
 
 def test_a_rewritten_file_is_indexed_again():
     for count in (4, 6):
-        assert len(read_records([write("a.tfrecord", plain(count), "GZIP")], print)) == count
+        assert len(read_records([write("a.tfrecord", plain(count), "GZIP")])) == count
 
 
 def test_only_the_training_records_of_market_are_classes(load):
@@ -92,12 +92,10 @@ def test_markets_gzipped_and_sharded_records_are_scored_and_surveyed():
     for shard in range(2):
         write(f"bounding_box_test-0000{shard}-of-00002", rows([7, 8, 9], 2))
     result = matching.choose("retrieval", {}).run(
-        ".", lambda part, _: np.eye(10, dtype="f")[part.names.astype(int)], (), print
+        ".", lambda part, _: np.eye(10, dtype="f")[part.names.astype(int)], ()
     )
     assert (result["queries"], result["gallery"], result["map"], result["notes"]) == (2, 6, 1, [])
-    counts = {
-        name: split["images"] for name, split in describe_dataset(".", print)["splits"].items()
-    }
+    counts = {name: split["images"] for name, split in describe_dataset(".")["splits"].items()}
     assert counts == {"train": 4, "query": 2, "bounding_box_test": 6}
 
 

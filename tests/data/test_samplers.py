@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dml import data
+from dml import data, logs
 from dml.data.stores import Arrays, Part
 from dml.errors import InputError
 
@@ -19,8 +19,8 @@ def split(counts=COUNTS, templates=False):
     return made
 
 
-def start(images, size, said=None, seed=0, **raw):
-    return data.sampler(raw).start(images, size, seed, ([] if said is None else said).append)
+def start(images, size, seed=0, **raw):
+    return data.sampler(raw).start(images, size, seed)
 
 
 @pytest.mark.parametrize("name", sorted(data.samplers.SAMPLERS))
@@ -49,7 +49,8 @@ def test_weights_multiply_and_zero_leaves_out():
 @given(st.integers(0, 10**6))
 def test_p_classes_with_k_images(step):
     images, said = split(), []
-    groups = start(images, 20, said, name="identities")(step).reshape(5, 4)
+    with logs.listening(said.append):
+        groups = start(images, 20, name="identities")(step).reshape(5, 4)
     assert len({*images.labels[groups[:, 0]]}) == 5
     for group in groups:
         (label,) = {*images.labels[group]}

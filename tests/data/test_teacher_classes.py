@@ -13,7 +13,7 @@ def read(content):
     Path("theirs").mkdir()
     Path("theirs/saved_model.pb").touch()
     Path("labels.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return resolve(Teacher(path="theirs", classes="labels.txt"), ["café"], print).classes
+    return resolve(Teacher(path="theirs", classes="labels.txt"), ["café"]).classes
 
 
 @pytest.mark.parametrize(

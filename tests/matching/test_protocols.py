@@ -27,14 +27,14 @@ def embed(part, template):
 
 
 def measure(protocol, source="data", trained_on=(), **options):
-    result = matching.choose(protocol, options).run(source, embed, trained_on, lambda _: None)
+    result = matching.choose(protocol, options).run(source, embed, trained_on)
     return json.loads(json.dumps(result, allow_nan=False))
 
 
 def refusal(protocol, source="data", **options):
     """The message, which must come before anything is embedded."""
     with pytest.raises(InputError) as caught:
-        matching.choose(protocol, options).run(source, None, (), lambda _: None)
+        matching.choose(protocol, options).run(source, None, ())
     return str(caught.value)
 
 

@@ -21,8 +21,8 @@ def dataset(shapes):
 
 def scores(dataset, allow_code=False, **block):
     """A teacher's log-probabilities for the first test images."""
-    teacher = teachers.resolve(Teacher.parse(block), dataset.classes, print)
-    frozen = teachers.load(teacher, dataset, allow_code, print)
+    teacher = teachers.resolve(Teacher.parse(block), dataset.classes)
+    frozen = teachers.load(teacher, dataset, allow_code)
     return log_softmax(frozen.infer(dataset.test.read(np.arange(8))).logits, axis=1)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dml
-from dml import optim
+from dml import logs, optim
 from dml.backend import keras, tf
 from dml.models.weights import named_weights
 from dml.training.cohort import Cohort
@@ -17,7 +17,8 @@ def started_from(trained, data, member, **peer):
     source = f"{trained.folder}/models/{member}.keras"
     said = []
     config, dataset = helpers.resolved(data=str(data), peers=[{"init": source, "seed": 7, **peer}])
-    ours = named_weights(Cohort(config, dataset, say=said.append).peers[0].network)
+    with logs.listening(said.append):
+        ours = named_weights(Cohort(config, dataset).peers[0].network)
     theirs = named_weights(keras.saving.load_model(source))
     return {name: np.array_equal(ours[name], theirs[name]) for name in theirs}, said[0]
 

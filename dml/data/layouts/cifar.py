@@ -9,7 +9,7 @@ import numpy as np
 
 from dml.data.download import fetch
 from dml.data.files import entries
-from dml.data.stores import Arrays, Part, Parts, Say
+from dml.data.stores import Arrays, Part, Parts
 from dml.errors import InputError
 
 PIXELS = 3 * 32 * 32
@@ -51,12 +51,12 @@ def recognises(path: Path) -> bool:
     return bool(names & {"data_batch_1.bin", "train.bin", *PICKLED}) or {"meta", "train"} <= names
 
 
-def download(source: str, say: Say) -> Parts:
+def download(source: str) -> Parts:
     release = RELEASES[source]
-    return _read(fetch(release.url, release.md5, source, say), "Delete it to download it again.")
+    return _read(fetch(release.url, release.md5, source), "Delete it to download it again.")
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     return _read(Path(source), "Download the binary version, or use --data cifar10 or cifar100.")
 
 

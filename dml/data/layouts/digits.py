@@ -1,14 +1,20 @@
 """The 1,797 handwritten 8x8 digits that come with scikit-learn."""
 
+import logging
+
 import numpy as np
 
-from dml.data.stores import Arrays, Part, Parts, Say
+from dml.data.stores import Arrays, Part, Parts
+
+logger = logging.getLogger(__name__)
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     from sklearn.datasets import load_digits  # slow to import, and only needed here
 
     digits = load_digits()
-    say(f"Using scikit-learn's {len(digits.target):,} handwritten digits. --data chooses others.")
+    logger.info(
+        f"Using scikit-learn's {len(digits.target):,} handwritten digits. --data chooses others."
+    )
     pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
     return {"train": Part.whole(Arrays("digits", pixels), digits.target.astype(str))}

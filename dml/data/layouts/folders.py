@@ -1,5 +1,6 @@
 """A folder per class, with or without train, validation and test folders above."""
 
+import logging
 import unicodedata
 from pathlib import Path
 
@@ -7,24 +8,28 @@ import numpy as np
 
 from dml.data.files import entries, is_image, subfolders, walk
 from dml.data.scan import scan
-from dml.data.stores import SPLIT_NAMES, Part, Parts, Say
+from dml.data.stores import SPLIT_NAMES, Part, Parts
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 SOURCES = (".npz", ".csv", ".tsv")
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     root = Path(source)
     folders = subfolders(root)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     splits = [folder for folder in named if subfolders(folder)]
     if splits and named != folders and "train" not in [SPLIT_NAMES[f.name.lower()] for f in splits]:
-        say(f"{root} has no train split, so {some([f.name for f in splits])} counts as a class.")
+        logger.info(
+            f"{root} has no train split, so {some([f.name for f in splits])} counts as a class."
+        )
         splits = []
     if not splits:
         if named and named == folders:
             raise _no_classes(named[0])
-        return {"train": _read_classes(root, say)}  # here a "train" folder holds locomotives
+        return {"train": _read_classes(root)}  # here a "train" folder holds locomotives
 
     chosen: dict[str, Path] = {}
     for folder in splits:
@@ -34,11 +39,13 @@ def read(source: str, say: Say) -> Parts:
                 f"Both {chosen[split]} and {folder} look like the {split} split. Rename one."
             )
     if others := [folder.name for folder in folders if folder not in splits]:
-        say(f"Ignoring {some(others)} in {root}: only class folders in train, val or test count.")
-    return {split: _read_classes(folder, say) for split, folder in chosen.items()}
+        logger.info(
+            f"Ignoring {some(others)} in {root}: only class folders in train, val or test count."
+        )
+    return {split: _read_classes(folder) for split, folder in chosen.items()}
 
 
-def _read_classes(root: Path, say: Say) -> Part:
+def _read_classes(root: Path) -> Part:
     paths: list[str] = []
     names: list[str] = []
     # macOS and Linux spell accents differently, and classes are matched by name.
@@ -50,10 +57,10 @@ def _read_classes(root: Path, say: Say) -> Part:
     if not paths:
         raise _no_classes(root)
     if loose := [entry.name for entry in entries(root) if is_image(entry)]:
-        say(f"Ignoring images in {root} that are in no class folder: {some(loose)}.")
-    part = scan(root, paths, names, say)
+        logger.info(f"Ignoring images in {root} that are in no class folder: {some(loose)}.")
+    part = scan(root, paths, names)
     if empty := sorted({name for name, _ in classes} - set(np.unique(part.names).tolist())):
-        say(f"Leaving out classes with no readable image in {root}: {some(empty, 10)}.")
+        logger.info(f"Leaving out classes with no readable image in {root}: {some(empty, 10)}.")
     return part
 
 

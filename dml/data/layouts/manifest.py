@@ -1,5 +1,6 @@
 """A CSV, TSV or "path label" file, or a folder with one for each split, such as `train.csv`."""
 
+import logging
 import os
 import unicodedata
 from collections import Counter
@@ -9,8 +10,10 @@ from dml.data import tables
 from dml.data.files import entries, subfolders
 from dml.data.labels import typed
 from dml.data.scan import scan
-from dml.data.stores import SPLIT_NAMES, Part, Parts, Say
+from dml.data.stores import SPLIT_NAMES, Part, Parts
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".list")
 FAILED_FORMULAS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
@@ -26,18 +29,20 @@ def recognises(path: Path) -> bool:
     )
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     root = Path(source)
     parts: Parts = {}
     for file, default in (_files(root) if root.is_dir() else {root: "train"}).items():
-        for split, rows in _splits(file, default, say).items():
+        for split, rows in _splits(file, default).items():
             if split in parts:
                 raise InputError(f"{root} lists the {split} split in several files. Keep one.")
-            parts[split] = _part(file, split, rows, say)
+            parts[split] = _part(file, split, rows)
     classes = sorted({name for part in parts.values() for name in part.names.tolist()})
     spellings = Counter(name.casefold() for name in classes)
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        say(f"Labels that differ only in letter case are separate classes: {some(alike, 10)}.")
+        logger.info(
+            f"Labels that differ only in letter case are separate classes: {some(alike, 10)}."
+        )
     return parts
 
 
@@ -50,9 +55,9 @@ def _files(folder: Path) -> dict[Path, str]:
     }
 
 
-def _splits(file: Path, default: str, say: Say) -> dict[str, list[tables.Row]]:
+def _splits(file: Path, default: str) -> dict[str, list[tables.Row]]:
     splits: dict[str, list[tables.Row]] = {}
-    for row in tables.rows(file, say):
+    for row in tables.rows(file):
         where = f"Line {row.line} of {file}"
         if not row.path or not row.label:
             missing = "label" if row.path else "path"
@@ -71,7 +76,7 @@ def _splits(file: Path, default: str, say: Say) -> dict[str, list[tables.Row]]:
     return splits
 
 
-def _part(file: Path, split: str, rows: list[tables.Row], say: Say) -> Part:
+def _part(file: Path, split: str, rows: list[tables.Row]) -> Part:
     first: dict[str, tables.Row] = {}
     for row in rows:
         earlier = first.setdefault(row.path, row)
@@ -82,11 +87,11 @@ def _part(file: Path, split: str, rows: list[tables.Row], say: Say) -> Part:
             )
     # A repeat could be held out for validation while its twin is trained on.
     if repeats := len(rows) - len(first):
-        say(f"Ignoring {repeats:,} repeated lines of {file}.")
+        logger.info(f"Ignoring {repeats:,} repeated lines of {file}.")
     base = _base(file, list(first))
     paths = [_on_disk(base, path) for path in first]
     names = [typed(row.label) for row in first.values()]
-    return scan(base, paths, names, say, key=f"{file.name} {split}")
+    return scan(base, paths, names, key=f"{file.name} {split}")
 
 
 def _on_disk(base: Path, path: str) -> str:

@@ -3,6 +3,7 @@
 Its test identities are not among the training ones, so they make no test split.
 """
 
+import logging
 import re
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from dml.data.files import subfolders, walk
 from dml.data.layouts import tfrecords
 from dml.data.records import read_records
 from dml.data.scan import scan
-from dml.data.stores import Part, Parts, Say
+from dml.data.stores import Part, Parts
 from dml.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 TRAIN, QUERY, GALLERY = tfrecords.MARKET_TRAIN, "query", "bounding_box_test"
 IDENTITY = re.compile(r"(-?\d+)_c\d", re.I)
@@ -21,7 +24,7 @@ def recognises(path: Path) -> bool:
     return path.is_dir() and _training_folder(path) is not None
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     folder = _training_folder(Path(source)) or Path(source)
     paths, names, junk = [], [], 0
     for path in walk(folder):
@@ -36,22 +39,22 @@ def read(source: str, say: Say) -> Parts:
             paths.append(path)
             names.append(match[1])
     if junk:
-        say(f"Leaving out {junk:,} junk images, of identity -1, in {folder}.")
+        logger.info(f"Leaving out {junk:,} junk images, of identity -1, in {folder}.")
     if not paths:
         raise InputError(f"There are no images in {folder}. Unpack the data set again.")
-    return {"train": scan(folder, paths, names, say)}
+    return {"train": scan(folder, paths, names)}
 
 
 def has(root: Path, split: str) -> bool:
     return root.is_dir() and bool(_folder(root, split) or tfrecords.named(root, split))
 
 
-def stored(root: Path, split: str, say: Say) -> Part:
+def stored(root: Path, split: str) -> Part:
     """All images of a split, junk too, from its folder or else its records."""
     if (folder := _folder(root, split)) and (paths := list(walk(folder))):
-        return scan(folder, paths, [Path(path).name.partition("_")[0] for path in paths], say)
+        return scan(folder, paths, [Path(path).name.partition("_")[0] for path in paths])
     if files := tfrecords.named(root, split):
-        return read_records(files, say)
+        return read_records(files)
     raise InputError(
         f"{root} has no images in {split}/ or {split}.tfrecord, which Market-1501's layout needs."
     )

@@ -11,7 +11,7 @@ import numpy as np
 from dml.data.download import fetch
 from dml.data.files import entries
 from dml.data.images import with_channels
-from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts, Say
+from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts
 from dml.errors import InputError
 
 ADDRESSES = {
@@ -50,9 +50,9 @@ def recognises(path: Path) -> bool:
     return path.is_dir() and any(NAME.search(entry.name) for entry in entries(path))
 
 
-def download(source: str, say: Say) -> Parts:
+def download(source: str) -> Parts:
     paths = [
-        fetch(f"{ADDRESSES[source]}/{file}", md5, source, say)
+        fetch(f"{ADDRESSES[source]}/{file}", md5, source)
         for file, md5 in zip(FILES, MD5[source], strict=True)
     ]
     classes, cure = np.array(CLASSES[source].split(",")), "Delete it to download it again."
@@ -60,7 +60,7 @@ def download(source: str, say: Say) -> Parts:
     return {split: _part(split, x, y, classes, cure) for split, (x, y) in pairs.items()}
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     found: dict[str, dict[str, Path]] = {}
     for entry in entries(Path(source)):
         if (match := NAME.search(entry.name)) and entry.is_file():

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,10 @@ from dml.data.images import with_channels
 from dml.data.labels import from_array
 from dml.data.mapped import map_converted, map_member
 from dml.data.pixels import as_bytes, channels_last, value_range
-from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts, Say
+from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 LOADED_WHOLE = 256 * 2**20  # bytes; a larger array is memory-mapped
 PAIRS = [("train", "x", "y"), ("train", "images", "labels")]
@@ -28,15 +31,15 @@ def recognises(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
-def read(source: str, say: Say, loaded_whole: int = LOADED_WHOLE) -> Parts:
+def read(source: str, loaded_whole: int = LOADED_WHOLE) -> Parts:
     with _opened(source) as (archive, keys):
         pairs = _pairs(keys, source)
         if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
-            say(f"Ignoring the arrays {some(unused)} in {source}.")
-        stores = _stores(archive, [x for x, _ in pairs.values()], loaded_whole, say)
+            logger.info(f"Ignoring the arrays {some(unused)} in {source}.")
+        stores = _stores(archive, [x for x, _ in pairs.values()], loaded_whole)
         parts = {}
         for split, (x, y) in pairs.items():
-            labels = np.atleast_1d(_load(archive, y, loaded_whole, say))
+            labels = np.atleast_1d(_load(archive, y, loaded_whole))
             if len(stores[x]) != len(labels):
                 raise InputError(
                     f"{source} has {len(stores[x])} images in {x} and {len(labels)} labels in {y}. "
@@ -46,14 +49,14 @@ def read(source: str, say: Say, loaded_whole: int = LOADED_WHOLE) -> Parts:
         return parts
 
 
-def unlabelled(source: str, say: Say) -> Part:
+def unlabelled(source: str) -> Part:
     """The training images, or the only array."""
     with _opened(source) as (archive, keys):
         names = [x for split, x, _ in PAIRS if split == "train"]
         found = [key for key in keys if key.lower() in names or len(keys) == 1]
         if not found:
             raise InputError(f"{source} has the arrays [{some(keys, 6)}]. Name its images x.")
-        [images] = _stores(archive, found[:1], LOADED_WHOLE, say).values()
+        [images] = _stores(archive, found[:1], LOADED_WHOLE).values()
         return Part.whole(images, np.full(len(images), ""))
 
 
@@ -109,13 +112,11 @@ def _pairs(keys: list[str], source: str) -> dict[str, tuple[str, str]]:
     return pairs
 
 
-def _stores(
-    archive: zipfile.ZipFile, keys: list[str], loaded_whole: int, say: Say
-) -> dict[str, Arrays]:
+def _stores(archive: zipfile.ZipFile, keys: list[str], loaded_whole: int) -> dict[str, Arrays]:
     source = str(archive.filename)
-    stored = {x: _load(archive, x, loaded_whole, say) for x in keys}
+    stored = {x: _load(archive, x, loaded_whole) for x in keys}
     arrays = {x: with_channels(channels_last(stored[x]), f"{x} in {source}") for x in keys}
-    black, white = value_range(arrays, source, say)
+    black, white = value_range(arrays, source)
     stores = {}
     for x, images in arrays.items():
         if not len(images):
@@ -127,16 +128,16 @@ def _stores(
         if images.dtype != np.uint8 or images.shape[1:3] != stored[x].shape[1:3]:
             chunks = as_bytes(images, black, white)
             if mapped:
-                images = map_converted(archive, member, chunks, images.shape, say)
+                images = map_converted(archive, member, chunks, images.shape)
             else:
                 images = np.concatenate(list(chunks))
         stores[x] = Arrays(x, images, digest)
     return stores
 
 
-def _load(archive: zipfile.ZipFile, key: str, loaded_whole: int, say: Say) -> np.ndarray:
+def _load(archive: zipfile.ZipFile, key: str, loaded_whole: int) -> np.ndarray:
     member = archive.getinfo(f"{key}.npy")
     if member.file_size > loaded_whole:
-        return map_member(archive, member, say)
+        return map_member(archive, member)
     with archive.open(member) as file:
         return np.lib.format.read_array(file, allow_pickle=False)

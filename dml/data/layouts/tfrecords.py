@@ -1,5 +1,6 @@
 """A TFRecord file, or a folder of them with the split in each name or in a folder above."""
 
+import logging
 import re
 from collections import Counter
 from dataclasses import replace
@@ -7,8 +8,10 @@ from pathlib import Path
 
 from dml.data.files import entries, subfolders
 from dml.data.records import read_records
-from dml.data.stores import SPLIT_NAMES, Parts, Say
+from dml.data.stores import SPLIT_NAMES, Parts
 from dml.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 SHARD = re.compile(r"\d{3,}-of-(\d{3,})")
 NAME = re.compile(rf"(\.(tfrecords?|tfrec|records?)|{SHARD.pattern})(\.gz|\.gzip)?$", re.I)
@@ -24,10 +27,10 @@ def recognises_market(path: Path) -> bool:
     return (path.is_dir() or not SHARD.search(path.name)) and bool(named(path, MARKET_TRAIN))
 
 
-def read(source: str, say: Say) -> Parts:
+def read(source: str) -> Parts:
     root = Path(source)
     if root.is_file():
-        return {"train": read_records([root], say)}
+        return {"train": read_records([root])}
     splits: dict[str, list[Path]] = {}
     for file in _files(root):
         words = re.findall("[a-z]+", str(file.relative_to(root)).lower())
@@ -38,16 +41,18 @@ def read(source: str, say: Say) -> Parts:
     if list(splits) == [""]:
         splits = {"train": splits[""]}
     if others := [file.name for file in splits.pop("", [])]:
-        say(f"Ignoring {some(others)} in {root}: the name has no train, validation or test.")
-    return {split: read_records(_complete(files), say) for split, files in splits.items()}
+        logger.info(
+            f"Ignoring {some(others)} in {root}: the name has no train, validation or test."
+        )
+    return {split: read_records(_complete(files)) for split, files in splits.items()}
 
 
-def read_market(source: str, say: Say) -> Parts:
-    part = read_records(named(Path(source), MARKET_TRAIN), say)
+def read_market(source: str) -> Parts:
+    part = read_records(named(Path(source), MARKET_TRAIN))
     if (junk := part.names == "-1").all():
         raise InputError(f"All training images in {source} are junk, of identity -1.")
     if junk.any():
-        say(f"Leaving out {junk.sum():,} junk images, of identity -1, in {source}.")
+        logger.info(f"Leaving out {junk.sum():,} junk images, of identity -1, in {source}.")
     return {"train": replace(part.where(~junk), skipped=part.skipped)}
 
 

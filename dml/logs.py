@@ -1,0 +1,73 @@
+"""How dml's messages travel: through `logging`, with a logger for each module under `dml`.
+
+A message is a whole sentence for the user, and its level says what kind it is:
+
+- `PROGRESS` says what is being waited for. It says nothing about a result.
+- `INFO` states a choice that was made, or something that was left out.
+- `WARNING` gives a reason to doubt a result.
+"""
+
+import contextlib
+import contextvars
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+PROGRESS = 15
+
+logging.getLogger("dml").addHandler(logging.NullHandler())
+_quiet = contextvars.ContextVar("quiet", default=False)
+
+
+def count_progress(logger: logging.Logger, activity: str, done: int, total: int) -> None:
+    """Logs how far a long loop has come. Call it often: the terminal shows what it has room for.
+
+    Args:
+        logger: The logger of the calling module.
+        activity: What is being done, as in "Checking the images in photos".
+        done: The number of items that are finished.
+        total: The number of items in all.
+    """
+    counts = {"done": done, "total": total}
+    logger.log(PROGRESS, f"{activity}: {done:,} of {total:,}", extra=counts)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Hides all messages but progress, for work whose messages the user sees at another time."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+@contextlib.contextmanager
+def handled_by(handler: logging.Handler) -> Iterator[None]:
+    """Sends dml's messages to `handler` for a while, and not on to the program's root logger."""
+    logger = logging.getLogger("dml")
+    level, propagate = logger.level, logger.propagate
+    handler.addFilter(lambda record: record.levelno == PROGRESS or not _quiet.get())
+    logger.addHandler(handler)
+    logger.setLevel(min(PROGRESS, logger.getEffectiveLevel()))
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def listening(
+    listener: Callable[[str], object], level: int = logging.INFO
+) -> contextlib.AbstractContextManager[None]:
+    """Calls `listener` for a while with the text of each message that this thread logs."""
+    thread = threading.get_ident()
+
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                listener(record.getMessage())
+
+    return handled_by(Forwarder(level))
