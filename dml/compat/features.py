@@ -36,7 +36,9 @@ def write(flags: argparse.Namespace) -> list[Path]:
     labels: list[str] = []
     stream = (record for file in files for record in listing(file))
     while batch := list(itertools.islice(stream, BATCH)):
-        images = np.stack([_image(r, len(labels) + i, card.shape) for i, r in enumerate(batch)])
+        images = np.stack(
+            [_image(r, len(labels) + i, card.preprocessing) for i, r in enumerate(batch)]
+        )
         features.append(np.hstack([run(images)["embedding"] for run in runtimes]))
         labels += [record.label for record in batch]
     if not labels or not all(label.removeprefix("-").isdecimal() for label in labels):
@@ -48,9 +50,9 @@ def write(flags: argparse.Namespace) -> list[Path]:
     return paths
 
 
-def _image(record: Record, number: int, shape: data.Shape) -> np.ndarray:
+def _image(record: Record, number: int, preprocessing: data.Preprocessing) -> np.ndarray:
     try:
-        return data.load_image(record.image, shape)
+        return preprocessing.load(record.image)
     except InputError as error:
         raise InputError(
             f"Record {number} ({record.filename or 'no file name'}) is unreadable, and leaving it "

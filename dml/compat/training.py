@@ -31,6 +31,7 @@ def recipe(flags: argparse.Namespace) -> dict[str, Any]:
             "source": _source(flags),
             "validation": VALIDATION,
             "image_size": 224,
+            "resize": "stretch",
             "channels": 3,
             "augment": {"preset": "none", "flip": True},
         },

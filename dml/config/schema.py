@@ -64,6 +64,7 @@ def _short_for(key: str) -> BeforeValidator:
 
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Resize = Literal["stretch", "crop"]
 Name = Annotated[str, AfterValidator(_name)]
 Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(with_options)]
 Named = Annotated[dict[str, Any], _short_for("name")]
@@ -81,6 +82,7 @@ class Data(Options):
     template: str | None = None
     orientations: Literal[1, 4, 8] = 1
     image_size: Size | None = None
+    resize: Resize | None = None
     channels: Literal[1, 3] | None = None
     augment: Annotated[dict[str, Any], _short_for("preset")] = {}
 

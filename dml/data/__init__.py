@@ -6,7 +6,7 @@ Only NumPy and Pillow are used, so that bad input is refused before TensorFlow h
 from dml.data.augment import Augment
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
-from dml.data.images import Shape, load_image
+from dml.data.images import Preprocessing, Shape, load_image
 from dml.data.layouts.npz import store_arrays
 from dml.data.prefetch import prefetched
 from dml.data.samplers import Sampler, sampler
@@ -18,6 +18,7 @@ __all__ = [
     "Batch",
     "Batches",
     "Dataset",
+    "Preprocessing",
     "Sampler",
     "Shape",
     "Split",

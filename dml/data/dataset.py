@@ -13,7 +13,7 @@ from dml import config, logs
 from dml.data import identities, unlabelled
 from dml.data.augment import Augment
 from dml.data.holdout import held_out
-from dml.data.images import Shape
+from dml.data.images import Preprocessing, Shape
 from dml.data.layouts import locate
 from dml.data.seeds import stream
 from dml.data.split import Split
@@ -32,7 +32,7 @@ class Dataset:
 
     spec: config.Data
     classes: list[str]
-    shape: Shape
+    preprocessing: Preprocessing
     train: Split
     validation: Split
     test: Split | None
@@ -40,6 +40,10 @@ class Dataset:
     drew_test: bool  # whether the test images were held out of the training images
     unlabelled: Split | None
     unlabelled_digest: str | None
+
+    @property
+    def shape(self) -> Shape:
+        return self.preprocessing.shape
 
     def splits(self) -> dict[str, Split]:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
@@ -87,19 +91,22 @@ def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
         parts |= hold_out("validation", spec.validation)
     if drew_test and not layout.always_test:
         parts |= hold_out("test", TEST_FRACTION)
-    shape = (*size, channels)
+    preprocessing = Preprocessing((*size, channels), spec.resize or "stretch")
     if spec.orientations > 1:
-        parts["train"] = identities.oriented(parts["train"], spec.orientations, shape)
+        parts["train"] = identities.oriented(parts["train"], spec.orientations, preprocessing)
     classes = _classes(parts["train"], source)
-    splits = {name: _split(name, parts, classes, shape, spec) for name in parts}
+    splits = {name: _split(name, parts, classes, preprocessing, spec) for name in parts}
     held = [part for name, part in parts.items() if name != "train"]
-    others = unlabelled.read(spec.unlabelled, shape, held) if spec.unlabelled else (None,) * 3
+    others = (
+        unlabelled.read(spec.unlabelled, preprocessing, held) if spec.unlabelled else (None,) * 3
+    )
     resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
+    resolved |= {"resize": preprocessing.resize}
     resolved |= {"channels": channels, "augment": augment.model_dump()}  # type: ignore[dict-item]
     return Dataset(
         spec=spec.model_copy(update=resolved),
         classes=classes,
-        shape=shape,
+        preprocessing=preprocessing,
         train=splits["train"],
         validation=splits["validation"],
         test=splits.get("test"),
@@ -132,10 +139,10 @@ def digest(source: str) -> str:
 
 
 def splits_for(
-    source: str, classes: Sequence[str], shape: Shape, seed: int, hold_out: str
+    source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int, hold_out: str
 ) -> dict[str, Split]:
-    """The splits of `source`, for a model of these `classes` and `shape`."""
-    raw = {"source": source, "image_size": shape[:2], "channels": shape[2], "hold_out": hold_out}
+    """The splits of `source`, for a model of these `classes`."""
+    raw = {"source": source, "hold_out": hold_out} | preprocessing.data_keys()
     with logs.quiet():
         dataset = prepare(config.Data.parse(raw), seed, False)
     if hold_out == "images" and dataset.classes != list(classes):
@@ -143,21 +150,23 @@ def splits_for(
     return dataset.splits()
 
 
-def labelled(source: str, classes: Sequence[str], shape: Shape, seed: int) -> Split:
-    """The test split of `source`, or else all its images, for a model of `classes` and `shape`."""
+def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int) -> Split:
+    """The test split of `source`, or else all its images, for a model of `classes`."""
     source, _ = locate(source)
     part = _for_testing(source, seed)
     _require_known(part, classes, source)
-    return Split(part, classes, shape, budget=0)  # each image is read once
+    return Split(part, classes, preprocessing, budget=0)  # each image is read once
 
 
-def _split(name: str, parts: Parts, classes: list[str], shape: Shape, spec: config.Data) -> Split:
+def _split(
+    name: str, parts: Parts, classes: list[str], preprocessing: Preprocessing, spec: config.Data
+) -> Split:
     part, unseen = parts[name], spec.hold_out == "identities" and name != "train"
     if unseen:
         identities.check(part, name, parts["train"], spec.template)
     else:
         _require_known(part, classes, f"The {name} data")
-    split = Split(part, np.unique(part.names).tolist() if unseen else classes, shape)
+    split = Split(part, np.unique(part.names).tolist() if unseen else classes, preprocessing)
     split.unseen, split.template = unseen, identities.templates(part, spec.template)
     return split
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from dml.data.images import Shape, load_image
+from dml.data.images import Preprocessing
 from dml.data.seeds import stream
 from dml.data.stores import Joined, Part, Parts
 from dml.errors import InputError
@@ -73,14 +73,15 @@ def check(part: Part, name: str, train: Part, pattern: str | None) -> None:
         logger.warning(f"{seen:,} {name} identities are also trained on, which flatters retrieval.")
 
 
-def oriented(train: Part, orientations: int, shape: Shape) -> Part:
+def oriented(train: Part, orientations: int, preprocessing: Preprocessing) -> Part:
     """Each quarter turn of a class, and with 8 its mirror image too, as a class of its own."""
+    shape = preprocessing.shape
     if shape[0] != shape[1]:
         raise InputError(f"data.orientations needs square images, not {shape[0]}x{shape[1]}.")
     turned = [train]
     for way in range(1, orientations):
         suffix = f"/{way % 4 * 90}{'m' * (way > 3)}"
-        store = _Turned(train, way, shape)
+        store = _Turned(train, way, preprocessing)
         turned.append(Part.whole(store, np.char.add(train.names, suffix)))
     return Part.whole(Joined(turned), np.concatenate([part.names for part in turned]))
 
@@ -89,13 +90,13 @@ def oriented(train: Part, orientations: int, shape: Shape) -> Part:
 class _Turned(Joined):
     part: Part
     way: int
-    shape: Shape
+    preprocessing: Preprocessing
 
     def __post_init__(self) -> None:
         super().__init__([self.part])
 
     def raw(self, index: int) -> np.ndarray:
-        image = np.rot90(load_image(super().raw(index), self.shape), self.way % 4)
+        image = np.rot90(self.preprocessing.load(super().raw(index)), self.way % 4)
         return np.ascontiguousarray(image[:, ::-1] if self.way > 3 else image)
 
 

@@ -5,11 +5,13 @@ import io
 import threading
 import warnings
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from dml.config import Resize
 from dml.errors import InputError
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -34,8 +36,32 @@ _UPRIGHT = {  # by EXIF orientation
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def load_image(source: Path | bytes | np.ndarray, shape: Shape) -> np.ndarray:
-    """A file, its bytes or its pixels ([H,W] or [H,W,C], 0..255) as uint8 `shape`."""
+@dataclass(frozen=True)
+class Preprocessing:
+    """How an image of any size becomes a model's input. A saved model's card stores it.
+
+    Attributes:
+        shape: The height, width and channels of the input.
+        resize: `stretch` scales each side by itself. `crop` keeps the aspect ratio, and takes the
+            largest centred part of the image that has the input's proportions.
+    """
+
+    shape: Shape
+    resize: Resize = "stretch"
+
+    def data_keys(self) -> dict[str, object]:
+        """Returns the keys of a recipe's `data` block that prepare images in this way."""
+        return {"image_size": self.shape[:2], "channels": self.shape[2], "resize": self.resize}
+
+    def load(self, source: Path | bytes | np.ndarray) -> np.ndarray:
+        """Returns a file, its bytes or its pixels as uint8 `shape`."""
+        return load_image(source, self.shape, self.resize)
+
+
+def load_image(
+    source: Path | bytes | np.ndarray, shape: Shape, resize: Resize = "stretch"
+) -> np.ndarray:
+    """Returns a file, its bytes or its pixels ([H,W] or [H,W,C], 0..255) as uint8 `shape`."""
     height, width, channels = shape
     if isinstance(source, np.ndarray):
         pixels = as_pixels(source[None], "The image array")[0]
@@ -44,7 +70,8 @@ def load_image(source: Path | bytes | np.ndarray, shape: Shape) -> np.ndarray:
         image, _ = decode(source, at_least=2 * max(height, width))
     image = image.convert("L" if channels == 1 else "RGB")
     # Pillow widens the filter when it shrinks, so this is antialiased.
-    return np.array(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)
+    scale = ImageOps.fit if resize == "crop" else Image.Image.resize
+    return np.array(scale(image, (width, height), Image.Resampling.BILINEAR)).reshape(shape)
 
 
 def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int, int]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dml.data.images import Shape, load_image
+from dml.data.images import Preprocessing
 from dml.data.stores import Arrays, Part
 
 MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
@@ -19,12 +19,17 @@ class Split:
     template: np.ndarray | None = None  # a mask [n], where the data has two sides
 
     def __init__(
-        self, part: Part, classes: Sequence[str], shape: Shape, budget: int = MEMORY_BUDGET
+        self,
+        part: Part,
+        classes: Sequence[str],
+        preprocessing: Preprocessing,
+        budget: int = MEMORY_BUDGET,
     ) -> None:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in part.names.tolist()], np.int32)
-        self._store, self._rows, self._shape = part.store, part.rows, shape
-        self._fits = len(part) * math.prod(shape) <= budget
+        self._store, self._rows, self._shape = part.store, part.rows, preprocessing.shape
+        self._preprocessing = preprocessing
+        self._fits = len(part) * math.prod(self._shape) <= budget
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -60,5 +65,5 @@ class Split:
     def _load(self, indices: np.ndarray) -> np.ndarray:
         images = np.empty((len(indices), *self._shape), np.uint8)
         for image, row in zip(images, self._rows[indices], strict=True):
-            image[...] = load_image(self._store.raw(row), self._shape)
+            image[...] = self._preprocessing.load(self._store.raw(row))
         return images

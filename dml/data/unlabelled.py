@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dml.data.files import subfolders, walk
-from dml.data.images import Shape
+from dml.data.images import Preprocessing
 from dml.data.layouts import folders, locate, npz
 from dml.data.scan import scan
 from dml.data.split import Split
@@ -17,7 +17,7 @@ from dml.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def read(source: str, shape: Shape, held: list[Part]) -> tuple[str, Split, str]:
+def read(source: str, preprocessing: Preprocessing, held: list[Part]) -> tuple[str, Split, str]:
     """The absolute source, its images and their digest.
 
     Its own validation and test splits are left out, and so are the run's, which are `held`.
@@ -45,7 +45,11 @@ def read(source: str, shape: Shape, held: list[Part]) -> tuple[str, Split, str]:
         part = part.where(~theirs)
     logger.info(f"Adding {len(part):,} unlabelled images from {source}.")
     blank = Part(part.store, np.full(len(part), ""), part.rows)
-    return source, Split(blank, [""], shape), hashlib.sha256(part.store.digest()).hexdigest()[:32]
+    return (
+        source,
+        Split(blank, [""], preprocessing),
+        hashlib.sha256(part.store.digest()).hexdigest()[:32],
+    )
 
 
 def _among(part: Part, others: list[Part]) -> np.ndarray:

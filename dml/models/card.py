@@ -5,11 +5,13 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
+from dml.config import Resize
 from dml.config.options import Options
+from dml.data import Preprocessing
 from dml.errors import InputError
 from dml.runs.folder import check_format
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no `resize`, and its models stretch
 FILE = "dml.json"
 
 
@@ -27,6 +29,7 @@ class Card(Options):
     net: str
     classes: list[str]
     shape: tuple[int, int, int]  # of the images that it takes
+    resize: Resize = "stretch"  # how other images are brought to that shape
     image_size: tuple[int, int]  # that the net sees
     seed: int  # that drew the run's splits
     fingerprint: str  # of the run's data and splits
@@ -34,6 +37,10 @@ class Card(Options):
     frame: HeadSpec = HeadSpec()
     hold_out: Literal["images", "identities"] = "images"
     has_sibling: bool = False  # whether it is for probes only, and another net embeds templates
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.shape, self.resize)
 
     @classmethod
     def read(cls, text: str | bytes, where: Path) -> "Card":

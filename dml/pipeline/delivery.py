@@ -78,7 +78,7 @@ class Test:
 
         def work(folder: StoragePath) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
-            dataset = self._dataset(image_size=loaded.shape[:2], channels=loaded.shape[2])
+            dataset = self._dataset(**loaded.preprocessing.data_keys())
             test = dataset.splits()["test"]
             if not test.unseen and dataset.classes != loaded.classes:
                 raise InputError(f"{loaded.name} has other classes than {dataset.spec.source}.")

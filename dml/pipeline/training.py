@@ -88,10 +88,6 @@ class Prune(Train):
         config = config.model_copy(update=frame)
         peer = config.peers[0].model_copy(update={"net": card.net, "image_size": card.image_size})
         data = config.data.model_copy(
-            update={
-                "image_size": card.shape[:2],
-                "channels": card.shape[2],
-                "hold_out": card.hold_out,
-            }
+            update=card.preprocessing.data_keys() | {"hold_out": card.hold_out}
         )
         return config.model_copy(update={"peers": [peer], "data": data})

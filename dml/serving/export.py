@@ -131,7 +131,9 @@ def _images(job: Export, card: Card) -> dict[str, data.Split]:
     run = run_of(job.model)
     try:
         if job.data:
-            return data.splits_for(job.data, card.classes, card.shape, card.seed, card.hold_out)
+            return data.splits_for(
+                job.data, card.classes, card.preprocessing, card.seed, card.hold_out
+            )
         if run:
             return data.of_run(run.config(), run.summary()["fingerprint"]).splits()
         problem = "A model file does not say where its images are."

@@ -46,7 +46,8 @@ class Model:
                 self.bytes += sum(p.stat().st_size for p in [path, *path.rglob("*")] if p.is_file())
         self.name = "+".join(card.name for card in self._cards)
         self.classes = list(self._cards[0].classes)
-        self.shape = self._cards[0].shape
+        self.preprocessing = self._cards[0].preprocessing
+        self.shape = self.preprocessing.shape
 
     def probabilities(self, images: Sequence[Image] | np.ndarray) -> np.ndarray:
         """float32 [len(images), len(classes)]."""
@@ -80,7 +81,7 @@ class Model:
         return self._embed(self._reader(found), len(found), template)
 
     def embed_part(self, images: Part, template: bool) -> np.ndarray:
-        split = data.Split(images, np.unique(images.names).tolist(), self.shape, budget=0)
+        split = data.Split(images, np.unique(images.names).tolist(), self.preprocessing, budget=0)
         return self._embed(lambda rows: split.read(np.array(rows)), len(split), template)
 
     def evaluate(
@@ -112,7 +113,7 @@ class Model:
             several = len(self._cards) > 1 or self._cards[0].net == "ensemble"  # as exported
             label = {"model": self.name, "concatenated": several, "protocol": protocol}
             return label | chosen.run(str(source), self.embed_part, self.classes)
-        split = data.labelled(str(source), self.classes, self.shape, self._cards[0].seed)
+        split = data.labelled(str(source), self.classes, self.preprocessing, self._cards[0].seed)
         return self.scores(split)
 
     def scores(self, split: data.Split) -> dict[str, Any]:
@@ -150,7 +151,7 @@ class Model:
         def load(image: Any) -> np.ndarray:
             if isinstance(image, np.ndarray) and image.ndim < 2:
                 raise InputError("An array of images is [n, H, W, C]. Put a lone one in a list.")
-            return data.load_image(Path(image) if _is_path(image) else image, self.shape)
+            return self.preprocessing.load(Path(image) if _is_path(image) else image)
 
         return lambda rows: np.stack([load(images[i]) for i in rows])
 

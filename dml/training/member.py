@@ -53,6 +53,7 @@ class Member:
             net=peer.net,
             classes=dataset.classes,
             shape=dataset.shape,
+            resize=dataset.preprocessing.resize,
             image_size=peer.image_size or dataset.shape[:2],
             seed=config.split_seed,
             fingerprint=dataset.fingerprint,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dml.data import labelled, prepare
+from dml.data import Preprocessing, labelled, prepare
 from dml.errors import InputError
 
 
@@ -171,14 +171,14 @@ def test_bad_folders_get_one_line(counts, message, tree, load):
 
 def test_labelled_takes_the_test_split_or_else_everything(tree, said):
     root = tree({"train/a": 2, "val/b": 1})
-    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0)
+    split = labelled(str(root), ["b", "z", "a"], Preprocessing((6, 8, 3)), 0)
     assert split.labels.tolist() == [2, 2, 0] and "all 3 images" in said[-1]
     assert np.array_equal(split.read([2])[0], Image.open(root / "val/b/0.png"))
     tree({"test/z": 2})
-    split = labelled(str(root), ["b", "z", "a"], (6, 8, 3), 0)
+    split = labelled(str(root), ["b", "z", "a"], Preprocessing((6, 8, 3)), 0)
     assert split.labels.tolist() == [1, 1] and "test split" in said[-1]
     with pytest.raises(InputError, match="never saw: z"):
-        labelled(str(root), ["a", "b"], (6, 8, 3), 0)
+        labelled(str(root), ["a", "b"], Preprocessing((6, 8, 3)), 0)
 
 
 def test_importing_loads_no_heavy_library():

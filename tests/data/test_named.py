@@ -32,7 +32,7 @@ def test_digits_always_have_the_test_split_that_evaluation_uses(load):
     images = data.test.read(np.arange(359))
     assert np.abs(images[..., 0] / 255 - load_digits().images[rows] / 16).max() < 0.002
     assert np.array_equal(data.test.labels, load_digits().target[rows])
-    again = labelled("digits", data.classes, data.shape, 3)
+    again = labelled("digits", data.classes, data.preprocessing, 3)
     assert len(again) == 359 and np.array_equal(again.read(np.arange(359)), images)
 
 

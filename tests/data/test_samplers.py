@@ -14,7 +14,7 @@ def split(counts=COUNTS, templates=False):
     names = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
     store = Arrays("x", np.zeros((len(names), 2, 2, 1), np.uint8))
     classes = [str(index) for index in range(len(counts))]
-    made = data.Split(Part.whole(store, names.astype(str)), classes, (2, 2, 1))
+    made = data.Split(Part.whole(store, names.astype(str)), classes, data.Preprocessing((2, 2, 1)))
     made.template = np.arange(len(names)) % 3 == 0 if templates else None
     return made
 
