@@ -1,0 +1,113 @@
+"""The `Plan`: all that is decided about a run, typed, frozen and ready to send to a worker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from dml.config import Config, Siblings, Teacher, TensorBoard
+from dml.data import Dataset, Sampler
+from dml.losses import TaskLoss, Transfer
+from dml.models.card import HeadSpec
+from dml.optim import Rule
+from dml.plan.schedule import StepSchedule
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One transfer loss of a member, and the peers or teachers that it learns from by it.
+
+    Attributes:
+        term: The name of this term of the loss in the curves, such as `mutual_kl`.
+        loss: The options of the transfer loss.
+        targets: The names of the peers or teachers. There is at least one.
+    """
+
+    term: str
+    loss: Transfer
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MemberPlan:
+    """One trainable network: a peer, or the twin that trains alone as a peer's baseline.
+
+    Attributes:
+        name: Its name in results, files and MLflow.
+        net: The name of its net. It is never a family's.
+        image_size: The height and width that its net sees.
+        head: What is built around the backbone.
+        siblings: What the net shares with a second one for template images, if it has one.
+        precision: The type that it computes in. Weights are always float32.
+        seed: Draws its initial weights and its dropout. A twin has its peer's.
+        pretrained: Whether it starts from ImageNet weights.
+        init: The earlier model that it starts from, if any.
+        init_only: Patterns over the weights that are taken from `init`. Empty means all.
+        sparsity: The share of its kernel weights that are pruned, if any.
+        optimizer: Its update rule, with the rate and the schedule.
+        average: The decay of the moving average of its weights. 0 means that there is none.
+        task_losses: The options of its losses against the labels, by name and in order.
+        edges: Its transfer losses. A twin has none.
+        twin_of: The name of its peer, if it is a twin.
+    """
+
+    name: str
+    net: str
+    image_size: tuple[int, int]
+    head: HeadSpec
+    siblings: Siblings | None
+    precision: Literal["float32", "bfloat16"]
+    seed: int
+    pretrained: bool
+    init: str | None
+    init_only: tuple[str, ...]
+    sparsity: float | None
+    optimizer: Rule
+    average: float
+    task_losses: Mapping[str, TaskLoss]
+    edges: tuple[Edge, ...]
+    twin_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run with nothing left to decide. `dml.plan.resolve` makes it, once, from a `Config`.
+
+    Attributes:
+        dataset: The images, checked and split.
+        schedule: How many steps there are, and after which the run validates and saves.
+        seed: Draws the batches and their augmentation.
+        split_seed: Drew the splits that the data lacked.
+        batch_size: The labelled images in a step, over all towers.
+        micro_batch_counts: The numbers of micro-batches that a batch may be split into. The first
+            is the one that was asked for, and the others are for when memory is short.
+        sampler: Chooses the images of each batch.
+        members: The peers in order, and then their twins.
+        teachers: The frozen models, each with its name and an absolute path.
+        teachers_need_classes: Whether any peer compares its logits with the teachers'.
+        keep_checkpoints: How many of the newest checkpoints are kept.
+        tensorboard: What is written for TensorBoard.
+        inputs: A digest of each thing besides the labelled images that the result depends on.
+        warnings: Reasons why the test results may be too good.
+        recipe: The same decisions as a recipe that names every value. It is for storing and
+            comparing runs. Nothing that trains reads it.
+    """
+
+    dataset: Dataset
+    schedule: StepSchedule
+    seed: int
+    split_seed: int
+    batch_size: int
+    micro_batch_counts: tuple[int, ...]
+    sampler: Sampler
+    members: tuple[MemberPlan, ...]
+    teachers: tuple[Teacher, ...]
+    teachers_need_classes: bool
+    keep_checkpoints: int
+    tensorboard: TensorBoard
+    inputs: Mapping[str, str]
+    warnings: tuple[str, ...]
+    recipe: Config
+
+    @property
+    def peers(self) -> tuple[MemberPlan, ...]:
+        return tuple(member for member in self.members if not member.twin_of)
