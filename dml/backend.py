@@ -14,39 +14,52 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+# Aliases for annotations, which cannot name the real types without importing TensorFlow.
 Tensor = Any
 Model = Any
 Variable = Any
 
 
-@functools.cache
-def _load(name: str) -> ModuleType:
+def configure() -> None:
+    """Sets the environment variables that TensorFlow and Keras read, without importing either.
+
+    The first use of `tf` or `keras` calls this. Call it yourself before running code that may
+    import them directly, such as a user's module. The variables stay set, because TensorFlow reads
+    some of them long after its import. The user's own oneDNN and log settings are kept.
+    """
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # we need Keras 3
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@functools.cache
+def _load(name: str) -> ModuleType:
+    configure()
     with silenced():
         return importlib.import_module(name)
 
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """Hide the lines that TensorFlow's C++ code prints whatever the log level, as on import."""
+    """Hides the lines that TensorFlow's C++ code prints whatever the log level, as on import."""
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         yield
         return
     stderr = os.dup(2)
     try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+        with Path(os.devnull).open("w") as null_device:
+            os.dup2(null_device.fileno(), 2)
         yield
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
 
 
-class _Lazy:
+class _LazyModule:
+    """A stand-in for a module, which imports it when one of its attributes is first used."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -56,5 +69,5 @@ class _Lazy:
         return getattr(_load(self._name), attribute)
 
 
-tf: Any = _Lazy("tensorflow")
-keras: Any = _Lazy("keras")
+tf: Any = _LazyModule("tensorflow")
+keras: Any = _LazyModule("keras")
