@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from dml.evaluation.retrieval import rank
+from dml.evaluation.protocols.retrieval import rank
 from dml.evaluation.similarity import unit
 
 QUERIES, GALLERY, WIDTH, IDENTITIES, CAMERAS = 3368, 19_732, 1024, 750, 6

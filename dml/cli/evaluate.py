@@ -35,12 +35,12 @@ def evaluate(
     allow_code: AllowCode = False,
 ) -> None:
     """Measure a model on labelled images."""
-    from dml import matching
+    from dml.evaluation import protocols
 
     given: dict[str, Any] = {"template": template, "far": far or None, "seed": seed}
     given |= {"ways": ways, "shots": shots, "episodes": episodes, "within": within}
     options = {key: value for key, value in given.items() if value is not None}
-    chosen = matching.choose(protocol, options)  # before TensorFlow loads
+    chosen = protocols.choose(protocol, options)  # before TensorFlow loads
 
     from dml.api import load
     from dml.models.locate import run_of

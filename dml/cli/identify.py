@@ -24,7 +24,7 @@ def identify(
     from dml import extras
     from dml.api import load
     from dml.data import find_images
-    from dml.matching import gallery as galleries
+    from dml.evaluation import gallery as galleries
 
     if threshold is not None and not -1 <= threshold <= 1:
         raise InputError(f"--threshold is a cosine, from -1 to 1, not {threshold:g}.")

@@ -5,10 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, stdtrit
 
 CALIBRATION_BINS = 15
-_Z95 = 1.959963984540054
 
 
 @dataclass(frozen=True)
@@ -77,30 +75,3 @@ def macro_precision_recall(counts: np.ndarray) -> tuple[float, float]:
     hits, predictions, images = counts[:, counts.any(axis=0)]
     precision, recall = hits / np.maximum(predictions, 1), hits / np.maximum(images, 1)
     return float(precision.mean()), float(recall.mean())
-
-
-def ensemble(log_probabilities: Sequence[np.ndarray]) -> np.ndarray:
-    """The logarithm of the mean probabilities."""
-    return logsumexp(log_probabilities, axis=0, b=1 / len(log_probabilities))
-
-
-def paired_gain(correct: np.ndarray, baseline: np.ndarray) -> tuple[float, list[float]]:
-    """The difference in accuracy on the same images, and its 95% interval.
-
-    The interval is that of Agresti and Min (2005): half an image is added to each cell of the 2×2
-    table. Unlike the plain one, it does not shrink to a point when two models never disagree.
-    """
-    won, lost = float((correct & ~baseline).sum()), float((~correct & baseline).sum())
-    n = len(correct) + 2
-    centre = (won - lost) / n
-    half = _Z95 * float(np.sqrt(won + lost + 1 - (won - lost) ** 2 / n)) / n
-    return (won - lost) / len(correct), [max(centre - half, -1.0), min(centre + half, 1.0)]
-
-
-def mean_interval(values: np.ndarray) -> tuple[float, list[float] | None]:
-    """The mean of independent values, and Student's 95% interval. One value has none."""
-    mean, n = float(values.mean()), len(values)
-    if n < 2:
-        return mean, None
-    half = float(stdtrit(n - 1, 0.975) * values.std(ddof=1) / np.sqrt(n))
-    return mean, [mean - half, mean + half]

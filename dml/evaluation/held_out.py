@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml.evaluation.retrieval import rank, rank_within
+from dml.evaluation.protocols.retrieval import rank, rank_within
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import re
 import tempfile
 from pathlib import Path
 
-from dml.matching import figures
-from dml.matching.protocol import Result
+from dml.evaluation import figures
+from dml.evaluation.protocols.base import Result
 from dml.models.locate import locate
 from dml.report import plots
 from dml.report.evaluations import task_name

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from dml import data, logs, matching, teachers
+from dml import data, logs, teachers
 from dml.config import Config
 from dml.config.options import Options
 from dml.errors import InputError, TrainingError
+from dml.evaluation import protocols
 from dml.launch import Setup, evaluations
 from dml.models.locate import locate, run_of
 from dml.pipeline.stage import Context, Planned
@@ -30,7 +31,7 @@ def _content(source: str | None) -> str | None:
 class Evaluate(Options):
     model: str
     data: str
-    protocol: str = matching.CLASSIFY
+    protocol: str = protocols.CLASSIFY
     options: dict[str, Any] = {}
 
     def uses(self) -> list[str]:
@@ -45,7 +46,7 @@ class Evaluate(Options):
         def work(folder: StoragePath) -> dict[str, Any]:
             loaded = Model(locate(model), context.setup.allow_code)
             scores = loaded.evaluate(self.data, protocol=self.protocol, **self.options)
-            if self.protocol != matching.CLASSIFY and (run := run_of(model)):
+            if self.protocol != protocols.CLASSIFY and (run := run_of(model)):
                 evaluations.record(run, model, scores, context.setup.store(context.pipeline))
             return _kept(scores, folder)
 
@@ -53,7 +54,7 @@ class Evaluate(Options):
 
     def _task(self) -> Any:
         """What the result depends on, besides the model. Refuses data that gives none."""
-        if not (chosen := matching.choose(self.protocol, self.options)):
+        if not (chosen := protocols.choose(self.protocol, self.options)):
             return _content(self.data)
         found = chosen.read(self.data)
         chosen.plan(found)

@@ -7,7 +7,7 @@ import numpy as np
 from dml import logs
 from dml.config import Config
 from dml.errors import InputError
-from dml.evaluation.classify import mean_interval
+from dml.evaluation.intervals import mean_interval
 from dml.launch import Setup
 from dml.pipeline import runner
 from dml.pipeline.parsing import Step

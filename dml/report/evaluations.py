@@ -5,8 +5,8 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from dml.matching import figures
-from dml.matching.protocol import Result
+from dml.evaluation import figures
+from dml.evaluation.protocols.base import Result
 from dml.report import plots
 
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import (
 )
 from PIL import Image
 
-from dml.matching.figures import subject
+from dml.evaluation.figures import subject
 from dml.report.report_data import ReportData
 
 THUMBNAIL = 96

@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from dml.matching import figures
+from dml.evaluation import figures
 from dml.models.locate import best_peer
 from dml.report.progress import console
 from dml.runs.folder import RunFolder, Summary, default_tracking_uri

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from dml import data, logs, matching
+from dml import data, logs
 from dml.data.stores import Part
 from dml.errors import InputError
-from dml.evaluation.classify import Predictions, ensemble
+from dml.evaluation import protocols
+from dml.evaluation.classify import Predictions
+from dml.evaluation.ensemble import ensemble_log_probabilities
 from dml.evaluation.held_out import Matches
 from dml.evaluation.similarity import unit
 from dml.runs.storage import StoragePath, storage_path
@@ -89,7 +91,7 @@ class Model:
         source: str | os.PathLike[str],
         say: Callable[[str], None] = lambda text: None,
         *,
-        protocol: str = matching.CLASSIFY,
+        protocol: str = protocols.CLASSIFY,
         **options: Any,
     ) -> dict[str, Any]:
         """Metrics on the source's test split or, if it has none, all of it.
@@ -103,7 +105,7 @@ class Model:
     def _evaluate(
         self, source: str | os.PathLike[str], protocol: str, options: dict[str, Any]
     ) -> dict[str, Any]:
-        if chosen := matching.choose(protocol, options):
+        if chosen := protocols.choose(protocol, options):
             if chosen.template is None and (
                 any(map(sibling_of, self._files)) or any(card.has_sibling for card in self._cards)
             ):
@@ -117,7 +119,7 @@ class Model:
         return self.scores(split)
 
     def scores(self, split: data.Split) -> dict[str, Any]:
-        label = {"model": self.name, "protocol": matching.CLASSIFY, "images": len(split)}
+        label = {"model": self.name, "protocol": protocols.CLASSIFY, "images": len(split)}
         if split.unseen:
             return label | self.metrics(split)
         answers = self.answers(split)
@@ -160,7 +162,7 @@ class Model:
         with _batches(read, count) as batches:
             for images in batches:
                 scores = [_log_probabilities(run(images)) for run in self._runtimes]
-                yield ensemble(scores).astype(np.float32)
+                yield ensemble_log_probabilities(scores).astype(np.float32)
 
     def _embed(self, read: Read, count: int, template: bool) -> np.ndarray:
         runtimes = self._template_runtimes if template else self._runtimes

@@ -9,7 +9,8 @@ import numpy as np
 
 from dml import data
 from dml.backend import Tensor, tf
-from dml.evaluation.classify import Predictions, ensemble
+from dml.evaluation.classify import Predictions
+from dml.evaluation.ensemble import ensemble_log_probabilities
 from dml.evaluation.held_out import Matches
 from dml.losses import Outputs
 from dml.teachers import TeacherModel
@@ -64,7 +65,11 @@ class Evaluator:
         parts = defaultdict(list)
         for labels, scores in self._batches(self._scores, split):
             for name, group in groups.items():
-                own = ensemble([scores[i] for i in group]) if group[1:] else scores[group[0]]
+                own = (
+                    ensemble_log_probabilities([scores[i] for i in group])
+                    if group[1:]
+                    else scores[group[0]]
+                )
                 parts[name].append(Predictions.of(own, labels))
         return {name: Predictions.join(own) for name, own in parts.items()}
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dml.evaluation.classify import paired_gain
+from dml.evaluation.intervals import paired_gain
 from dml.training.cohort import Cohort
 from dml.training.evaluator import ENSEMBLE, Scored
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dml import matching
 from dml.backend import tf
 from dml.data.describe import describe_dataset
 from dml.data.layouts import locate
 from dml.data.records import listing, read_records
 from dml.errors import InputError
+from dml.evaluation import protocols
 
 
 def png(shade):
@@ -91,7 +91,7 @@ def test_markets_gzipped_and_sharded_records_are_scored_and_surveyed():
     write("query.tfrecord.gz", rows([7, 8], 1), "GZIP")
     for shard in range(2):
         write(f"bounding_box_test-0000{shard}-of-00002", rows([7, 8, 9], 2))
-    result = matching.choose("retrieval", {}).run(
+    result = protocols.choose("retrieval", {}).run(
         ".", lambda part, _: np.eye(10, dtype="f")[part.names.astype(int)], ()
     )
     assert (result["queries"], result["gallery"], result["map"], result["notes"]) == (2, 6, 1, [])

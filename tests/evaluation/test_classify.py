@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics
 
-from dml.evaluation.classify import Predictions, ensemble, paired_gain
+from dml.evaluation.classify import Predictions
+from dml.evaluation.ensemble import ensemble_log_probabilities
+from dml.evaluation.intervals import paired_gain
 
 
 @given(st.integers(0, 999), st.integers(6, 20), st.integers(1, 60))
@@ -34,7 +36,7 @@ def test_calibration_error_weighs_each_bin_by_its_images():
 
 
 def test_the_ensemble_averages_probabilities():
-    mean = np.exp(ensemble([np.log([[0.9, 0.1]]), np.log([[0.5, 0.5]])]))
+    mean = np.exp(ensemble_log_probabilities([np.log([[0.9, 0.1]]), np.log([[0.5, 0.5]])]))
     np.testing.assert_allclose(mean, [[0.7, 0.3]])
 
 

@@ -9,11 +9,13 @@ from scipy import optimize, stats
 from sklearn.metrics import roc_curve
 from sklearn.neighbors import NearestNeighbors
 
-from dml.evaluation import clustering, few_shot, search, similarity
-from dml.evaluation.identification import enrol, open_set
-from dml.evaluation.retrieval import rank
+from dml.evaluation import clustering, search, similarity
+from dml.evaluation.intervals import accuracy_interval
+from dml.evaluation.protocols import few_shot
+from dml.evaluation.protocols.identification import enrol, open_set
+from dml.evaluation.protocols.retrieval import rank
+from dml.evaluation.protocols.verification import Roc, fold_accuracies
 from dml.evaluation.similarity import unit
-from dml.evaluation.verification import Roc, fold_accuracies
 
 SEEDS = st.integers(0, 9999)
 
@@ -119,8 +121,8 @@ def test_an_episode_keeps_to_one_group_and_its_queries_are_not_its_support(seed,
 def test_the_interval_is_students():
     values = np.random.default_rng(0).uniform(0.4, 0.8, 30)
     expected = stats.ttest_1samp(values, 0).confidence_interval(0.95)
-    assert few_shot.mean_and_interval(values)[1] == pytest.approx(list(expected))
-    assert few_shot.mean_and_interval([1.0, 1.0]) == (1, [1, 1])
+    assert accuracy_interval(values)[1] == pytest.approx(list(expected))
+    assert accuracy_interval([1.0, 1.0]) == (1, [1, 1])
 
 
 @pytest.mark.parametrize("k", [1, 4, 99])

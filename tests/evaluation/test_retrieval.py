@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from dml.evaluation import similarity
-from dml.evaluation.retrieval import rank, rank_within
+from dml.evaluation.protocols.retrieval import rank, rank_within
 from dml.evaluation.similarity import unit
 
 

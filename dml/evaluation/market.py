@@ -13,7 +13,7 @@ import numpy as np
 from dml.data.layouts.market import GALLERY, QUERY, TRAIN, has, stored
 from dml.data.stores import Part
 from dml.errors import InputError, some
-from dml.matching.identities import Identities, join
+from dml.evaluation.identities import Identities, join
 
 logger = logging.getLogger(__name__)
 

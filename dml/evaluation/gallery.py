@@ -7,8 +7,8 @@ import numpy as np
 from dml.data.layouts import locate
 from dml.data.stores import Part
 from dml.evaluation import search
-from dml.evaluation.identification import enrol
-from dml.matching.identities import join
+from dml.evaluation.identities import join
+from dml.evaluation.protocols.identification import enrol
 
 
 def read(source: str) -> Part:

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from dml.errors import InputError
-from dml.matching.protocol import Protocol
+from dml.evaluation.protocols.base import Protocol
 
 logger = logging.getLogger(__name__)
 

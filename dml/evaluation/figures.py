@@ -1,6 +1,6 @@
 """A protocol's result as numbers for MLflow, and as text for the terminal and the report."""
 
-from dml.matching.protocol import Result
+from dml.evaluation.protocols.base import Result
 
 _SHARES = {
     "map": "mAP",

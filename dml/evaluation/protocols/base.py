@@ -16,14 +16,12 @@ from dml.data.identities import templates
 from dml.data.seeds import stream
 from dml.data.stores import Part
 from dml.errors import InputError, some
-from dml.evaluation.retrieval import Ranks
-from dml.matching import identities, lfw, market
-from dml.matching.identities import Identities
+from dml.evaluation import identities, lfw, market
+from dml.evaluation.identities import Identities
 
 logger = logging.getLogger(__name__)
 
 PROBE_SHARE = 4  # one image in this many is drawn as a probe
-CMC_RANKS = 50
 
 Result = dict[str, Any]
 Scorer = Callable[[np.ndarray], Result]  # from the unit embeddings [images, d]
@@ -123,11 +121,6 @@ def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str)
         if not matched.any():
             raise InputError(f"{count}, so there is nothing to score. Check identities {listed}.")
         logger.info(f"{count}, so {fate}. Their identities: {listed}.")
-
-
-def cumulative(ranks: Ranks, gallery: int) -> Result:
-    cmc = ranks.cmc(CMC_RANKS).tolist()
-    return {f"rank{k}": cmc[k - 1] for k in (1, 5, 10)} | {"cmc": cmc[:gallery]}
 
 
 def _note_unprobed(names: np.ndarray, mask: np.ndarray) -> None:

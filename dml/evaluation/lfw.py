@@ -9,7 +9,7 @@ import numpy as np
 from dml.data.files import subfolders, walk
 from dml.data.scan import scan
 from dml.errors import InputError, some
-from dml.matching.identities import Identities, Pairs
+from dml.evaluation.identities import Identities, Pairs
 
 FILE = "pairs.txt"
 

@@ -1,17 +1,53 @@
-"""Episodes of a few classes, each known from a few images."""
+"""N-way K-shot episodes, solved by the nearest prototype (Snell et al., 2017), by cosine."""
 
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from dml.data.seeds import stream
 from dml.errors import InputError, some
-from dml.evaluation.few_shot import Pool, draw_episode, episode_accuracy, mean_and_interval
-from dml.matching.identities import Identities
-from dml.matching.protocol import Protocol, Result, Scorer, rows_by_identity
+from dml.evaluation.identities import Identities
+from dml.evaluation.intervals import accuracy_interval
+from dml.evaluation.protocols.base import Protocol, Result, Scorer, rows_by_identity
+from dml.evaluation.similarity import unit
+
+MAX_QUERIES = 15  # of each class in an episode
+
+
+class Pool(NamedTuple):
+    """The rows of one class that may be support, and those that may be queries."""
+
+    support: np.ndarray
+    queries: np.ndarray
+
+
+def draw_episode(
+    groups: Sequence[Sequence[Pool]], ways: int, shots: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of support [ways, shots] and of other queries [ways, q], from the classes of a group."""
+    group = groups[int(random.integers(len(groups)))]
+    support, spare = [], []
+    for index in random.choice(len(group), ways, replace=False):
+        pool = group[index]
+        support.append(random.choice(pool.support, shots, replace=False))
+        enough = min(len(pool.queries), MAX_QUERIES + shots)
+        drawn = random.choice(pool.queries, enough, replace=False)
+        spare.append(drawn[(drawn[:, None] != support[-1]).all(axis=1)])
+    count = min(MAX_QUERIES, *map(len, spare))
+    return np.stack(support), np.stack([rows[:count] for rows in spare])
+
+
+def episode_accuracy(support: np.ndarray, queries: np.ndarray) -> float:
+    """From embeddings [ways, shots, d] and [ways, q, d]. A tie is a mistake."""
+    scores = queries @ unit(support.mean(axis=1)).T
+    own = np.einsum("wqw->wq", scores)
+    return float(np.mean((scores >= own[..., None]).sum(axis=2) == 1))
+
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +66,7 @@ class FewShot(Protocol):
             for _ in range(self.episodes):
                 support, queries = draw_episode(groups, self.ways, self.shots, random)
                 accuracies.append(episode_accuracy(embeddings[support], embeddings[queries]))
-            mean, interval = mean_and_interval(accuracies)
+            mean, interval = accuracy_interval(accuracies)
             return {"groups": len(groups), "accuracy": mean, "interval": interval}
 
         return score

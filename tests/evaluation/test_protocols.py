@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dml import matching
 from dml.data import load_image
 from dml.errors import InputError
+from dml.evaluation import protocols
 
 
 def write(files):
@@ -27,14 +27,14 @@ def embed(part, template):
 
 
 def measure(protocol, source="data", trained_on=(), **options):
-    result = matching.choose(protocol, options).run(source, embed, trained_on)
+    result = protocols.choose(protocol, options).run(source, embed, trained_on)
     return json.loads(json.dumps(result, allow_nan=False))
 
 
 def refusal(protocol, source="data", **options):
     """The message, which must come before anything is embedded."""
     with pytest.raises(InputError) as caught:
-        matching.choose(protocol, options).run(source, None, ())
+        protocols.choose(protocol, options).run(source, None, ())
     return str(caught.value)
 
 
@@ -165,7 +165,7 @@ def test_identities_with_one_image_are_counted_and_do_not_spoil_a_score(protocol
     assert "1 of 7 identities have the name of a training class" in result["notes"][-1]
 
 
-@pytest.mark.parametrize("protocol", matching.PROTOCOLS)
+@pytest.mark.parametrize("protocol", protocols.PROTOCOLS)
 def test_data_with_nothing_to_match_is_refused(protocol):
     people([1])
     assert "only one identity" in refusal(protocol)
@@ -197,7 +197,7 @@ def test_a_far_needs_enough_impostors():
 def test_templates_go_through_their_own_net_and_meet_only_probes():
     people([3] * 6, gap=40)
     write({f"data/p{k}/ID.png": 40 * k + 90 for k in range(5)} | {"data/gone/id.png": 30})
-    results = {name: measure(name, template="*/iD.*") for name in matching.PROTOCOLS}
+    results = {name: measure(name, template="*/iD.*") for name in protocols.PROTOCOLS}
     retrieval, verification, identification, episodes = results.values()
     assert (retrieval["queries"], retrieval["unmatched_queries"], retrieval["map"]) == (15, 3, 1)
     assert (verification["genuine_pairs"], verification["impostor_pairs"]) == (15, 18 * 6 - 15)

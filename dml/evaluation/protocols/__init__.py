@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from dml.errors import InputError, unknown
-from dml.matching.few_shot import FewShot
-from dml.matching.identification import Identification
-from dml.matching.protocol import Protocol
-from dml.matching.retrieval import Retrieval
-from dml.matching.verification import Verification
+from dml.evaluation.protocols.base import Protocol
+from dml.evaluation.protocols.few_shot import FewShot
+from dml.evaluation.protocols.identification import Identification
+from dml.evaluation.protocols.retrieval import Retrieval
+from dml.evaluation.protocols.verification import Verification
 
 CLASSIFY = "classify"  # needs no embedding, so `Model` does it alone
 PROTOCOLS: dict[str, type[Protocol]] = {
