@@ -1,6 +1,7 @@
 """Backbones that turn images into features. Importing this package does not import TensorFlow."""
 
 from dml.nets.base import Features, Net
-from dml.nets.registry import FAMILIES, NETS, Family, find
+from dml.nets.families import FAMILIES, Family
+from dml.nets.registry import NETS, SCALABLE, find
 
-__all__ = ["FAMILIES", "NETS", "Family", "Features", "Net", "find"]
+__all__ = ["FAMILIES", "NETS", "SCALABLE", "Family", "Features", "Net", "find"]

@@ -1,4 +1,4 @@
-"""What a net is, and what it hands to the heads that are put on it."""
+"""The description of a net, and of the features that it computes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,27 +8,42 @@ from dml.backend import Tensor
 
 @dataclass(frozen=True)
 class Features:
-    """The symbolic Keras tensors that a net computes from images."""
+    """The symbolic Keras tensors that a net computes from images.
 
-    embedding: Tensor  # [b, d]
-    stages: tuple[Tensor, ...] = ()  # [b, h, w, c] at the end of each stage, large to small
-    auxiliary: tuple[Tensor, ...] = ()  # [b, d] for each auxiliary head, before its classifier
-    logits: Tensor | None = None  # [b, classes], only from a user's own classifier
+    Attributes:
+        embedding: The features that the classifier reads, [b, d].
+        stages: The feature map [b, h, w, c] at the end of each stage, from large to small.
+        auxiliary: The input [b, d] of each auxiliary classifier.
+        logits: The class scores [b, classes]. Only a user's own classifier has them.
+    """
+
+    embedding: Tensor
+    stages: tuple[Tensor, ...] = ()
+    auxiliary: tuple[Tensor, ...] = ()
+    logits: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class Net:
-    """A backbone and the input that it needs.
+    """A backbone, and the input that it needs.
 
-    `build(images, classes, pretrained)` applies new layers to `images` [b, h, w, c], which hold
-    `pixels * scale + offset` for pixels in 0..255.
+    Attributes:
+        name: What `--nets` calls it.
+        summary: Its line in `dml nets`.
+        build: `build(images, classes, pretrained)` applies new layers to `images` [b, h, w, c]
+            and returns their `Features`.
+        min_size: The shortest image side that it takes, in pixels.
+        scale: `images` holds `pixels * scale + offset`, for pixels in 0..255.
+        offset: See `scale`. Either may have one value for each channel.
+        pretrained: Whether it has ImageNet weights.
+        rgb: Whether it needs three channels.
     """
 
     name: str
     summary: str
     build: Callable[[Tensor, int, bool], Features]
-    min_size: int = 8  # the shortest side that it takes
+    min_size: int = 8
     scale: tuple[float, ...] | float = 1 / 127.5
     offset: tuple[float, ...] | float = -1.0
-    pretrained: bool = False  # has ImageNet weights
-    rgb: bool = False  # needs three channels
+    pretrained: bool = False
+    rgb: bool = False

@@ -13,7 +13,7 @@ PREFIX = "hf://"
 
 
 def hub(name: str) -> Net:
-    """`name` is `hf://OWNER/MODEL`. The net always starts from the hub's weights."""
+    """Describes the backbone `hf://OWNER/MODEL`, which always starts from the hub's weights."""
     extras.require("keras_hub", "hub", name)
 
     def build(images: Tensor, classes: int, pretrained: bool) -> Features:

@@ -4,15 +4,18 @@ This is the batch-norm form of TF-Slim and torchvision, with 3×3 kernels where 
 The embedding has no dropout, because transfer and metric losses read it too.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 from dml.backend import Tensor, keras
 from dml.nets.base import Features, Net
-from dml.nets.layers import conv_norm_relu, pool
+from dml.nets.layers import conv, conv_norm_relu, norm_relu, pool, scaled
 
 
-class Module(NamedTuple):
-    """The widths of a module's four branches, in the order of the paper's table 1."""
+@dataclass(frozen=True)
+class Module:
+    """The filters of an Inception module's four branches, in the order of the paper's table 1."""
 
     branch1: int
     branch2_reduce: int
@@ -20,22 +23,29 @@ class Module(NamedTuple):
     branch3_reduce: int
     branch3: int
     branch4: int
-    auxiliary: bool = False  # an auxiliary head reads the module's output
+    auxiliary: bool = False  # whether an auxiliary classifier reads the module's output
+
+    def at_width(self, width: float) -> Self:
+        """Returns the module with the filters of every branch multiplied by `width`."""
+        branches = {name: count for name, count in vars(self).items() if name != "auxiliary"}
+        return replace(self, **{name: scaled(count, width) for name, count in branches.items()})
 
 
-class Head(NamedTuple):
-    """An auxiliary head: pool to `grid` × `grid`, a 1×1 convolution, a dense layer, dropout."""
+@dataclass(frozen=True)
+class Auxiliary:
+    """An auxiliary classifier: pooling to `grid` × `grid`, a 1×1 convolution, a dense layer."""
 
     grid: int
-    width: int
+    filters: int
     units: int
     dropout: float
 
 
-Plan = dict[int, tuple[Module, ...]]  # the modules of each stage
+Stages = Mapping[int, tuple[Module, ...]]  # the modules of each stage, by its number
+PoolBranch = Callable[[Tensor, int, str], Tensor]  # (input, filters, name) -> output
 
 # Stages keep the paper's numbers: its inception (4a) is stage4_block1.
-FULL: Plan = {
+FULL: Stages = {
     3: (Module(64, 96, 128, 16, 32, 32), Module(128, 128, 192, 32, 96, 64)),
     4: (
         Module(192, 96, 208, 16, 48, 64, auxiliary=True),
@@ -46,70 +56,120 @@ FULL: Plan = {
     ),
     5: (Module(256, 160, 320, 32, 128, 128), Module(384, 192, 384, 48, 128, 128)),
 }
+# The paper's modules 3a, 4a, 4e and 5b.
+LITE: Stages = {
+    3: (Module(64, 96, 128, 16, 32, 32),),
+    4: (Module(192, 96, 208, 16, 48, 64), Module(256, 160, 320, 32, 128, 128)),
+    5: (Module(384, 192, 384, 48, 128, 128),),
+}
 # Only the stem runs at full size: a module's stride-1 pooling is slow on large maps.
-SMALL: Plan = {
+SMALL: Stages = {
     2: (Module(16, 24, 32, 4, 8, 8), Module(32, 32, 48, 8, 16, 16, auxiliary=True)),
     3: (Module(48, 48, 64, 12, 24, 24), Module(64, 64, 96, 16, 32, 32)),
 }
 
 
-def inception_v1() -> Net:
-    def build(images: Tensor, classes: int, pretrained: bool) -> Features:
-        x = _max_pool(conv_norm_relu(images, 64, 7, "stem_conv1", stride=2), 2, "stem_pool")
-        x = conv_norm_relu(conv_norm_relu(x, 64, 1, "stem_conv2"), 192, 3, "stem_conv3")
-        return _body(x, FULL, Head(grid=4, width=128, units=1024, dropout=0.7))
+def inception_v1(width: float = 1.0) -> Net:
+    """Describes the paper's net, GoogLeNet."""
 
-    return Net("inception_v1", "Inception v1 (GoogLeNet), two auxiliary heads", build, min_size=32)
+    def build(images: Tensor, classes: int, pretrained: bool) -> Features:
+        x = conv_norm_relu(images, scaled(64, width), 7, "stem_conv1", stride=2)
+        x = conv_norm_relu(_max_pool(x, 2, "stem_pool"), scaled(64, width), 1, "stem_conv2")
+        x = conv_norm_relu(x, scaled(192, width), 3, "stem_conv3")
+        auxiliary = Auxiliary(4, scaled(128, width), scaled(1024, width), dropout=0.7)
+        return _body(x, _at_width(FULL, width), _max_pool_branch, auxiliary)
+
+    summary = "Inception v1 (GoogLeNet), two auxiliary classifiers"
+    return Net("inception_v1", summary, build, min_size=32)
+
+
+def inception_v1_lite(width: float = 1.0) -> Net:
+    """Describes a net for photos with four of the paper's nine modules.
+
+    Its modules pool by averaging, as those of Inception v3 do. On a CPU, the gradient of the
+    paper's stride-1 max pooling costs more than a narrow module's convolutions.
+    """
+
+    def build(images: Tensor, classes: int, pretrained: bool) -> Features:
+        x = conv_norm_relu(images, scaled(64, width), 3, "stem_conv1", stride=2)
+        x = conv_norm_relu(x, scaled(128, width), 3, "stem_conv2", stride=2)
+        return _body(x, _at_width(LITE, width), _average_pool_branch)
+
+    return Net("inception_v1_lite", "Inception for photos, four modules", build, min_size=32)
 
 
 def inception_v1_small() -> Net:
+    """Describes a net for small images, with four narrow modules and a stride-1 stem."""
+
     def build(images: Tensor, classes: int, pretrained: bool) -> Features:
         x = conv_norm_relu(images, 32, 3, "stem_conv")
-        return _body(x, SMALL, Head(grid=2, width=32, units=128, dropout=0.3))
+        return _body(x, SMALL, _max_pool_branch, Auxiliary(2, 32, 128, dropout=0.3))
 
-    summary = "Four narrow Inception modules and one auxiliary head, for small images"
+    summary = "Four narrow Inception modules and one auxiliary classifier, for small images"
     return Net("inception_v1_small", summary, build)
 
 
-def _body(x: Tensor, plan: Plan, head: Head) -> Features:
-    stages = [x]
-    auxiliary: list[Tensor] = []
-    for stage, modules in plan.items():
+def _at_width(stages: Stages, width: float) -> Stages:
+    return {
+        stage: tuple(module.at_width(width) for module in modules)
+        for stage, modules in stages.items()
+    }
+
+
+def _body(
+    x: Tensor, stages: Stages, pool_branch: PoolBranch, auxiliary: Auxiliary | None = None
+) -> Features:
+    """Applies the stages to the stem's output. Each stage begins by halving the feature map."""
+    stage_outputs = [x]
+    auxiliary_outputs: list[Tensor] = []
+    for stage, modules in stages.items():
         x = _max_pool(x, 2, f"stage{stage}_pool")
         for index, module in enumerate(modules, 1):
-            x = _module(x, module, f"stage{stage}_block{index}")
-            if module.auxiliary:
-                auxiliary.append(_head(x, head, f"auxiliary{len(auxiliary) + 1}"))
-        stages.append(x)
-    return Features(pool(x), tuple(stages), tuple(auxiliary))
+            x = _module(x, module, pool_branch, f"stage{stage}_block{index}")
+            if auxiliary and module.auxiliary:
+                name = f"auxiliary{len(auxiliary_outputs) + 1}"
+                auxiliary_outputs.append(_auxiliary(x, auxiliary, name))
+        stage_outputs.append(x)
+    return Features(pool(x), tuple(stage_outputs), tuple(auxiliary_outputs))
 
 
-def _module(x: Tensor, widths: Module, name: str) -> Tensor:
-    second = conv_norm_relu(x, widths.branch2_reduce, 1, f"{name}_branch2_reduce")
-    third = conv_norm_relu(x, widths.branch3_reduce, 1, f"{name}_branch3_reduce")
-    fourth = _max_pool(x, 1, f"{name}_branch4_pool")
+def _module(x: Tensor, module: Module, pool_branch: PoolBranch, name: str) -> Tensor:
+    # A seed's weights follow the order in which the layers are made.
+    second = conv_norm_relu(x, module.branch2_reduce, 1, f"{name}_branch2_reduce")
+    third = conv_norm_relu(x, module.branch3_reduce, 1, f"{name}_branch3_reduce")
     branches = [
-        conv_norm_relu(x, widths.branch1, 1, f"{name}_branch1"),
-        conv_norm_relu(second, widths.branch2, 3, f"{name}_branch2"),
-        conv_norm_relu(third, widths.branch3, 3, f"{name}_branch3"),
-        conv_norm_relu(fourth, widths.branch4, 1, f"{name}_branch4"),
+        conv_norm_relu(x, module.branch1, 1, f"{name}_branch1"),
+        conv_norm_relu(second, module.branch2, 3, f"{name}_branch2"),
+        conv_norm_relu(third, module.branch3, 3, f"{name}_branch3"),
+        pool_branch(x, module.branch4, f"{name}_branch4"),
     ]
     return keras.layers.Concatenate(name=f"{name}_concat")(branches)
 
 
-def _head(x: Tensor, head: Head, name: str) -> Tensor:
-    """[b, h, w, c] -> [b, units]."""
-    windows, strides = zip(*(_window(side, head.grid) for side in x.shape[1:3]), strict=True)
+def _max_pool_branch(x: Tensor, filters: int, name: str) -> Tensor:
+    return conv_norm_relu(_max_pool(x, 1, f"{name}_pool"), filters, 1, name)
+
+
+def _average_pool_branch(x: Tensor, filters: int, name: str) -> Tensor:
+    # Averaging commutes with a 1×1 convolution, and after it there are fewer channels to pool.
+    x = keras.layers.AveragePooling2D(3, 1, "same", name=f"{name}_pool")(conv(x, filters, 1, name))
+    return norm_relu(x, name)
+
+
+def _auxiliary(x: Tensor, auxiliary: Auxiliary, name: str) -> Tensor:
+    """Turns a feature map [b, h, w, c] into the input [b, units] of an auxiliary classifier."""
+    windows, strides = zip(*(_window(side, auxiliary.grid) for side in x.shape[1:3]), strict=True)
     x = keras.layers.AveragePooling2D(windows, strides, name=f"{name}_pool")(x)
-    x = keras.layers.Flatten(name=f"{name}_flat")(conv_norm_relu(x, head.width, 1, f"{name}_conv"))
+    x = conv_norm_relu(x, auxiliary.filters, 1, f"{name}_conv")
+    x = keras.layers.Flatten(name=f"{name}_flat")(x)
     x = keras.layers.Dense(
-        head.units, "relu", kernel_initializer="he_normal", name=f"{name}_dense"
+        auxiliary.units, "relu", kernel_initializer="he_normal", name=f"{name}_dense"
     )(x)
-    return keras.layers.Dropout(head.dropout, name=f"{name}_dropout")(x)
+    return keras.layers.Dropout(auxiliary.dropout, name=f"{name}_dropout")(x)
 
 
 def _window(side: int, grid: int) -> tuple[int, int]:
-    """The window and stride that cover `side` in up to `grid` steps: the paper's 5 and 3 at 14."""
+    """Returns the window and stride that cover `side` in up to `grid` steps: 5 and 3 at 14."""
     steps = min(grid, side)
     stride = side // steps
     return side - (steps - 1) * stride, stride

@@ -4,27 +4,57 @@ from dml.backend import Tensor, keras
 
 # With Keras's 0.99, the moving statistics lag so far that a short run evaluates at chance.
 MOMENTUM = 0.9
+CHANNEL_MULTIPLE = 8  # vector units work on blocks of channels, so other counts waste them
 
 
-def conv(x: Tensor, width: int, kernel: int, name: str, stride: int = 1) -> Tensor:
-    """A convolution without a bias, which the batch norm after it would cancel."""
+def scaled(channels: int, width: float) -> int:
+    """Returns `channels` times the width multiplier, as the nearest positive multiple of 8."""
+    return max(1, int(channels * width / CHANNEL_MULTIPLE + 0.5)) * CHANNEL_MULTIPLE
+
+
+def conv(
+    x: Tensor, filters: int, kernel: int, name: str, stride: int = 1, centred: bool = False
+) -> Tensor:
+    """Applies a convolution without a bias, which the batch norm after it would cancel.
+
+    Args:
+        x: The input, [b, h, w, c].
+        filters: The number of output channels.
+        kernel: The side of the square kernel.
+        name: The layer's name.
+        stride: The step between outputs.
+        centred: Whether to pad all sides alike, as PyTorch does. TensorFlow pads a strided
+            convolution more at the bottom and right, which shifts the output by a pixel.
+
+    Returns:
+        The output, [b, ceil(h / stride), ceil(w / stride), filters].
+    """
+    padding = "same"
+    if centred and stride > 1 and kernel > 1:
+        x = keras.layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
+        padding = "valid"
     return keras.layers.Conv2D(
-        width, kernel, stride, "same", use_bias=False, kernel_initializer="he_normal", name=name
+        filters, kernel, stride, padding, use_bias=False, kernel_initializer="he_normal", name=name
     )(x)
 
 
 def norm(x: Tensor, name: str) -> Tensor:
+    """Applies batch norm."""
     return keras.layers.BatchNormalization(momentum=MOMENTUM, epsilon=1e-5, name=name)(x)
 
 
 def norm_relu(x: Tensor, name: str, ceiling: float | None = None) -> Tensor:
+    """Applies batch norm and a ReLU, whose output is capped at `ceiling` if there is one."""
     return keras.layers.ReLU(ceiling, name=f"{name}_relu")(norm(x, f"{name}_bn"))
 
 
-def conv_norm_relu(x: Tensor, width: int, kernel: int, name: str, stride: int = 1) -> Tensor:
-    return norm_relu(conv(x, width, kernel, name, stride), name)
+def conv_norm_relu(
+    x: Tensor, filters: int, kernel: int, name: str, stride: int = 1, centred: bool = False
+) -> Tensor:
+    """Applies `conv` and then `norm_relu`."""
+    return norm_relu(conv(x, filters, kernel, name, stride, centred), name)
 
 
 def pool(x: Tensor) -> Tensor:
-    """[b, h, w, c] -> [b, c]."""
+    """Averages a feature map [b, h, w, c] over its positions, which gives [b, c]."""
     return keras.layers.GlobalAveragePooling2D(name="global_pool")(x)

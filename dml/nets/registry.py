@@ -1,73 +1,98 @@
-"""Every net by name, and the families that pick one to suit the images."""
+"""Every net by name.
 
-from dataclasses import dataclass
+A name may end in a width multiplier, written in percent with three digits, as timm writes it:
+`resnet10_050` is `resnet10` with half the channels in every layer.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from dml.config import plugins
-from dml.errors import unknown
+from dml.errors import InputError, unknown
 from dml.nets import applications, hub
 from dml.nets.base import Net
-from dml.nets.inception import inception_v1, inception_v1_small
+from dml.nets.families import FAMILIES
+from dml.nets.inception import inception_v1, inception_v1_lite, inception_v1_small
 from dml.nets.mobilenet import mobilenet_v1, mobilenet_v1_small
 from dml.nets.own import own
-from dml.nets.resnet import resnet, wide_resnet
+from dml.nets.resnet import cifar_resnet, imagenet_resnet, wide_resnet
 from dml.nets.sphereface import sphereface20
+
+MIN_WIDTH, MAX_WIDTH = 10, 400  # in percent
+
+# The nets that take a width multiplier, each as a function of it.
+SCALABLE: dict[str, Callable[[float], Net]] = {
+    describe(1.0).name: describe
+    for describe in (
+        partial(imagenet_resnet, 10),
+        partial(imagenet_resnet, 18),
+        inception_v1_lite,
+        inception_v1,
+        mobilenet_v1_small,
+        mobilenet_v1,
+        applications.mobilenet_v2,
+        partial(applications.mobilenet_v3, "Small"),
+        partial(applications.mobilenet_v3, "Large"),
+    )
+}
 
 NETS: dict[str, Net] = {
     net.name: net
     for net in (
-        *(resnet(depth) for depth in (8, 20, 32, 56, 110)),
-        resnet(8, widen=4),
-        resnet(32, widen=4),
+        *(cifar_resnet(depth) for depth in (8, 20, 32, 56, 110)),
+        cifar_resnet(8, widen=4),
+        cifar_resnet(32, widen=4),
         wide_resnet(16, 2),
         wide_resnet(40, 1),
         wide_resnet(40, 2),
         wide_resnet(28, 10),
         sphereface20(),
         inception_v1_small(),
-        inception_v1(),
-        mobilenet_v1_small(),
-        mobilenet_v1(),
+        *(describe(1.0) for describe in SCALABLE.values()),
         applications.resnet50(),
         applications.inception_v3(),
-        applications.mobilenet_v2(),
-        applications.mobilenet_v3("Small"),
-        applications.mobilenet_v3("Large"),
-        *(applications.efficientnet(b) for b in range(4)),
+        *(applications.efficientnet(variant) for variant in range(4)),
     )
 }
 
 
-@dataclass(frozen=True)
-class Family:
-    """Nets of one kind, chosen by the images' longer side. `str` describes the choice."""
+def find(name: str, size: tuple[int, int], train_images: int | None = None) -> Net:
+    """Returns the net that a name stands for.
 
-    up_to: dict[int, str]  # in rising order
-    above: str
+    Args:
+        name: A net with an optional width, a family, `hf://OWNER/MODEL` or `module:function`.
+        size: The height and width of the images, by which a family chooses.
+        train_images: The number of training images, by which a family chooses too. None sets no
+            limit, which suits a net that starts from ImageNet weights.
 
-    def pick(self, size: tuple[int, int]) -> str:
-        return next((net for side, net in self.up_to.items() if max(size) <= side), self.above)
-
-    def __str__(self) -> str:
-        steps = (f"{net} up to {side} pixels" for side, net in self.up_to.items())
-        return f"{', '.join(steps)}, {self.above} above"
-
-
-FAMILIES: dict[str, Family] = {
-    "resnet": Family({16: "resnet8", 64: "resnet20"}, "resnet50"),
-    "inception": Family({64: "inception_v1_small"}, "inception_v1"),
-    "mobilenet": Family({64: "mobilenet_v1_small"}, "mobilenet_v1"),
-}
-
-
-def find(name: str, size: tuple[int, int]) -> Net:
-    """The net for a name, a family or `module:function`, given the images' (height, width)."""
+    Raises:
+        InputError: The name is unknown, or the net does not take that width.
+    """
     if plugins.is_reference(name):
         return own(name)
     if name.startswith(hub.PREFIX):
         return hub.hub(name)
     key = name.lower()
     if key in FAMILIES:
-        return NETS[FAMILIES[key].pick(size)]
+        key = FAMILIES[key].pick(size, train_images)
     if key in NETS:
         return NETS[key]
+    base, _, width = key.rpartition("_")
+    if base in SCALABLE and re.fullmatch(r"[0-9.]+", width):
+        return _at_width(base, width)
+    if (base in NETS or base in FAMILIES) and width.startswith("0"):
+        raise InputError(f"{base} takes no width. These nets do: {', '.join(SCALABLE)}.")
     raise unknown("net", name, [*FAMILIES, *NETS])
+
+
+def _at_width(base: str, width: str) -> Net:
+    if not re.fullmatch(r"[0-9]{3}", width) or not MIN_WIDTH <= int(width) <= MAX_WIDTH:
+        raise InputError(
+            f"'{width}' is no width for {base}. Write it in percent with three digits, from "
+            f"{MIN_WIDTH:03} to {MAX_WIDTH}, as in {base}_050."
+        )
+    if width == "100":
+        return NETS[base]
+    return replace(SCALABLE[base](int(width) / 100), name=f"{base}_{width}")

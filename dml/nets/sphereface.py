@@ -9,16 +9,17 @@ from dml.nets.layers import conv, norm
 
 
 def sphereface20() -> Net:
-    return Net("sphereface20", "residual face net, for 112x112 crops", _build, min_size=16)
+    """Describes the net. It does not pool, so its weights depend on the image size."""
+    return Net("sphereface20", "Residual face net, for 112x112 crops", _build, min_size=16)
 
 
 def _build(images: Tensor, classes: int, pretrained: bool) -> Features:
     x, stages = images, []
-    for stage, (width, blocks) in enumerate(((64, 1), (128, 2), (256, 4), (512, 1)), 1):
-        x = _unit(x, width, f"stage{stage}_down", stride=2)
+    for stage, (filters, blocks) in enumerate(((64, 1), (128, 2), (256, 4), (512, 1)), 1):
+        x = _unit(x, filters, f"stage{stage}_down", stride=2)
         for index in range(1, blocks + 1):
             name = f"stage{stage}_block{index}"
-            y = _unit(_unit(x, width, f"{name}_conv1"), width, f"{name}_conv2")
+            y = _unit(_unit(x, filters, f"{name}_conv1"), filters, f"{name}_conv2")
             x = keras.layers.Add(name=f"{name}_add")([x, y])
         stages.append(x)
     # No pooling: in an aligned face, the place of a feature matters.
@@ -28,7 +29,7 @@ def _build(images: Tensor, classes: int, pretrained: bool) -> Features:
     return Features(norm(x, "fc_bn"), tuple(stages))
 
 
-def _unit(x: Tensor, width: int, name: str, stride: int = 1) -> Tensor:
+def _unit(x: Tensor, filters: int, name: str, stride: int = 1) -> Tensor:
     slope = keras.initializers.Constant(0.25)
-    x = norm(conv(x, width, 3, name, stride), f"{name}_bn")
+    x = norm(conv(x, filters, 3, name, stride), f"{name}_bn")
     return keras.layers.PReLU(slope, shared_axes=[1, 2], name=f"{name}_prelu")(x)

@@ -134,7 +134,7 @@ def _spelled_out(entries: Mapping[str, Options]) -> dict[str, Any]:
 def _peer(config: Config, index: int, dataset: data.Dataset) -> Peer:
     peer = config.peers[index]
     height, width = peer.image_size or dataset.shape[:2]
-    net = nets.find(peer.net, (height, width))
+    net = nets.find(peer.net, (height, width), None if peer.init else len(dataset.train))
     if net.name != peer.net:
         logger.info(f"For {height}x{width} images, '{peer.net}' is {net.name}.")
     size = peer.image_size

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from dml.backend import keras
-from dml.nets import NETS
+from dml.nets import NETS, SCALABLE, find
+from dml.nets.parameter_counts import PARAMETER_COUNTS, WIDTHS
 
 QUICK = {"resnet8", "wrn_16_2", "inception_v1_small", "mobilenet_v1_small"}
+QUICK |= {"resnet10", "inception_v1_lite"}
 
 
 def marked(names):
@@ -18,7 +20,7 @@ def marked(names):
 
 def build(name, shape):
     images = keras.Input(shape, name="images")
-    features = NETS[name].build(images, 10, False)
+    features = find(name, shape[:2]).build(images, 10, False)
     outputs = [features.embedding, *features.stages, *features.auxiliary]
     return keras.Model(images, outputs), features
 
@@ -61,6 +63,21 @@ def imagenet(published, width, stem=0):
     return published - 1000 * (width + 1) - 2 * stem
 
 
+def inception_lite():
+    """On grey images: a stem of 64 and 128, and rows 3a, 4a, 4e and 5b of the paper's table 1."""
+    total, before = 9 * 64 + 9 * 64 * 128 + 2 * (64 + 128), 128
+    for one, reduce2, two, reduce3, three, pooled in (
+        (64, 96, 128, 16, 32, 32),
+        (192, 96, 208, 16, 48, 64),
+        (256, 160, 320, 32, 128, 128),
+        (384, 192, 384, 48, 128, 128),
+    ):
+        total += (before + 2) * (one + reduce2 + reduce3 + pooled)
+        total += (9 * reduce2 + 2) * two + (9 * reduce3 + 2) * three
+        before = one + two + three + pooled
+    return total
+
+
 # Trainable weights without auxiliary heads, on grey images where the net takes them. The published
 # counts are torchvision's, except for the MobileNets v1 and v3 and Inception v3, which are Keras's.
 PARAMETERS = {
@@ -72,6 +89,10 @@ PARAMETERS = {
     "wrn_40_2": residual(6, 2, 16, preactivated=True),
     "wrn_28_10": residual(4, 10, 16, preactivated=True),
     "sphereface20": sphereface(),
+    "resnet18": imagenet(11_689_512, 512, stem=49 * 64),
+    "resnet10": imagenet(11_689_512, 512, stem=49 * 64)
+    - sum(2 * (9 * width**2 + 2 * width) for width in (64, 128, 256, 512)),  # a block of each stage
+    "inception_v1_lite": inception_lite(),
     "inception_v1": imagenet(6_624_904, 1024, stem=49 * 64),
     "mobilenet_v1": imagenet(4_231_976, 1024, stem=9 * 32),
     "mobilenet_v1_small": imagenet(4_231_976, 1024, stem=9 * 32),
@@ -123,6 +144,37 @@ def test_parameters(built):
         assert parameters == PARAMETERS[net.name]
     else:  # a design of our own, which has to stay light
         assert parameters < PARAMETERS["resnet20"]
+
+
+@pytest.mark.parametrize("name", marked(SCALABLE))
+def test_the_listed_parameter_counts_are_those_of_the_built_nets(name):
+    def parameters(width):
+        model, features = build(f"{name}_{width}", (32, 32, 3))
+        return count(keras.Model(model.input, features.embedding).trainable_weights)
+
+    assert tuple(map(parameters, WIDTHS)) == PARAMETER_COUNTS[name]
+
+
+@pytest.mark.parametrize("width", ["010", "133"])
+@pytest.mark.parametrize("name", marked(SCALABLE))
+def test_any_width_builds_with_channels_in_multiples_of_eight(name, width):
+    _, features = build(f"{name}_{width}", (33, 32, 3))
+    assert all(stage.shape[-1] % 8 == 0 for stage in features.stages)
+
+
+def test_the_photo_resnets_pad_all_sides_alike():
+    """With PyTorch's padding, output 0 of a stride-2 layer is centred on input 0, not 1."""
+    model, _ = build("resnet10_010", (64, 64, 1))
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.Conv2D):
+            kernel = np.zeros(layer.kernel.shape)
+            kernel[len(kernel) // 2, len(kernel) // 2] = 0 if "shortcut" in layer.name else 1
+            layer.set_weights([kernel])
+    image = np.zeros((1, 64, 64, 1), "float32")
+    image[0, 32, 32] = 1
+    for stage in model(image)[1:]:
+        middle = stage.shape[1] // 2
+        assert np.argwhere(stage[0, :, :, 0]).tolist() == [[middle, middle]]
 
 
 def test_layers(built):
