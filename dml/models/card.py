@@ -1,4 +1,4 @@
-"""`dml.json`: what a saved or exported model does not say about itself."""
+"""The card of a model, `dml.json`, which holds what the model's graph does not say."""
 
 import json
 import zipfile
@@ -11,59 +11,94 @@ from dml.data import Preprocessing
 from dml.errors import InputError
 from dml.runs.folder import check_format
 
-FORMAT = 2  # format 1 has no `resize`, and its models stretch
+FORMAT = 2  # format 1 has neither `resize` nor `frame.antialias`
 FILE = "dml.json"
 
 
 class HeadSpec(Options):
-    """What is built around a backbone."""
+    """The layers that are built around a backbone.
+
+    Attributes:
+        align: Whether a spatial transformer aligns the images first.
+        embedding: The width of a bottleneck layer. With 0, the embedding is the backbone's own.
+        classifier: The kind of the last layer, which the task loss decides.
+        antialias: Whether the layers that shrink images inside the net are antialiased.
+    """
 
     align: bool = False
-    embedding: int = 0  # 0 is the backbone's own features
+    embedding: int = 0
     classifier: Literal["plain", "fitted", "cosine", "angular"] = "plain"
+    antialias: bool = True
 
 
 class Card(Options):
+    """The description that is stored inside every saved or exported model.
+
+    Attributes:
+        format: The format in which the card was read. It is always written in the newest.
+        name: The peer's name, or for an ensemble the peers' names joined by `+`.
+        net: The net's name or `module:function`, or else `ensemble`.
+        classes: The class names, in the order of the probabilities.
+        shape: The height, width and channels of the model's input.
+        resize: How an image of another size is brought to `shape`. See `Preprocessing`.
+        image_size: The height and width that the backbone sees. Where they differ from `shape`,
+            the model resizes its input.
+        seed: The seed that drew the run's splits.
+        fingerprint: The fingerprint of the run's data and splits.
+        stages: For each stage of the net, the name of its last layer and that layer's output.
+        frame: The layers around the backbone.
+        hold_out: Whether the run held out images, or whole identities.
+        has_sibling: Whether the model is only for probes, and a sibling net embeds templates.
+    """
+
     format: int = FORMAT
     name: str
     net: str
     classes: list[str]
-    shape: tuple[int, int, int]  # of the images that it takes
-    resize: Resize = "stretch"  # how other images are brought to that shape
-    image_size: tuple[int, int]  # that the net sees
-    seed: int  # that drew the run's splits
-    fingerprint: str  # of the run's data and splits
-    stages: list[tuple[str, int]] = []  # the layer and output that end each stage
+    shape: tuple[int, int, int]
+    resize: Resize = "stretch"
+    image_size: tuple[int, int]
+    seed: int
+    fingerprint: str
+    stages: list[tuple[str, int]] = []
     frame: HeadSpec = HeadSpec()
     hold_out: Literal["images", "identities"] = "images"
-    has_sibling: bool = False  # whether it is for probes only, and another net embeds templates
+    has_sibling: bool = False
 
     @property
     def preprocessing(self) -> Preprocessing:
+        """How an image of any size becomes the model's input."""
         return Preprocessing(self.shape, self.resize)
 
     @classmethod
-    def read(cls, text: str | bytes, where: Path) -> "Card":
+    def from_json(cls, text: str | bytes, model_path: Path) -> "Card":
+        """Parses a card of any released format. Errors name `model_path`."""
         try:
-            raw = json.loads(text)
-            check_format(raw, FORMAT, where)
+            fields = json.loads(text)
+            check_format(fields, FORMAT, model_path)
         except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"The {FILE} of {where} is damaged.") from error
-        return cls.parse(raw, str(where))
+            raise InputError(f"The {FILE} of {model_path} is damaged.") from error
+        card = cls.parse(fields, str(model_path))
+        if card.format == 1:
+            frame = card.frame.model_copy(update={"antialias": False})
+            return card.model_copy(update={"frame": frame})
+        return card
 
-    def text(self) -> str:
-        return self.model_dump_json(indent=2)
+    def to_json(self) -> str:
+        """Returns the card as JSON. It has the newest format's keys, and so its number too."""
+        return self.model_copy(update={"format": FORMAT}).model_dump_json(indent=2)
 
 
-def from_zip(path: Path) -> Card | None:
+def read_from_zip(path: Path) -> Card | None:
+    """Returns the card in a zip archive, or None if `path` is no archive or has no card."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return Card.read(archive.read(FILE), path)
+            return Card.from_json(archive.read(FILE), path)
     except (OSError, zipfile.BadZipFile, KeyError):
         return None
 
 
-def into_zip(path: Path, card: Card) -> None:
-    """Add the card to an archive, or append an archive to any other file."""
+def add_to_zip(path: Path, card: Card) -> None:
+    """Adds the card to a zip archive, or appends an archive with the card to any other file."""
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(FILE, card.text())
+        archive.writestr(FILE, card.to_json())

@@ -6,6 +6,7 @@ from dml.config import Peer
 from dml.data import Shape
 from dml.losses import Outputs
 from dml.models.card import HeadSpec
+from dml.nets.resize import INPUT_RESIZE, resize
 
 
 def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: HeadSpec) -> Model:
@@ -18,14 +19,14 @@ def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: Head
     images = keras.Input(shape, dtype="uint8", name="images")
     x = layers.Rescaling(1.0, name="input_float")(images)
     if size != shape[:2]:
-        x = layers.Resizing(*size, name="input_resize")(x)
+        x = resize(x, size, INPUT_RESIZE, frame.antialias)
     if net.rgb and shape[2] == 1:
         x = layers.Concatenate(name="input_rgb")([x, x, x])
     x = layers.Rescaling(net.scale, net.offset, name="input_normalise")(x)
     if frame.align:
         from dml.nets.align import aligned
 
-        x = aligned(x)
+        x = aligned(x, frame.antialias)
     features = net.build(x, classes, peer.init == "imagenet")
 
     def mark(name: str, tensor: Tensor) -> Tensor:

@@ -7,14 +7,15 @@ import numpy as np
 
 from dml.backend import Tensor, keras, tf
 from dml.nets.layers import conv_norm_relu
+from dml.nets.resize import resize
 
 SIDE = 32  # of the copy that the transform is estimated from
 REACH = 0.1  # damps the transform, so that the first updates do not throw the image out of view
 
 
-def aligned(images: Tensor) -> Tensor:
+def aligned(images: Tensor, antialias: bool = True) -> Tensor:
     layers = keras.layers
-    x = layers.Resizing(SIDE, SIDE, name="align_resize")(images)
+    x = resize(images, (SIDE, SIDE), "align_resize", antialias)
     for index, width in enumerate((8, 16, 32), 1):
         x = conv_norm_relu(x, width, 3, f"align_conv{index}", stride=2)
     x = layers.AveragePooling2D(2, name="align_pool")(x)

@@ -11,17 +11,17 @@ import numpy as np
 from dml.backend import Model, keras, tf
 from dml.config import Peer, plugins
 from dml.errors import InputError
-from dml.models.card import Card, from_zip, into_zip
+from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.network import build_network, for_serving
 
 SUFFIX = ".keras"
-read_card = from_zip
+read_card = read_from_zip
 
 
 def write(model: Model, card: Card, path: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # of Lambda layers, which `load` handles
         model.save(path)
-    into_zip(path, card)
+    add_to_zip(path, card)
 
 
 def to_bytes(model: Model, card: Card) -> bytes:

@@ -22,7 +22,7 @@ def read_card(path: Path) -> Card | None:
         text = _session(path).get_modelmeta().custom_metadata_map["dml"]
     except Exception:  # ONNX Runtime's errors share no other base
         return None
-    return Card.read(text, path)
+    return Card.from_json(text, path)
 
 
 def write(model: Model, card: Card, path: Path) -> None:
@@ -31,7 +31,7 @@ def write(model: Model, card: Card, path: Path) -> None:
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     converted, _ = tf2onnx.convert.from_function(graph, graph.input_signature, opset=OPSET)
-    converted.metadata_props.add(key="dml", value=card.text())
+    converted.metadata_props.add(key="dml", value=card.to_json())
     path.write_bytes(converted.SerializeToString())
 
 

@@ -25,7 +25,7 @@ _SAVER = "__inference__traced_save"  # every SavedModel has this function, and w
 
 def read_card(path: Path) -> Card | None:
     file = path / "assets.extra" / FILE
-    return Card.read(file.read_bytes(), path) if file.is_file() else None
+    return Card.from_json(file.read_bytes(), path) if file.is_file() else None
 
 
 def write(model: Model, card: Card, path: Path) -> None:
@@ -35,7 +35,7 @@ def write(model: Model, card: Card, path: Path) -> None:
     archive.add_endpoint("serve", lambda images: model(images, training=False), signature)
     archive.write_out(str(path), verbose=False)
     (path / "assets.extra").mkdir()
-    (path / "assets.extra" / FILE).write_text(card.text(), encoding="utf-8")
+    (path / "assets.extra" / FILE).write_text(card.to_json(), encoding="utf-8")
 
 
 def start(path: Path, card: Card, allow_code: bool) -> Callable[..., dict[str, np.ndarray]]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from dml.backend import Model, keras, silenced, tf
 from dml.errors import InputError
-from dml.models.card import Card, from_zip, into_zip
+from dml.models.card import Card, add_to_zip, read_from_zip
 
 SUFFIX = ".tflite"
-read_card = from_zip
+read_card = read_from_zip
 
 
 def write(model: Model, card: Card, path: Path, calibration: np.ndarray | None = None) -> None:
@@ -29,7 +29,7 @@ def write(model: Model, card: Card, path: Path, calibration: np.ndarray | None =
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.representative_dataset = lambda: ([image[None]] for image in calibration)
         path.write_bytes(converter.convert())
-    into_zip(path, card)
+    add_to_zip(path, card)
 
 
 def start(path: Path, card: Card, allow_code: bool) -> Callable[..., dict[str, np.ndarray]]:
