@@ -8,7 +8,7 @@ from dml.config import Teacher
 from dml.data import Dataset
 from dml.losses import Outputs
 from dml.models.card import Card
-from dml.models.kernels import speed_up
+from dml.models.fast_layers import speed_up
 from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
 from dml.serving.formats import keras_file

@@ -7,7 +7,7 @@ from dml.backend import Model, Tensor, Variable, keras, tf
 from dml.config import Config, Siblings
 from dml.errors import InputError
 from dml.losses import Outputs
-from dml.models.kernels import speed_up
+from dml.models.fast_layers import speed_up
 from dml.models.network import all_layers, read_outputs
 from dml.models.weights import matching, named_weights
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dml.backend import keras, tf
-from dml.models.kernels import speed_up
+from dml.models.fast_layers import speed_up
 
 
 def effects(model, x):
