@@ -28,7 +28,7 @@ def train(
     batch_size: Annotated[Count, option("Images in a step, in all. Default: 64.", "B")] = None,
     image_size: Annotated[Text, option("Default: the images' own, up to 224.", "28|HxW")] = None,
     seed: Annotated[Count, option("For weights, splits and batches. Default: 0.", "S")] = None,
-    augment: Annotated[Text, option("none, shift, photo or strong.", "PRESET")] = None,
+    augment: Annotated[Text, option("none, shift, photo, natural or strong.", "PRESET")] = None,
     baseline: Annotated[
         bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
     ] = False,

@@ -3,7 +3,7 @@
 Only NumPy and Pillow are used, so that bad input is refused before TensorFlow has loaded.
 """
 
-from dml.data.augment import Augment
+from dml.data.augment import Augmentation
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
 from dml.data.images import Preprocessing, Shape, load_image
@@ -14,7 +14,7 @@ from dml.data.scan import find_images
 from dml.data.split import Split
 
 __all__ = [
-    "Augment",
+    "Augmentation",
     "Batch",
     "Batches",
     "Dataset",

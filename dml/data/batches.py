@@ -1,6 +1,7 @@
-"""Batch t as a pure function of the seed, t and the data set.
+"""Training batches. Batch t is a pure function of the seed, t and the data set.
 
-Exact resume, any number of workers and equal batches for twins follow, with no state to save.
+So there is no state to save: a run resumes exactly, works with any number of workers, and gives a
+baseline twin the same batches as its peer.
 """
 
 from collections.abc import Mapping
@@ -11,68 +12,78 @@ import numpy as np
 
 from dml import logs
 from dml.data import samplers
-from dml.data.augment import DRAWS, Augment
+from dml.data.augment import Augmenter
 from dml.data.dataset import Dataset
-from dml.data.seeds import stream
 
 
 @dataclass(frozen=True)
 class Batch:
-    images: np.ndarray  # uint8 [b,H,W,C]
-    labels: np.ndarray  # float32 [b,classes], one-hot or mixed
-    unlabelled: np.ndarray  # uint8 [b,H,W,C] as well, or [0,H,W,C]
+    """One worker's rows of a training batch.
+
+    Attributes:
+        images: The augmented images, uint8 [b, h, w, c].
+        labels: Their class probabilities, float32 [b, classes]: one-hot, or mixed like them.
+        indices: Their positions in the training split, int64 [b]. For a mixed image, it is the
+            position of the one that makes up at least half of it.
+        unlabelled: As many augmented unlabelled images, or [0, h, w, c] if the run has none.
+        unlabelled_indices: Their positions among the unlabelled images, int64 [b] or [0].
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    indices: np.ndarray
+    unlabelled: np.ndarray
+    unlabelled_indices: np.ndarray
 
 
 class Batches:
-    """Augmented training batches. An epoch is as many as the training images fill."""
+    """The augmented training batches of a run.
+
+    Args:
+        dataset: The images, and their augmentation.
+        batch_size: The number of labelled images in a global batch.
+        seed: Decides the order of the images and their augmentation.
+        sampler: Chooses the images of each batch. The default is shuffled epochs.
+
+    Attributes:
+        steps_per_epoch: The number of whole batches that the training images fill.
+    """
 
     def __init__(
         self, dataset: Dataset, batch_size: int, seed: int, sampler: Mapping[str, Any] | None = None
     ) -> None:
         self.steps_per_epoch = len(dataset.train) // batch_size
-        self._dataset, self._size, self._seed = dataset, batch_size, seed
-        self._augment = Augment.resolve(dataset.spec.augment)
-        chosen, others = samplers.sampler(sampler or {}), len(dataset.unlabelled or ())
+        self._dataset, self._size = dataset, batch_size
+        augmentation = dataset.augmentation
         with logs.quiet():
-            self._draws = {
-                "": chosen.start(dataset.train, batch_size, seed),
-                "unlabelled ": samplers.in_epochs(others, batch_size, seed, "unlabelled order"),
-            }
+            self._sample = samplers.sampler(sampler or {}).start(dataset.train, batch_size, seed)
+        self._augment = Augmenter(augmentation, dataset.train, seed, "augment")
+        if unlabelled := dataset.unlabelled:
+            self._sample_unlabelled = samplers.in_epochs(
+                len(unlabelled), batch_size, seed, "unlabelled order"
+            )
+            self._augment_unlabelled = Augmenter(
+                augmentation, unlabelled, seed, "unlabelled augment"
+            )
 
     def at(self, step: int, rows: slice | np.ndarray = slice(None)) -> Batch:
-        """`rows` of the global batch of `step`, which counts from 0. Safe in several threads."""
-        wanted = np.arange(self._size)[rows]
-        images, labels = self._mixed(step, wanted, unlabelled=False)
-        others = self._mixed(step, wanted, True)[0] if self._dataset.unlabelled else images[:0]
-        return Batch(images, labels, others)
+        """Returns some rows of a global batch. It is safe to call from several threads.
 
-    def _mixed(self, step: int, wanted: np.ndarray, unlabelled: bool) -> list[np.ndarray]:
-        if not (alpha := self._augment.mixup):
-            return self._unmixed(step, wanted, unlabelled)
+        Args:
+            step: The batch's step, counted from 0.
+            rows: The rows to read. A row is the same whichever others are read with it.
+        """
+        rows = np.arange(self._size)[rows]
+        indices = self._sample(step).astype(np.int64)
+        augmented = self._augment(step, indices, rows)
 
-        # Mixup (Zhang et al., 2018). The batch is shuffled, so neighbours are random partners,
-        # and a worker needs at most one more image at each edge of its share.
-        partners = np.minimum(wanted ^ 1, self._size - 1)
-        needed, places = np.unique(np.concatenate([wanted, partners]), return_inverse=True)
-        own, other = np.split(places, 2)
-        images, labels = self._unmixed(step, needed, unlabelled)
-        weights = stream(self._seed, "mixup", step).beta(alpha, alpha, self._size)[wanted]
-        # Each image leads its own row, or both rows of a pair could show the same one.
-        weights = np.minimum(weights, 1 - weights).astype(np.float32)
-
-        def mix(values: np.ndarray) -> np.ndarray:
-            share = weights.reshape(-1, *[1] * (values.ndim - 1))
-            return (1 - share) * values[own] + share * values[other]
-
-        return [np.rint(mix(images)).astype(np.uint8), mix(labels)]
-
-    def _unmixed(self, step: int, rows: np.ndarray, unlabelled: bool) -> list[np.ndarray]:
-        split, kind = self._dataset.train, ""
-        if unlabelled and self._dataset.unlabelled:
-            split, kind = self._dataset.unlabelled, "unlabelled "
-        indices = self._draws[kind](step)[rows]
-        # Drawn for the whole batch, so that a row's numbers do not depend on who asks for it.
-        draws = stream(self._seed, f"{kind}augment", step).random((self._size, DRAWS))[rows]
         labels = np.zeros((len(rows), len(self._dataset.classes)), np.float32)
-        labels[np.arange(len(rows)), split.labels[indices]] = 1
-        return [self._augment.apply(split.read(indices), draws), labels]
+        classes, each_row = self._dataset.train.labels, np.arange(len(rows))
+        labels[each_row, classes[indices[rows]]] = 1 - augmented.partner_weights
+        labels[each_row, classes[augmented.partner_indices]] += augmented.partner_weights
+
+        if not self._dataset.unlabelled:
+            return Batch(augmented.images, labels, indices[rows], augmented.images[:0], indices[:0])
+        unlabelled_indices = self._sample_unlabelled(step).astype(np.int64)
+        unlabelled = self._augment_unlabelled(step, unlabelled_indices, rows).images
+        return Batch(augmented.images, labels, indices[rows], unlabelled, unlabelled_indices[rows])

@@ -11,7 +11,7 @@ import numpy as np
 
 from dml import config, logs
 from dml.data import identities, unlabelled
-from dml.data.augment import Augment
+from dml.data.augment import Augmentation
 from dml.data.holdout import held_out
 from dml.data.images import Preprocessing, Shape
 from dml.data.layouts import locate
@@ -33,6 +33,7 @@ class Dataset:
     spec: config.Data
     classes: list[str]
     preprocessing: Preprocessing
+    augmentation: Augmentation
     train: Split
     validation: Split
     test: Split | None
@@ -59,7 +60,7 @@ class Dataset:
 def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
     """Read and check the source, and make the splits that it lacks."""
     source, layout = locate(spec.source)
-    augment = Augment.resolve(spec.augment, default=layout.augment)
+    augment = Augmentation.resolve(spec.augment, layout.augment)
     test = locate(spec.test)[0] if spec.test else None
     parts = layout.read(source)
     if "train" not in parts:
@@ -70,11 +71,11 @@ def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
     unseen = spec.hold_out == "identities"
     if spec.orientations > 1 and not unseen:
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
-    if spec.orientations > 1 and augment.flip:
+    if spec.orientations > 1 and "flip" in augment.operations:
         logger.info(
             "Flips are off, since with data.orientations a mirrored image can be another class."
         )
-        augment = augment.model_copy(update={"flip": False})
+        augment = augment.without_flips()
 
     def hold_out(name: str, fraction: float) -> Parts:
         if unseen:
@@ -102,11 +103,12 @@ def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
     )
     resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
     resolved |= {"resize": preprocessing.resize}
-    resolved |= {"channels": channels, "augment": augment.model_dump()}  # type: ignore[dict-item]
+    resolved |= {"channels": channels, "augment": augment.to_recipe()}  # type: ignore[dict-item]
     return Dataset(
         spec=spec.model_copy(update=resolved),
         classes=classes,
         preprocessing=preprocessing,
+        augmentation=augment,
         train=splits["train"],
         validation=splits["validation"],
         test=splits.get("test"),

@@ -1,4 +1,4 @@
-"""A split as the nets see it: labelled images of one shape, in any order."""
+"""A split as the nets see it: labelled images of one shape, read in any order."""
 
 import math
 from collections.abc import Sequence
@@ -6,17 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from dml.data.images import Preprocessing
+from dml.data.images import Preprocessing, Shape
 from dml.data.stores import Arrays, Part
 
 MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
 
 
 class Split:
-    """A random-access index. `labels` is int32 [n], positions in `classes`."""
+    """The training, validation, test or unlabelled images of a data set, with random access.
 
-    unseen = False  # whether its classes are its own, and not those of the training images
-    template: np.ndarray | None = None  # a mask [n], where the data has two sides
+    Args:
+        part: The stored images and their class names.
+        classes: The class names, in the order that gives each its label.
+        preprocessing: Turns a stored image into the nets' input.
+        budget: If the prepared images fit in this many bytes, each is prepared only once.
+
+    Attributes:
+        labels: Each image's position in `classes`, int32 [n].
+        unseen: Whether its classes are its own, and not those of the training images.
+        template: Which images are templates, bool [n], where the data has two sides.
+    """
+
+    unseen = False
+    template: np.ndarray | None = None
 
     def __init__(
         self,
@@ -27,43 +39,73 @@ class Split:
     ) -> None:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in part.names.tolist()], np.int32)
-        self._store, self._rows, self._shape = part.store, part.rows, preprocessing.shape
-        self._preprocessing = preprocessing
-        self._fits = len(part) * math.prod(self._shape) <= budget
-        self.__setstate__({})
+        self._store, self._rows = part.store, part.rows
+        self._preprocessing, self._budget = preprocessing, budget
+        self._start_cache()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only the index goes to a worker, which then decodes its own share."""
-        return vars(self) | {"_kept": None}
+        """Leaves out the prepared images, so that a worker decodes only those that it reads."""
+        return vars(self) | {"_cache": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        # The system backs these pages only once they are written.
-        self._kept = np.empty((len(self), *self._shape), np.uint8) if self._fits else None
-        self._is_kept = np.zeros(len(self), bool)
+        self._start_cache()
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def shape(self) -> Shape:
+        """The height, width and channels of the images that `read` returns."""
+        return self._preprocessing.shape
+
     def name(self, index: int) -> str:
-        """The file's path, or a place in an array such as `x_test[12]`."""
+        """Returns an image's path, or its place in an array, such as `x_test[12]`."""
         return self._store.name(int(self._rows[index]))
 
     def read(self, indices: np.ndarray) -> np.ndarray:
-        """uint8 [k,H,W,C] for `indices` [k]. Safe to call from several threads."""
+        """Returns a new array uint8 [k, h, w, c] for `indices` [k]. Threads may call it at once."""
         indices = np.asarray(indices, np.intp)
-        if isinstance(self._store, Arrays) and self._store.pixels.shape[1:] == self._shape:
+        if isinstance(self._store, Arrays) and self._store.pixels.shape[1:] == self.shape:
             return np.asarray(self._store.pixels[self._rows[indices]])
-        if self._kept is None:
+        if self._cache is None:
             return self._load(indices)
         # No lock: threads that race write equal bytes, and flag a row only once it is whole.
-        missing = indices[~self._is_kept[indices]]
-        self._kept[missing] = self._load(missing)
-        self._is_kept[missing] = True
-        return self._kept[indices]
+        missing = indices[~self._is_cached[indices]]
+        self._cache[missing] = self._load(missing)
+        self._is_cached[missing] = True
+        return self._cache[indices]
+
+    def visible_fractions(self) -> np.ndarray:
+        """Returns the fractions [n, 2] of each image's height and width that `read` shows."""
+        if self._preprocessing.resize == "stretch":
+            return np.ones((len(self), 2))
+        scales = self.shape[:2] / self._store.sizes()[self._rows]
+        return scales / scales.max(axis=1, keepdims=True)
+
+    def uncropped(self, max_scale: float) -> "Split":
+        """Returns the same split with whole and larger images, from which crops can be cut.
+
+        All are stretched to one shape. In a typical image, the part that this split shows then has
+        up to `max_scale` times as many pixels along each side, but no more than the stored image.
+        """
+        # A panorama's copy is squeezed, so that its memory stays bounded.
+        visible = np.median(self.visible_fractions(), axis=0).clip(0.5, 1)
+        stored = np.median(self._store.sizes()[self._rows], axis=0)
+        height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
+        preprocessing = Preprocessing((round(height), round(width), self.shape[2]), "stretch")
+        copy = Split.__new__(Split)
+        copy.__setstate__(vars(self) | {"_preprocessing": preprocessing})
+        return copy
+
+    def _start_cache(self) -> None:
+        fits = len(self) * math.prod(self.shape) <= self._budget
+        # The system backs these pages only once they are written.
+        self._cache = np.empty((len(self), *self.shape), np.uint8) if fits else None
+        self._is_cached = np.zeros(len(self), bool)
 
     def _load(self, indices: np.ndarray) -> np.ndarray:
-        images = np.empty((len(indices), *self._shape), np.uint8)
+        images = np.empty((len(indices), *self.shape), np.uint8)
         for image, row in zip(images, self._rows[indices], strict=True):
             image[...] = self._preprocessing.load(self._store.raw(row))
         return images

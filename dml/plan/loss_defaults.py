@@ -33,9 +33,9 @@ def apply_loss_defaults(config: Config) -> Config:
 
     whole = [f"the {name} loss" for name, head in heads.items() if not head.takes_mixup]
     whole += ["siblings"] if config.siblings else []
-    if whole and data.Augment.resolve(config.data.augment).mixup:
-        logger.info(f"Mixup is off, since {whole[0]} must see unmixed images.")
-        augment = config.data.augment | {"mixup": 0}
+    if whole and data.Augmentation.resolve(config.data.augment, "none").mixes_images:
+        logger.info(f"Mixup and CutMix are off, since {whole[0]} must see unmixed images.")
+        augment = config.data.augment | {"mixup": 0, "cutmix": 0}
         settled["data"] = config.data.model_copy(update={"augment": augment})
     if config.siblings and (not config.data.template or config.data.unlabelled):
         raise InputError(

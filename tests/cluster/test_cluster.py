@@ -104,4 +104,4 @@ def test_a_worker_gets_the_index_and_decodes_only_its_share(shapes):
     whole = Batches(dataset, 16, seed=0).at(0)
     copy = pickle.loads(pickle.dumps(dataset))
     np.testing.assert_array_equal(Batches(copy, 16, 0).at(0, slice(8, 16)).images, whole.images[8:])
-    assert copy.train._is_kept.sum() == 8
+    assert copy.train._is_cached.sum() == 8

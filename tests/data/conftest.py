@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from dml import config
-from dml.data import prepare
+from dml.data import Batches, prepare
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +19,18 @@ def load():
         return prepare(config.Data(source=str(source), **spec), seed, need_test)
 
     return load
+
+
+@pytest.fixture
+def batches(npz, load):
+    """Batches of `images`, each of which is its own class."""
+
+    def batches(images, augment, size=None, seed=0):
+        labels = np.arange(len(images))
+        data = load(npz(x=images, y=labels, x_val=images, y_val=labels), augment=augment)
+        return Batches(data, size or len(images), seed)
+
+    return batches
 
 
 @pytest.fixture

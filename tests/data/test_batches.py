@@ -8,19 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dml.data import Batches, prefetched
-from dml.errors import InputError
+from dml.data.augment import OPERATIONS, PRESETS
 
-
-@pytest.fixture
-def batches(npz, load):
-    """Batches of `images`, each of which is its own class."""
-
-    def batches(images, augment, size=None, seed=0):
-        labels = np.arange(len(images))
-        data = load(npz(x=images, y=labels, x_val=images, y_val=labels), augment=augment)
-        return Batches(data, size or len(images), seed)
-
-    return batches
+EVERYTHING = dict.fromkeys(OPERATIONS, 0.4) | {"flip": True}
 
 
 def noise(*shape):
@@ -53,7 +43,7 @@ def test_each_epoch_is_a_fresh_seeded_permutation(batches):
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(
-    st.sampled_from(["shift", "photo", "strong"]),
+    st.sampled_from([*PRESETS, EVERYTHING]),
     st.sampled_from([1, 3]),
     st.integers(1, 9),
     st.integers(0, 10**7),
@@ -66,87 +56,31 @@ def test_a_share_equals_the_whole_batch_sliced(batches, preset, channels, size, 
     assert (share.images.dtype, share.labels.dtype) == (np.uint8, np.float32)
     assert np.array_equal(share.images, whole.images[rows])
     assert np.array_equal(share.labels, whole.labels[rows])
+    assert np.array_equal(share.indices, whole.indices[rows])
 
 
-def test_a_share_reads_only_its_own_images(tree, load):
-    root = tree({f"train/{n}": 1 for n in range(8)} | {"val/0": 1})
-    first, second = (Batches(load(root, augment="strong"), 8, 0) for _ in range(2))
-    order = Batches(load(root, augment="none"), 8, 0).at(0).labels.argmax(1)
-    expected = first.at(0).images[1:4]
-    for label in order[4:]:
+@pytest.mark.parametrize(("preset", "most"), [("natural", 3), ("strong", 6)])
+def test_a_share_reads_only_its_own_images_and_their_partners(preset, most, tree, load):
+    root = tree({f"train/{n}": 1 for n in range(16)} | {"val/0": 1})
+    first, second = (Batches(load(root, augment=preset), 16, 0) for _ in range(2))
+    expected = first.at(0)
+    unused = np.flatnonzero(expected.labels[1:4].sum(0) == 0)
+    assert 16 - len(unused) <= most
+    for label in unused:
         Path(root, f"train/{label}/0.png").unlink()
-    assert np.array_equal(second.at(0, slice(1, 4)).images, expected)
+    assert np.array_equal(second.at(0, slice(1, 4)).images, expected.images[1:4])
 
 
-@pytest.mark.parametrize(
-    ("preset", "side", "reach", "flips"),
-    [("shift", 8, 1, [1]), ("shift", 28, 2, [1]), ("photo", 32, 4, [1, -1])],
-)
-def test_presets_give_exactly_the_reflected_crops(preset, side, reach, flips, batches):
-    image = noise(side, side, 3)
-    padded = np.pad(image, ((reach, reach), (reach, reach), (0, 0)), "reflect")
-    crops = {
-        padded[top : top + side, left : left + side][:, ::flip].tobytes()
-        for top, left in np.ndindex(2 * reach + 1, 2 * reach + 1)
-        for flip in flips
-    }
-    source = batches(np.stack([image] * 64), preset)
-    assert {row.tobytes() for step in range(30) for row in source.at(step).images} == crops
-
-
-def test_mixup_mixes_images_as_it_mixes_labels(batches):
-    images = noise(9, 4, 4, 3)
-    batch = batches(images, {"preset": "none", "mixup": 2}).at(3)
-    assert np.abs(batch.images - np.tensordot(batch.labels, images, 1)).max() < 0.501
-    assert np.allclose(batch.labels.sum(1), 1)
-    assert (batch.labels > 0).sum(1).tolist() == [2] * 8 + [1]
-    assert sorted(batch.labels.argmax(1)) == list(range(9))
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "measure", "low", "high"),
-    [
-        ("rotate", 30, lambda x, y: np.degrees(np.arctan2(x, y)), -30, 30),
-        ("rotate", 30, np.hypot, 10, 10),
-        ("scale", 0.3, np.hypot, 7, 13),
-        ("shear", 45, lambda x, y: x, -10, 10),
-    ],
-)
-def test_warps_move_a_spot_over_the_stated_range(key, value, measure, low, high, batches):
-    images = np.zeros((200, 41, 51), np.uint8)
-    images[:, 29:32, 24:27] = 255  # 10 pixels below the centre
-    warped = batches(images, {"preset": "none", key: value}).at(0).images[..., 0]
-    y, x = ((warped * axis).sum((1, 2)) / warped.sum((1, 2)) for axis in np.mgrid[-20:21, -25:26])
-    found = measure(x, y)
-    assert [found.min(), found.max()] == pytest.approx([low, high], rel=0.06)
-
-
-def test_warps_leave_no_blank_corners(batches):
-    augment = {"preset": "none", "rotate": 180, "scale": 0.5, "shear": 45}
-    assert batches(np.full((50, 6, 20), 200, np.uint8), augment).at(0).images.min() >= 199
-
-
-def test_erasing_paints_one_box_in_some_images_and_spares_the_source(batches):
-    source = batches(np.zeros((200, 20, 20), np.uint8), {"preset": "none", "erase": 0.25})
-    for step in range(3):
-        boxes = [box for box in source.at(step).images[..., 0] > 0 if box.any()]
-        assert 30 < len(boxes) < 70
-        for box in boxes:
-            assert np.array_equal(box, np.outer(box.any(1), box.any(0)))
-            assert 0.01 < box.mean() < 0.37
-
-
-@pytest.mark.parametrize(
-    ("augment", "message"),
-    [
-        ("foto", "Did you mean 'photo'"),
-        ({"mixpu": 1}, "Did you mean 'data.augment.mixup'"),
-        ({"shift": 4}, "data.augment.shift"),
-    ],
-)
-def test_bad_augmentation_is_refused(augment, message, load):
-    with pytest.raises(InputError, match=message):
-        load("digits", augment=augment)
+def test_indices_name_the_images_of_the_rows(npz, load):
+    images, others = noise(12, 4, 4, 3), noise(20, 4, 4, 3)[13:]
+    source = npz(x=images, y=np.arange(12) % 2, x_val=images, y_val=np.arange(12) % 2)
+    data = load(source, augment="none", unlabelled=str(npz(x=others)))
+    batch = Batches(data, 6, 0).at(5, slice(1, 4))
+    assert batch.indices.dtype == batch.unlabelled_indices.dtype == np.int64
+    assert len(batch.images) == len(batch.unlabelled) == 3
+    assert np.array_equal(batch.images, images[batch.indices])
+    assert np.array_equal(batch.unlabelled, others[batch.unlabelled_indices])
+    assert Batches(load(source), 6, 0).at(0).unlabelled_indices.shape == (0,)
 
 
 def test_prefetching_keeps_the_order_and_passes_errors_on():

@@ -1,0 +1,88 @@
+"""The `data.augment` block of a recipe, resolved to a list of operations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pydantic
+
+from dml.config.options import Options
+from dml.data.augment.base import MixOperation, Operation
+from dml.data.augment.registry import OPERATIONS, PRESETS
+from dml.errors import unknown
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The operations that are applied to training images. `Augmenter` applies them.
+
+    Attributes:
+        preset: The name of the preset that the values started from.
+        values: The name and value of each operation that is on, in the order of `OPERATIONS`.
+    """
+
+    preset: str
+    values: tuple[tuple[str, float], ...]
+
+    @classmethod
+    def resolve(cls, raw: Mapping[str, Any], default_preset: str) -> Self:
+        """Checks a `data.augment` block, and fills it in from its preset.
+
+        Args:
+            raw: An optional `preset`, and values that override it. 0 or false turns one off.
+            default_preset: The preset to use if `raw` names none.
+
+        Raises:
+            InputError: A preset or key is unknown, or a value is out of range.
+        """
+        preset = str(raw.get("preset", default_preset))
+        if preset not in PRESETS:
+            raise unknown("augmentation", preset, PRESETS)
+        block = _schema().parse({**PRESETS[preset], **raw, "preset": preset}, "data.augment")
+        values = block.model_dump(exclude={"preset"})
+        return cls(preset, tuple((name, value) for name, value in values.items() if value))
+
+    @property
+    def operations(self) -> dict[str, Operation]:
+        """The operations that are on, by name, in the order in which they are applied."""
+        return {name: OPERATIONS[name](value) for name, value in self.values}
+
+    @property
+    def mixes_images(self) -> bool:
+        """Whether a row of a batch can show two images, and so have two labels."""
+        return self != self.without_mixing()
+
+    def without_mixing(self) -> Self:
+        """Returns the same augmentation without mixup, CutMix and their like."""
+        mixing = [name for name, kind in OPERATIONS.items() if issubclass(kind, MixOperation)]
+        return self._without(*mixing)
+
+    def without_flips(self) -> Self:
+        """Returns the same augmentation without mirroring."""
+        return self._without("flip")
+
+    def to_recipe(self) -> dict[str, Any]:
+        """Returns the block with the preset and every operation's value, on or off."""
+        return _schema()(preset=self.preset, **dict(self.values)).model_dump()
+
+    def describe(self) -> str:
+        """Returns a short line such as `photo (shift 0.125, flip)`."""
+        parts = [name if value is True else f"{name} {value:g}" for name, value in self.values]
+        if not parts:
+            return "none"
+        if self == self.resolve({}, self.preset):
+            return f"{self.preset} ({', '.join(parts)})"
+        return ", ".join(parts)
+
+    def _without(self, *names: str) -> Self:
+        kept = tuple((name, value) for name, value in self.values if name not in names)
+        return replace(self, values=kept)
+
+
+def _schema() -> type[Options]:
+    """Builds the type of the block, which has a key for each registered operation."""
+    fields: dict[str, Any] = {
+        name: (kind.value_type, pydantic.Field(0, validate_default=True))
+        for name, kind in OPERATIONS.items()
+    }
+    return pydantic.create_model("Augment", __base__=Options, preset=(str, ...), **fields)

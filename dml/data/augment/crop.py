@@ -1,0 +1,54 @@
+"""Random resized crops: Szegedy et al. 2015, "Going Deeper with Convolutions".
+
+The paper also changes a crop's aspect ratio at random. That is left out, so nothing is distorted.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from dml.data.augment.base import Operation, from_pillow, to_pillow
+
+
+class RandomResizedCrop(Operation):
+    """Cuts a box with the shape of the nets' input from anywhere in an image, and scales it to fit.
+
+    The box has between `value` and all of the area of the largest such box. This operation comes
+    before all others, since it reads a larger copy of the image than they do.
+    """
+
+    value_type = Annotated[float, Field(ge=0, le=1)]
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Draws each box's side, relative to the largest, and its place in 0..1: [count, 3]."""
+        sides = np.sqrt(random.uniform(self.value, 1, count))
+        return np.column_stack([sides, random.random((count, 2))])
+
+    def cut(
+        self, copies: np.ndarray, extents: np.ndarray, size: tuple[int, int], parameters: np.ndarray
+    ) -> np.ndarray:
+        """Cuts and scales the boxes.
+
+        Args:
+            copies: The whole images, each stretched to one shape: uint8 [b, H, W, c].
+            extents: The fractions of each image's height and width that its largest box covers,
+                [b, 2]. They undo the stretch.
+            size: The height and width of the nets' input.
+            parameters: The images' rows of what `draw` returned, [b, 3].
+
+        Returns:
+            The crops, uint8 [b, *size, c].
+        """
+        whole = np.array(copies.shape[1:3])
+        sides = parameters[:, :1] * extents * whole
+        starts = parameters[:, 1:] * (whole - sides)
+        boxes = np.column_stack([starts, np.minimum(starts + sides, whole)])
+        crops = np.empty((len(copies), *size, copies.shape[3]), np.uint8)
+        for crop, copy, (top, left, bottom, right) in zip(crops, copies, boxes, strict=True):
+            box = (left, top, right, bottom)
+            crop[...] = from_pillow(
+                to_pillow(copy).resize(size[::-1], Image.Resampling.BILINEAR, box)
+            )
+        return crops

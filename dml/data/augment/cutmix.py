@@ -1,0 +1,34 @@
+"""CutMix: Yun et al. 2019, "Regularization Strategy to Train Strong Classifiers with Localizable
+Features".
+
+The box always lies inside the image, where the paper lets the border cut it off.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from dml.data.augment.base import MixOperation
+
+
+class CutMix(MixOperation):
+    """Pastes in a box of the partner, with an area from Beta(α, α), where α is `value`."""
+
+    value_type = Annotated[float, Field(ge=0)]
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Draws each box's side, relative to the image's, and its place in 0..1: [count, 3]."""
+        areas = random.beta(self.value, self.value, count)
+        return np.column_stack([np.sqrt(np.minimum(areas, 1 - areas)), random.random((count, 2))])
+
+    def mix(
+        self, images: np.ndarray, partners: np.ndarray, parameters: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        whole = np.array(images.shape[1:3])
+        sides = (parameters[:, :1] * whole).astype(np.intp)
+        starts = (parameters[:, 1:] * (whole - sides + 1)).astype(np.intp)
+        boxes = np.column_stack([starts, starts + sides])
+        for image, partner, (top, left, bottom, right) in zip(images, partners, boxes, strict=True):
+            image[top:bottom, left:right] = partner[top:bottom, left:right]
+        return images, sides.prod(axis=1) / whole.prod()

@@ -1,0 +1,25 @@
+"""Mixup: Zhang et al. 2018, "mixup: Beyond Empirical Risk Minimization"."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from dml.data.augment.base import MixOperation
+
+
+class Mixup(MixOperation):
+    """Blends an image with its partner, by a weight from Beta(α, α), where α is `value`."""
+
+    value_type = Annotated[float, Field(ge=0)]
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Draws the partners' weights: float32 [count]."""
+        weights = random.beta(self.value, self.value, count)
+        return np.minimum(weights, 1 - weights).astype(np.float32)
+
+    def mix(
+        self, images: np.ndarray, partners: np.ndarray, parameters: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        weights = parameters[:, None, None, None]
+        return np.rint((1 - weights) * images + weights * partners).astype(np.uint8), parameters
