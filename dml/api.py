@@ -10,7 +10,7 @@ from dml.backend import keras
 from dml.config import Config, Data, Peer, Teacher, plugins
 from dml.config import recipe as recipes
 from dml.config.options import Options
-from dml.data import store_arrays
+from dml.data import cache_arrays
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup, launch
 from dml.models.locate import locate
@@ -95,7 +95,7 @@ def _plain(value: Any, taken: set[str]) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         if any(getattr(item, "ndim", 0) for item in value.values()):
-            return store_arrays(value)
+            return cache_arrays(value)
         return {_plain(key, taken): _plain(item, taken) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, taken) for item in value]

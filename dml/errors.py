@@ -24,11 +24,13 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one suggested."""
     choices = list(choices)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
-    cure = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {some(choices, 30)}."
+    cure = (
+        f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {format_list(choices, 30)}."
+    )
     return InputError(f"Unknown {kind} '{name}'. {cure}")
 
 
-def some(names: Sequence[object], most: int = 3) -> str:
+def format_list(names: Sequence[object], most: int = 3) -> str:
     """List the first few names, and count the rest."""
     listed = ", ".join(map(str, names[:most]))
     return listed if len(names) <= most else f"{listed} and {len(names) - most} more"

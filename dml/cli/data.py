@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from dml.cli.shared import Json, option
-from dml.errors import some
+from dml.errors import format_list
 
 LISTED = 10  # --json lists everything
 
@@ -27,7 +27,7 @@ def data(
         _print_split(name, split)
         known = found["splits"].get("train", split)["classes"]
         if unseen := [label for label in split["classes"] if label not in known]:
-            print(f"  classes that train lacks: {some(unseen, LISTED)}")
+            print(f"  classes that train lacks: {format_list(unseen, LISTED)}")
     if len(found["splits"]) > 1:
         print(f"\nImages that are also in train: {len(found['identical']):,}")
         _print_some([f"{p['split']} {p['name']} = {p['train']}" for p in found["identical"]])
@@ -41,7 +41,7 @@ def _print_split(name: str, split: dict[str, Any]) -> None:
     print(f"  height x width: {spread if len(set(sizes.values())) > 1 else sizes['median']}")
     extremes = sorted({min(counts.values()), max(counts.values())})
     print(f"  images per class: {' to '.join(f'{count:,}' for count in extremes)}")
-    print(f"  classes: {some([f'{label} ({n:,})' for label, n in counts.items()], LISTED)}")
+    print(f"  classes: {format_list([f'{label} ({n:,})' for label, n in counts.items()], LISTED)}")
     print(f"  unreadable: {len(split['unreadable']):,}")
     _print_some([f"{bad['name']}: {bad['reason']}" for bad in split["unreadable"]])
 

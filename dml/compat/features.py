@@ -9,7 +9,7 @@ import scipy.io
 
 from dml import data
 from dml.compat.flags import records
-from dml.data.records import Record, listing
+from dml.data.records import Record, iter_records
 from dml.errors import InputError
 from dml.models.locate import locate
 from dml.serving import formats
@@ -34,7 +34,7 @@ def write(flags: argparse.Namespace) -> list[Path]:
 
     features: list[np.ndarray] = []
     labels: list[str] = []
-    stream = (record for file in files for record in listing(file))
+    stream = (record for file in files for record in iter_records(file))
     while batch := list(itertools.islice(stream, BATCH)):
         images = np.stack(
             [_image(r, len(labels) + i, card.preprocessing) for i, r in enumerate(batch)]

@@ -7,7 +7,7 @@ from dml.data.augment import Augmentation
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
 from dml.data.images import Preprocessing, Shape, load_image
-from dml.data.layouts.npz import store_arrays
+from dml.data.layouts.npz import cache_arrays
 from dml.data.prefetch import prefetched
 from dml.data.samplers import Sampler, sampler
 from dml.data.scan import find_images
@@ -22,6 +22,7 @@ __all__ = [
     "Sampler",
     "Shape",
     "Split",
+    "cache_arrays",
     "digest",
     "find_images",
     "labelled",
@@ -31,5 +32,4 @@ __all__ = [
     "prepare",
     "sampler",
     "splits_for",
-    "store_arrays",
 ]

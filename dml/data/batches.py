@@ -56,7 +56,7 @@ class Batches:
         self._dataset, self._size = dataset, batch_size
         augmentation = dataset.augmentation
         with logs.quiet():
-            self._sample = samplers.sampler(sampler or {}).start(dataset.train, batch_size, seed)
+            self._sample = samplers.sampler(sampler or {}).build(dataset.train, batch_size, seed)
         self._augment = Augmenter(augmentation, dataset.train, seed, "augment")
         if unlabelled := dataset.unlabelled:
             self._sample_unlabelled = samplers.in_epochs(

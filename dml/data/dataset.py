@@ -17,8 +17,8 @@ from dml.data.images import Preprocessing, Shape
 from dml.data.layouts import locate
 from dml.data.seeds import stream
 from dml.data.split import Split
-from dml.data.stores import Joined, Part, Parts
-from dml.errors import InputError, some
+from dml.data.subset import ConcatReader, Subset, Subsets
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
         )
         augment = augment.without_flips()
 
-    def hold_out(name: str, fraction: float) -> Parts:
+    def hold_out(name: str, fraction: float) -> Subsets:
         if unseen:
             return identities.hold_out(parts["train"], name, fraction, spec.template, seed)
         return _hold_out(parts["train"], name, fraction, seed)
@@ -136,7 +136,7 @@ def digest(source: str) -> str:
     with logs.quiet():
         parts = layout.read(source)
     for name, part in sorted(parts.items()):
-        total.update(json.dumps([name, part.names.tolist()]).encode() + part.store.digest())
+        total.update(json.dumps([name, part.names.tolist()]).encode() + part.reader.digest())
     return total.hexdigest()[:32]
 
 
@@ -148,7 +148,9 @@ def splits_for(
     with logs.quiet():
         dataset = prepare(config.Data.parse(raw), seed, False)
     if hold_out == "images" and dataset.classes != list(classes):
-        raise InputError(f"{source} has other classes than the model, which has {some(classes)}.")
+        raise InputError(
+            f"{source} has other classes than the model, which has {format_list(classes)}."
+        )
     return dataset.splits()
 
 
@@ -161,7 +163,7 @@ def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, 
 
 
 def _split(
-    name: str, parts: Parts, classes: list[str], preprocessing: Preprocessing, spec: config.Data
+    name: str, parts: Subsets, classes: list[str], preprocessing: Preprocessing, spec: config.Data
 ) -> Split:
     part, unseen = parts[name], spec.hold_out == "identities" and name != "train"
     if unseen:
@@ -173,7 +175,7 @@ def _split(
     return split
 
 
-def _for_testing(source: str, seed: int) -> Part:
+def _for_testing(source: str, seed: int) -> Subset:
     _, layout = locate(source)
     parts = layout.read(source)
     if layout.always_test:
@@ -183,12 +185,12 @@ def _for_testing(source: str, seed: int) -> Part:
         logger.info(f"Testing on the test split of {source}: {len(parts['test']):,} images.")
         return parts["test"]
     every = list(parts.values())
-    part = Part.whole(Joined(every), np.concatenate([part.names for part in every]))
+    part = Subset.whole(ConcatReader(every), np.concatenate([part.names for part in every]))
     logger.info(f"Testing on all {len(part):,} images of {source}.")
     return part
 
 
-def _classes(train: Part, source: str) -> list[str]:
+def _classes(train: Subset, source: str) -> list[str]:
     names = np.unique(train.names).tolist()
     if len(names) < 2:
         raise InputError(
@@ -200,18 +202,18 @@ def _classes(train: Part, source: str) -> list[str]:
     return names
 
 
-def _require_known(part: Part, classes: Sequence[str], subject: str) -> None:
+def _require_known(part: Subset, classes: Sequence[str], subject: str) -> None:
     if unseen := sorted(set(np.unique(part.names).tolist()) - set(classes)):
         raise InputError(
-            f"{subject} has classes that training never saw: {some(unseen)}. "
-            f"Remove them, or name them as in training ({some(classes)}). "
+            f"{subject} has classes that training never saw: {format_list(unseen)}. "
+            f"Remove them, or name them as in training ({format_list(classes)}). "
             "Unseen identities need data.hold_out=identities, or evaluation by --protocol."
         )
 
 
-def _usual(train: Part, spec: config.Data) -> tuple[tuple[int, int], Literal[1, 3]]:
+def _usual(train: Subset, spec: config.Data) -> tuple[tuple[int, int], Literal[1, 3]]:
     """The (height, width) and channels that were asked for, or else those of the images."""
-    sizes = train.store.sizes()
+    sizes = train.reader.sizes()
     median = np.median(sizes, axis=0)
     scale = min(1, LONGEST_DEFAULT_SIDE / median.max())
     height, width = spec.image_size or (max(1, round(side * scale)) for side in median)
@@ -219,10 +221,10 @@ def _usual(train: Part, spec: config.Data) -> tuple[tuple[int, int], Literal[1, 
         found = "mixed sizes" if (sizes != sizes[0]).any() else "{}x{}".format(*sizes[0])
         hint = "" if spec.image_size else " Choose another size with --image-size."
         logger.info(f"Resizing images from {found} to {height}x{width}.{hint}")
-    return (height, width), spec.channels or (1 if train.store.grey() else 3)
+    return (height, width), spec.channels or (1 if train.reader.grey() else 3)
 
 
-def _hold_out(train: Part, name: str, fraction: float, seed: int) -> Parts:
+def _hold_out(train: Subset, name: str, fraction: float, seed: int) -> Subsets:
     mask = held_out(train.names, fraction, stream(seed, name))
     if not mask.any():
         raise InputError(
@@ -236,12 +238,12 @@ def _hold_out(train: Part, name: str, fraction: float, seed: int) -> Parts:
     return {"train": train.where(~mask), name: train.where(mask)}
 
 
-def _fingerprint(parts: Parts, splits: dict[str, Split], classes: list[str]) -> str:
-    stores = {id(part.store): part.store for part in parts.values()}  # made splits share theirs
-    contents = {key: store.digest() for key, store in stores.items()}
+def _fingerprint(parts: Subsets, splits: dict[str, Split], classes: list[str]) -> str:
+    readers = {id(part.reader): part.reader for part in parts.values()}  # made splits share theirs
+    contents = {key: reader.digest() for key, reader in readers.items()}
     digest = hashlib.sha256(json.dumps(classes).encode())
     for name, part in sorted(parts.items()):
-        digest.update(f"{name} {len(part)}".encode() + contents[id(part.store)])
+        digest.update(f"{name} {len(part)}".encode() + contents[id(part.reader)])
         digest.update(np.stack([part.rows, splits[name].labels]).astype("<i8").tobytes())
         if (template := splits[name].template) is not None:
             digest.update(template.tobytes())

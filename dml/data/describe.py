@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from dml.data.images import load_image
 from dml.data.layouts import locate, market
-from dml.data.stores import Part, Parts
+from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
 SHEET_CLASSES, SHEET_IMAGES, TILE, CAPTION = 50, 12, 64, 140
@@ -24,7 +24,7 @@ def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
     source, layout = locate(source)
     found = layout.read(source)
-    parts: Parts = {s: found[s] for s in ("train", "validation", "test") if s in found}
+    parts: Subsets = {s: found[s] for s in ("train", "validation", "test") if s in found}
     for split in (market.QUERY, market.GALLERY):
         if market.has(Path(source), market.TRAIN) and market.has(Path(source), split):
             parts[split] = market.stored(Path(source), split)
@@ -38,8 +38,8 @@ def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
     }
 
 
-def _describe(part: Part) -> dict[str, Any]:
-    sizes = part.store.sizes()[part.rows]
+def _describe(part: Subset) -> dict[str, Any]:
+    sizes = part.reader.sizes()[part.rows]
     by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
     return {
         "images": len(part),
@@ -49,7 +49,7 @@ def _describe(part: Part) -> dict[str, Any]:
             "median": by_area[len(part) // 2],
             "largest": by_area[-1],
         },
-        "grey": part.store.grey(),
+        "grey": part.reader.grey(),
         "unreadable": [
             {"name": name, "reason": why.rpartition(" as an image: ")[2]}
             for name, why in part.skipped.items()
@@ -57,41 +57,41 @@ def _describe(part: Part) -> dict[str, Any]:
     }
 
 
-def _counts(part: Part) -> dict[str, int]:
+def _counts(part: Subset) -> dict[str, int]:
     counts = Counter(part.names.tolist())
     numbers = all(name.removeprefix("-").isdecimal() for name in counts)
     return {name: counts[name] for name in sorted(counts, key=int if numbers else str)}
 
 
-def _identical(parts: Parts) -> list[dict[str, str]]:
+def _identical(parts: Subsets) -> list[dict[str, str]]:
     """The images of other splits that have the pixels of a training image."""
     if "train" not in parts or len(parts) == 1:
         return []
     train, others = parts["train"], {name: part for name, part in parts.items() if name != "train"}
     twins = {digest: row for row, digest in _hashes(train, others.values()).items()}
     return [
-        {"split": split, "name": part.store.name(row), "train": train.store.name(twins[digest])}
+        {"split": split, "name": part.reader.name(row), "train": train.reader.name(twins[digest])}
         for split, part in others.items()
         for row, digest in _hashes(part, [train]).items()
         if digest in twins
     ]
 
 
-def _hashes(part: Part, others: Iterable[Part]) -> dict[int, bytes]:
+def _hashes(part: Subset, others: Iterable[Subset]) -> dict[int, bytes]:
     """By row, of the full pixels of those images whose size is also found among `others`."""
-    wanted = {tuple(size) for other in others for size in other.store.sizes().tolist()}
-    sizes = part.store.sizes().tolist()
+    wanted = {tuple(size) for other in others for size in other.reader.sizes().tolist()}
+    sizes = part.reader.sizes().tolist()
     rows = [row for row in part.rows.tolist() if tuple(sizes[row]) in wanted]
 
     def digest(row: int) -> bytes:
         height, width = sizes[row]
-        pixels = load_image(part.store.raw(row), (height, width, 3))
+        pixels = load_image(part.reader.raw(row), (height, width, 3))
         return hashlib.sha256(repr(sizes[row]).encode() + pixels.tobytes()).digest()
 
     return {row: digest(row) for row in rows}
 
 
-def _draw(part: Part) -> Image.Image:
+def _draw(part: Subset) -> Image.Image:
     """A contact sheet, with a row per class. Classes and images are taken from all through."""
     from matplotlib import get_data_path  # for its font: Pillow's own lacks accents
 
@@ -103,7 +103,7 @@ def _draw(part: Part) -> Image.Image:
         caption = textwrap.fill(name, 18, max_lines=4, placeholder="…")
         ImageDraw.Draw(sheet).text((4, y * pitch + 4), caption, "black", font)
         for x, row in enumerate(_spread(part.rows[part.names == name].tolist(), SHEET_IMAGES)):
-            tile = Image.fromarray(load_image(part.store.raw(row), (TILE, TILE, 3)))
+            tile = Image.fromarray(load_image(part.reader.raw(row), (TILE, TILE, 3)))
             sheet.paste(tile, (CAPTION + x * pitch, y * pitch))
     return sheet
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dml.data.images import Preprocessing
 from dml.data.seeds import stream
-from dml.data.stores import Joined, Part, Parts
+from dml.data.subset import ConcatReader, Subset, Subsets
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -19,15 +19,15 @@ def matches(name: str, pattern: str) -> bool:
     return bool(pattern.strip("./")) and PurePath(name.lower()).match(pattern.lower())
 
 
-def templates(part: Part, pattern: str | None) -> np.ndarray | None:
+def templates(part: Subset, pattern: str | None) -> np.ndarray | None:
     """A mask [n] of the images on the template side."""
     if pattern is None:
         return None
-    mask = np.array([matches(part.store.name(row), pattern) for row in part.rows.tolist()])
+    mask = np.array([matches(part.reader.name(row), pattern) for row in part.rows.tolist()])
     if mask.all() or not mask.any():
         raise InputError(
             f"The template pattern '{pattern}' matches {mask.sum():,} of {len(mask):,} images, "
-            f"such as {part.store.name(int(part.rows[0]))}. It must tell templates from probes."
+            f"such as {part.reader.name(int(part.rows[0]))}. It must tell templates from probes."
         )
     return mask
 
@@ -40,7 +40,7 @@ def matchable(names: np.ndarray, template: np.ndarray | None) -> np.ndarray:
     return found[counts > 1]
 
 
-def hold_out(train: Part, name: str, fraction: float, pattern: str | None, seed: int) -> Parts:
+def hold_out(train: Subset, name: str, fraction: float, pattern: str | None, seed: int) -> Subsets:
     """Move whole identities from `train` to a new split."""
     usable, total = matchable(train.names, templates(train, pattern)), len(np.unique(train.names))
     count = min(max(2, round(fraction * total)), len(usable), total - 2)
@@ -57,7 +57,7 @@ def hold_out(train: Part, name: str, fraction: float, pattern: str | None, seed:
     return {"train": train.where(~mask), name: train.where(mask)}
 
 
-def check(part: Part, name: str, train: Part, pattern: str | None) -> None:
+def check(part: Subset, name: str, train: Subset, pattern: str | None) -> None:
     """Whether retrieval within a validation or test split means anything."""
     found, usable = np.unique(part.names), matchable(part.names, templates(part, pattern))
     if len(found) < 2 or not len(usable):
@@ -73,7 +73,7 @@ def check(part: Part, name: str, train: Part, pattern: str | None) -> None:
         logger.warning(f"{seen:,} {name} identities are also trained on, which flatters retrieval.")
 
 
-def oriented(train: Part, orientations: int, preprocessing: Preprocessing) -> Part:
+def oriented(train: Subset, orientations: int, preprocessing: Preprocessing) -> Subset:
     """Each quarter turn of a class, and with 8 its mirror image too, as a class of its own."""
     shape = preprocessing.shape
     if shape[0] != shape[1]:
@@ -82,13 +82,13 @@ def oriented(train: Part, orientations: int, preprocessing: Preprocessing) -> Pa
     for way in range(1, orientations):
         suffix = f"/{way % 4 * 90}{'m' * (way > 3)}"
         store = _Turned(train, way, preprocessing)
-        turned.append(Part.whole(store, np.char.add(train.names, suffix)))
-    return Part.whole(Joined(turned), np.concatenate([part.names for part in turned]))
+        turned.append(Subset.whole(store, np.char.add(train.names, suffix)))
+    return Subset.whole(ConcatReader(turned), np.concatenate([part.names for part in turned]))
 
 
 @dataclass
-class _Turned(Joined):
-    part: Part
+class _Turned(ConcatReader):
+    part: Subset
     way: int
     preprocessing: Preprocessing
 

@@ -20,8 +20,8 @@ from dml.data.cache import cache_path, writing
 from dml.data.images import decode
 from dml.data.labels import class_names, typed
 from dml.data.scan import FACTS, Scanned, examine, report, stamp, workers
-from dml.data.stores import Part
-from dml.errors import InputError, some
+from dml.data.subset import Subset
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -55,12 +55,12 @@ class Record(NamedTuple):
     filename: str  # empty if the record has none
 
 
-def listing(path: Path) -> Iterator[Record]:
+def iter_records(path: Path) -> Iterator[Record]:
     """Every record of one file, in order, whether or not its image can be decoded."""
     return (record for _, record in _with_offsets(path))
 
 
-def read_records(paths: Sequence[Path]) -> Part:
+def read_records(paths: Sequence[Path]) -> Subset:
     """The readable images of `paths` in record order. Class names are the raw labels, even -1."""
     unpacked, indexes = [], []
     for path in paths:
@@ -68,7 +68,7 @@ def read_records(paths: Sequence[Path]) -> Part:
             unpacked.append(_unpacked(path))
             indexes.append(_recall(path) or _index(path))
     facts, offsets, names, filenames = map(np.concatenate, zip(*indexes, strict=True))
-    where = some(paths, 1)
+    where = format_list(paths, 1)
     if not len(facts):
         raise InputError(f"There are no records in {where}. Write or copy them again.")
     counts = [len(index[0]) for index in indexes]
@@ -80,7 +80,7 @@ def read_records(paths: Sequence[Path]) -> Part:
     skipped = {every.name(row): _problem(every.raw(row)) for row in np.flatnonzero(~good).tolist()}
     report(skipped, len(facts), where)
     store = Records(facts[good], paths, unpacked, places[good], filenames[good])
-    return Part(store, class_names(names[good], where), np.arange(len(store)), skipped)
+    return Subset(store, class_names(names[good], where), np.arange(len(store)), skipped)
 
 
 def _unpacked(path: Path) -> Path:
@@ -148,7 +148,7 @@ def _label(features: dict[str, bytes], where: str) -> str:
     key = next((key for key in LABELS if key in features), None)
     if IMAGE not in features or key is None:
         raise InputError(
-            f"{where} has the keys [{some(sorted(features), 8)}]. "
+            f"{where} has the keys [{format_list(sorted(features), 8)}]. "
             f"Write it with {IMAGE}, and {' or '.join(LABELS)}."
         )
     if len(labels := examples.values(features[key])) != 1:

@@ -22,14 +22,14 @@ Draw = Callable[[int], np.ndarray]  # from the step to indices [batch size]
 class Sampler(Options):
     name: str
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         raise NotImplementedError
 
 
 class Shuffled(Sampler):
     """Each epoch is a permutation. Images that do not fill a last batch sit it out."""
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         return in_epochs(len(split), size, seed, "order")
 
 
@@ -50,7 +50,7 @@ class Balanced(Sampler):
 
     power: float = Field(0.0, ge=-1, le=2)
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         return _by_weight(np.bincount(split.labels)[split.labels] ** (self.power - 1), size, seed)
 
 
@@ -59,7 +59,7 @@ class Weighted(Sampler):
 
     weights: dict[str, NonNegativeFloat] = Field(min_length=1)
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         names, weights = [split.name(index) for index in range(len(split))], np.ones(len(split))
         for pattern, weight in self.weights.items():
             if not (mask := np.array([matches(name, pattern) for name in names])).any():
@@ -84,7 +84,7 @@ class Identities(Sampler):
 
     images: int = Field(4, ge=2)
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 2 * self.images)
         pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 2)
         return _in_groups(pools, self.images, size, seed, lambda p, r: _some(p, self.images, r))
@@ -93,7 +93,7 @@ class Identities(Sampler):
 class Triplets(Sampler):
     """An anchor, a positive and a negative. The loss then looks for harder ones in the batch."""
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 3)
         pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 1)
         by_class = np.argsort(split.labels, kind="stable")
@@ -110,10 +110,10 @@ class Triplets(Sampler):
 class Pairs(Sampler):
     """A template, and then a probe of the same class. Without templates, any two of its images."""
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         _check_room(self.name, size, 4)
         if (template := split.template) is None:
-            return Identities(name=self.name, images=2).start(split, size, seed)
+            return Identities(name=self.name, images=2).build(split, size, seed)
         both = "a template and a probe"
         pools = _usable(self.name, _pools(split), lambda p: len(set(template[p])) > 1, both, 2)
 
@@ -129,7 +129,7 @@ class Episodes(Sampler):
     shots: PositiveInt = 1
     queries: PositiveInt = 3
 
-    def start(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, size: int, seed: int) -> Draw:
         each = self.shots + self.queries
         _check_room(self.name, size, 2 * each)
         if size % each:

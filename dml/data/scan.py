@@ -17,8 +17,8 @@ from dml.data.cache import cache_path, writing
 from dml.data.files import walk
 from dml.data.images import decode, is_grey
 from dml.data.labels import class_names
-from dml.data.stores import Part
-from dml.errors import InputError, some
+from dml.data.subset import Subset
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Files(Scanned):
         return Path(self.paths[index])
 
 
-def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "") -> Part:
+def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "") -> Subset:
     """The readable ones among `paths`, which were found in `origin` and have classes `names`.
 
     `key` tells apart the lists that share an origin, so that each is remembered.
@@ -71,7 +71,7 @@ def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = ""
     skipped = {os.path.relpath(paths[row], origin): problems[row] for row in sorted(problems)}
     report(skipped, len(paths), origin)
     files = Files(facts[readable], list(compress(paths, readable)))
-    return Part(files, classes[readable], np.arange(len(files)), skipped)
+    return Subset(files, classes[readable], np.arange(len(files)), skipped)
 
 
 def find_images(paths: Sequence[str | Path]) -> list[Path]:
@@ -95,7 +95,7 @@ def find_images(paths: Sequence[str | Path]) -> list[Path]:
         return found
     origin = Path(os.path.commonpath(folders))
     part = scan(origin, searched, [""] * len(searched), key=repr(folders))
-    bad = set(map(Path, set(searched) - {part.store.name(row) for row in range(len(part))}))
+    bad = set(map(Path, set(searched) - {part.reader.name(row) for row in range(len(part))}))
     return [path for path in found if path not in bad]
 
 
@@ -105,10 +105,10 @@ def report(skipped: Mapping[str, str], total: int, origin: object) -> None:
         return
     if len(bad) > min(total / 2, max(10, total / 10)):
         raise InputError(
-            f"{len(bad)} of the {total} images in {origin} cannot be read: {some(bad)}. "
+            f"{len(bad)} of the {total} images in {origin} cannot be read: {format_list(bad)}. "
             f"{skipped[bad[0]]} Check that they are complete, and convert other formats to PNG."
         )
-    listed = f"{some(bad, 20)}. {skipped[bad[0]]}"
+    listed = f"{format_list(bad, 20)}. {skipped[bad[0]]}"
     logger.info(f"Skipping {len(bad)} unreadable of {total} images in {origin}: {listed}")
 
 

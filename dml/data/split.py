@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dml.data.images import Preprocessing, Shape
-from dml.data.stores import Arrays, Part
+from dml.data.readers import ArrayReader
+from dml.data.subset import Subset
 
 MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
 
@@ -32,14 +33,14 @@ class Split:
 
     def __init__(
         self,
-        part: Part,
+        part: Subset,
         classes: Sequence[str],
         preprocessing: Preprocessing,
         budget: int = MEMORY_BUDGET,
     ) -> None:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in part.names.tolist()], np.int32)
-        self._store, self._rows = part.store, part.rows
+        self._reader, self._rows = part.reader, part.rows
         self._preprocessing, self._budget = preprocessing, budget
         self._start_cache()
 
@@ -61,13 +62,13 @@ class Split:
 
     def name(self, index: int) -> str:
         """Returns an image's path, or its place in an array, such as `x_test[12]`."""
-        return self._store.name(int(self._rows[index]))
+        return self._reader.name(int(self._rows[index]))
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         """Returns a new array uint8 [k, h, w, c] for `indices` [k]. Threads may call it at once."""
         indices = np.asarray(indices, np.intp)
-        if isinstance(self._store, Arrays) and self._store.pixels.shape[1:] == self.shape:
-            return np.asarray(self._store.pixels[self._rows[indices]])
+        if isinstance(self._reader, ArrayReader) and self._reader.pixels.shape[1:] == self.shape:
+            return np.asarray(self._reader.pixels[self._rows[indices]])
         if self._cache is None:
             return self._load(indices)
         # No lock: threads that race write equal bytes, and flag a row only once it is whole.
@@ -80,7 +81,7 @@ class Split:
         """Returns the fractions [n, 2] of each image's height and width that `read` shows."""
         if self._preprocessing.resize == "stretch":
             return np.ones((len(self), 2))
-        scales = self.shape[:2] / self._store.sizes()[self._rows]
+        scales = self.shape[:2] / self._reader.sizes()[self._rows]
         return scales / scales.max(axis=1, keepdims=True)
 
     def uncropped(self, max_scale: float) -> "Split":
@@ -91,7 +92,7 @@ class Split:
         """
         # A panorama's copy is squeezed, so that its memory stays bounded.
         visible = np.median(self.visible_fractions(), axis=0).clip(0.5, 1)
-        stored = np.median(self._store.sizes()[self._rows], axis=0)
+        stored = np.median(self._reader.sizes()[self._rows], axis=0)
         height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
         preprocessing = Preprocessing((round(height), round(width), self.shape[2]), "stretch")
         copy = Split.__new__(Split)
@@ -107,5 +108,5 @@ class Split:
     def _load(self, indices: np.ndarray) -> np.ndarray:
         images = np.empty((len(indices), *self.shape), np.uint8)
         for image, row in zip(images, self._rows[indices], strict=True):
-            image[...] = self._preprocessing.load(self._store.raw(row))
+            image[...] = self._preprocessing.load(self._reader.raw(row))
         return images

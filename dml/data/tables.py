@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dml.data.files import SUFFIXES
-from dml.data.stores import SPLIT_NAMES
-from dml.errors import InputError, some
+from dml.data.subset import SPLIT_NAMES
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,9 @@ def rows(file: Path) -> list[Row]:
     comments: list[int] = []
     found = list(_rows(lines, file, comments))
     if comments:
-        logger.info(f"Taking {len(comments):,} lines of {file} for # comments: {some(comments)}.")
+        logger.info(
+            f"Taking {len(comments):,} lines of {file} for # comments: {format_list(comments)}."
+        )
     # Without a separator of their own, a label and a split read as one label of several words.
     words = [set(label.lower().split()) for label in {row.label for row in found}]
     splits = [SPLIT_NAMES.keys() & own if len(own) > 1 else set() for own in words]
@@ -79,7 +81,7 @@ def _columns(headings: list[str], file: Path) -> dict[str, int] | None:
     for column, candidates in found.items():
         if len(candidates) > 1:
             raise InputError(
-                f"{file} has several {column} columns: {some(candidates)}. "
+                f"{file} has several {column} columns: {format_list(candidates)}. "
                 f"Name only the right one '{column}'."
             )
     return {column: headings.index(names[0]) for column, names in found.items() if names}

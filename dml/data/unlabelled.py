@@ -11,13 +11,13 @@ from dml.data.images import Preprocessing
 from dml.data.layouts import folders, locate, npz
 from dml.data.scan import scan
 from dml.data.split import Split
-from dml.data.stores import SPLIT_NAMES, Part
+from dml.data.subset import SPLIT_NAMES, Subset
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 
-def read(source: str, preprocessing: Preprocessing, held: list[Part]) -> tuple[str, Split, str]:
+def read(source: str, preprocessing: Preprocessing, held: list[Subset]) -> tuple[str, Split, str]:
     """The absolute source, its images and their digest.
 
     Its own validation and test splits are left out, and so are the run's, which are `held`.
@@ -44,21 +44,21 @@ def read(source: str, preprocessing: Preprocessing, held: list[Part]) -> tuple[s
         )
         part = part.where(~theirs)
     logger.info(f"Adding {len(part):,} unlabelled images from {source}.")
-    blank = Part(part.store, np.full(len(part), ""), part.rows)
+    blank = Subset(part.reader, np.full(len(part), ""), part.rows)
     return (
         source,
         Split(blank, [""], preprocessing),
-        hashlib.sha256(part.store.digest()).hexdigest()[:32],
+        hashlib.sha256(part.reader.digest()).hexdigest()[:32],
     )
 
 
-def _among(part: Part, others: list[Part]) -> np.ndarray:
+def _among(part: Subset, others: list[Subset]) -> np.ndarray:
     """A mask of the images that are the same file, or the same row of the same arrays."""
-    files = {other.store.name(row) for other in others for row in other.rows}
-    names = map(part.store.name, part.rows)
+    files = {other.reader.name(row) for other in others for row in other.rows}
+    names = map(part.reader.name, part.rows)
     mask = np.array([name in files and Path(name).is_absolute() for name in names])
-    digest = part.store.digest()
+    digest = part.reader.digest()
     for other in others:
-        if other.store.digest() == digest:
+        if other.reader.digest() == digest:
             mask |= np.isin(part.rows, other.rows)
     return mask

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from dml.data.layouts import locate
-from dml.data.stores import Part
+from dml.data.subset import Subset
 from dml.evaluation import search
 from dml.evaluation.identities import join
 from dml.evaluation.protocols.identification import enrol
 
 
-def read(source: str) -> Part:
+def read(source: str) -> Subset:
     """Every image of a labelled source, whatever its split."""
     source, layout = locate(source)
     return join(list(layout.read(source).values()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.data.layouts import locate
-from dml.data.stores import Joined, Part
+from dml.data.subset import ConcatReader, Subset
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Identities:
     """`images.names` are the identities. The arrays are [images], where the source has them."""
 
     source: str
-    images: Part
+    images: Subset
     gallery: np.ndarray | None = None  # whether an image is searched or enrolled, and no probe
     cameras: np.ndarray | None = None
     pairs: Pairs | None = None
@@ -35,15 +35,15 @@ class Identities:
 
     def digest(self) -> str:
         """Follows the images, their identities and what is compared."""
-        total = hashlib.sha256(self.images.store.digest())
+        total = hashlib.sha256(self.images.reader.digest())
         pairs = (self.pairs.rows, self.pairs.folds) if self.pairs else ()
         for array in (self.images.names, self.gallery, self.cameras, *pairs):
             total.update(b"" if array is None else array.tobytes())
         return total.hexdigest()[:32]
 
 
-def join(parts: list[Part]) -> Part:
-    return Part.whole(Joined(parts), np.concatenate([part.names for part in parts]))
+def join(parts: list[Subset]) -> Subset:
+    return Subset.whole(ConcatReader(parts), np.concatenate([part.names for part in parts]))
 
 
 def labelled(source: str) -> Identities:

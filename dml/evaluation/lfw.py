@@ -8,7 +8,7 @@ import numpy as np
 
 from dml.data.files import subfolders, walk
 from dml.data.scan import scan
-from dml.errors import InputError, some
+from dml.errors import InputError, format_list
 from dml.evaluation.identities import Identities, Pairs
 
 FILE = "pairs.txt"
@@ -34,7 +34,7 @@ def read(file: Path) -> Identities:
     paths = [files.get((name, f"{name}_{number:04}"), "") for name, number in photos]
     if missing := [photo for photo, path in zip(photos, paths, strict=True) if not path]:
         broken = len(pairs) - sum(map(set(missing).isdisjoint, pairs))
-        listed = some([f"{name}/{name}_{number:04}" for name, number in missing])
+        listed = format_list([f"{name}/{name}_{number:04}" for name, number in missing])
         raise InputError(
             f"{broken:,} of {len(pairs):,} pairs in {file} name images that are not in {root}: "
             f"{listed}. Add them, since a score without those pairs is not comparable."
@@ -89,7 +89,7 @@ def _folders(file: Path, names: set[str]) -> tuple[Path, dict[str, Path]]:
     below = {root: found for root in subfolders(file.parent) if (found := people(root))}
     if len(below) > 1:
         raise InputError(
-            f"The images of {file} could be those in {some(list(below))}. "
+            f"The images of {file} could be those in {format_list(list(below))}. "
             "Copy the file into the folder that you mean, and name the copy."
         )
     return next(iter(below.items()), (file.parent, {}))

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from dml.data.layouts.market import GALLERY, QUERY, TRAIN, has, stored
-from dml.data.stores import Part
-from dml.errors import InputError, some
+from dml.data.subset import Subset
+from dml.errors import InputError, format_list
 from dml.evaluation.identities import Identities, join
 
 logger = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ def people(root: Path) -> Identities:
     return Identities(str(root), _read(root, GALLERY, [JUNK, DISTRACTOR])[0])
 
 
-def _read(root: Path, split: str, dropped: list[int]) -> tuple[Part, np.ndarray]:
+def _read(root: Path, split: str, dropped: list[int]) -> tuple[Subset, np.ndarray]:
     """The images of a split, and their cameras."""
     images, where = stored(root, split), root / split
-    files = [Path(images.store.name(row)).name for row in images.rows]
+    files = [Path(images.reader.name(row)).name for row in images.rows]
     if odd := [file for file in files if not _NAME.match(file)]:
         raise InputError(
             f"{len(odd):,} of {len(files):,} images in {where} name no identity and camera: "
-            f"{some(odd)}. Name them like 0001_c1s1_001051_00.jpg."
+            f"{format_list(odd)}. Name them like 0001_c1s1_001051_00.jpg."
         )
     ids, cameras = np.array([_NAME.findall(file)[0] for file in files]).astype(int).T
     kept = ~np.isin(ids, dropped)

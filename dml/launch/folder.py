@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dml.config import Config
 from dml.data import Dataset
-from dml.errors import InputError, some
+from dml.errors import InputError, format_list
 from dml.plan import resolve as plan
 from dml.plan.inputs import warnings
 from dml.runs.folder import FORMAT, RUNS, RunFolder, Summary
@@ -32,7 +32,7 @@ def claimed(out: object) -> Iterator[RunFolder]:
 def check_usable(run: RunFolder) -> None:
     if run.root.children() and not run.summary_file.exists():
         raise InputError(
-            f"{run} is not a run folder, and it holds {some(run.root.children())}. "
+            f"{run} is not a run folder, and it holds {format_list(run.root.children())}. "
             "Choose a new or empty folder as --out."
         )
 
@@ -57,7 +57,7 @@ def earlier(
     ]
     if changes:
         raise InputError(
-            f"{run} holds another run: {some(changes)}. Choose another --out, "
+            f"{run} holds another run: {format_list(changes)}. Choose another --out, "
             f"or give {run.config_file} as the recipe to go on with that run."
         )
     return summary

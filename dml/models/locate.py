@@ -1,6 +1,6 @@
 """Turn a MODEL argument into model files."""
 
-from dml.errors import InputError, some, unknown
+from dml.errors import InputError, format_list, unknown
 from dml.runs.folder import RunFolder, Summary
 from dml.runs.storage import StoragePath, storage_path
 
@@ -13,7 +13,9 @@ def locate(model: str) -> list[StoragePath]:
     run = RunFolder(root)
     summary = run.summary()
     if "stages" in summary:
-        raise InputError(f"{run} is a pipeline. Name a stage's folder: {some(root.children(), 8)}.")
+        raise InputError(
+            f"{run} is a pipeline. Name a stage's folder: {format_list(root.children(), 8)}."
+        )
     if summary["status"] != "finished":
         raise InputError(
             f"{run} has no models yet: its status is '{summary['status']}'. "

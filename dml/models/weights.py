@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from dml.backend import Model, Variable
-from dml.errors import InputError, some
+from dml.errors import InputError, format_list
 from dml.models.network import all_layers
 
 
@@ -30,7 +30,7 @@ def matching(names: Iterable[str], pattern: str, where: str) -> list[str]:
     names = list(names)
     if found := [name for name in names if fnmatchcase(name, pattern)]:
         return found
-    raise InputError(f"{where}: '{pattern}' matches no weight. They are {some(names, 4)}.")
+    raise InputError(f"{where}: '{pattern}' matches no weight. They are {format_list(names, 4)}.")
 
 
 def rate_factors(names: Iterable[str], patterns: Mapping[str, float]) -> dict[str, float]:

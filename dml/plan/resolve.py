@@ -74,7 +74,7 @@ def resolve(config: Config) -> tuple[Config, data.Dataset]:
     batch_size = min(config.batch_size, len(dataset.train))
     if batch_size < config.batch_size:
         logger.info(f"There are only {batch_size} training images, so that is the batch size.")
-    data.sampler(config.sampler).start(dataset.train, batch_size, config.seed)
+    data.sampler(config.sampler).build(dataset.train, batch_size, config.seed)
     _check_micro_batches(config, dataset, batch_size // config.accumulate)
     peers = [_peer(config, index, dataset) for index in range(len(config.peers))]
     resolved = blocks | {
@@ -119,7 +119,7 @@ def _check_micro_batches(config: Config, dataset: data.Dataset, size: int) -> No
     if heads and config.accumulate > 1:
         try:
             with logs.quiet():
-                data.sampler(config.sampler).start(dataset.train, size, config.seed)
+                data.sampler(config.sampler).build(dataset.train, size, config.seed)
         except InputError as error:
             raise InputError(
                 f"With accumulate, the {heads[0]} loss sees {size} images at a time. {error} "

@@ -13,7 +13,7 @@ from dml import data, extras
 from dml.backend import Model as KerasModel
 from dml.backend import keras
 from dml.config.options import Options
-from dml.errors import InputError, TrainingError, some
+from dml.errors import InputError, TrainingError, format_list
 from dml.models.card import Card
 from dml.models.locate import locate, run_of
 from dml.runs.storage import LocalPath, StoragePath
@@ -53,7 +53,8 @@ def export(job: Export, out: Path, allow_code: bool) -> dict[str, Any]:
     if siblings := [str(file) for file in map(sibling_of, files) if file]:
         card = card.model_copy(update={"has_sibling": True})
         logger.info(
-            f"This is the net for probes. Templates need {some(siblings)}, so export that too."
+            f"This is the net for probes. "
+            f"Templates need {format_list(siblings)}, so export that too."
         )
     # One sibling alone has no accuracy.
     alone = not card.has_sibling and not files[0].name.endswith(".template.keras")

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dml import data, logs
-from dml.data.stores import Part
+from dml.data.subset import Subset
 from dml.errors import InputError
 from dml.evaluation import protocols
 from dml.evaluation.classify import Predictions
@@ -82,7 +82,7 @@ class Model:
         found = _listed(images)
         return self._embed(self._reader(found), len(found), template)
 
-    def embed_part(self, images: Part, template: bool) -> np.ndarray:
+    def embed_part(self, images: Subset, template: bool) -> np.ndarray:
         split = data.Split(images, np.unique(images.names).tolist(), self.preprocessing, budget=0)
         return self._embed(lambda rows: split.read(np.array(rows)), len(split), template)
 

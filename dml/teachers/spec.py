@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dml.config import Teacher
-from dml.errors import InputError, some, unknown
+from dml.errors import InputError, format_list, unknown
 from dml.models.card import Card
 from dml.models.locate import absolute, locate
 from dml.runs.storage import StoragePath
@@ -102,8 +102,9 @@ def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str]) -> No
     counts = Counter(known)
     if missing := [name for name in wanted if name not in counts]:
         raise InputError(
-            f"The teacher {path} has other classes: it knows {some(known)}, but not "
-            f"{some(missing)}. Classes are matched by name. Rename them, fine-tune it first, or "
+            f"The teacher {path} has other classes: it knows {format_list(known)}, but not "
+            f"{format_list(missing)}. Classes are matched by name. "
+            "Rename them, fine-tune it first, or "
             "use --transfer rkd, which needs no classes and so suits held-out identities."
         )
     if twice := [name for name in wanted if counts[name] > 1]:

@@ -22,7 +22,7 @@ def read(said, tmp_path):
         Path("m.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         source, layout = locate("m.csv")
         part = layout.read(source)["train"]
-        paths = [str(Path(part.store.name(row)).relative_to(tmp_path)) for row in part.rows]
+        paths = [str(Path(part.reader.name(row)).relative_to(tmp_path)) for row in part.rows]
         return list(zip(paths, part.names.tolist(), strict=True))
 
     return read

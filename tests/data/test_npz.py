@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dml.data import store_arrays
+from dml.data import cache_arrays
 from dml.data.layouts.npz import read
 from dml.errors import InputError
 
@@ -65,24 +65,24 @@ def test_a_damaged_archive_is_refused(loaded_whole, npz):
 def test_large_arrays_are_mapped_and_unpacked_once(save, unpacked, order, npz, progress):
     path = npz(save, y=Y, x=np.asarray(X, order=order))
     for _ in range(2):
-        store = read(str(path), loaded_whole=500)["train"].store
-        assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
+        reader = read(str(path), loaded_whole=500)["train"].reader
+        assert isinstance(reader.pixels, np.memmap) and np.array_equal(reader.pixels, X)
     assert len(progress) == unpacked
-    changed = read(str(npz(save, x=X[::-1], y=Y)), loaded_whole=0)["train"].store
-    assert changed.digest() != store.digest()
+    changed = read(str(npz(save, x=X[::-1], y=Y)), loaded_whole=0)["train"].reader
+    assert changed.digest() != reader.digest()
 
 
 def test_a_large_float_array_is_converted_once(npz, progress):
     path = npz(x=X.transpose(0, 3, 1, 2) / 255, y=Y)
     for _ in range(2):
-        store = read(str(path), loaded_whole=500)["train"].store
-        assert isinstance(store.pixels, np.memmap) and np.array_equal(store.pixels, X)
+        reader = read(str(path), loaded_whole=500)["train"].reader
+        assert isinstance(reader.pixels, np.memmap) and np.array_equal(reader.pixels, X)
     assert sum("Converting" in line for line in progress) == 1
 
 
 def test_a_dark_split_is_scaled_like_the_others(npz):
     path = npz(x=X / 127.5 - 1, y=Y, x_test=np.ones(X.shape) * 0.2, y_test=Y)
-    assert (read(str(path))["test"].store.pixels == 153).all()
+    assert (read(str(path))["test"].reader.pixels == 153).all()
 
 
 class Planted:
@@ -107,7 +107,7 @@ def test_the_fingerprint_sees_one_pixel_and_not_the_compression(npz, load):
 
 
 def test_stored_arrays_are_named_by_content(load):
-    path = store_arrays({"x": X, "y": Y.astype(str).astype(object)})
-    assert store_arrays({"y": Y.astype(str).tolist(), "x": np.asfortranarray(X)}) == path
-    assert store_arrays({"x": X[::-1], "y": Y.astype(str).tolist()}) != path
+    path = cache_arrays({"x": X, "y": Y.astype(str).astype(object)})
+    assert cache_arrays({"y": Y.astype(str).tolist(), "x": np.asfortranarray(X)}) == path
+    assert cache_arrays({"x": X[::-1], "y": Y.astype(str).tolist()}) != path
     assert np.array_equal(np.load(path)["x"], X) and load(path).classes == ["0", "5", "10"]

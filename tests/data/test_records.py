@@ -10,7 +10,7 @@ from PIL import Image
 from dml.backend import tf
 from dml.data.describe import describe_dataset
 from dml.data.layouts import locate
-from dml.data.records import listing, read_records
+from dml.data.records import iter_records, read_records
 from dml.errors import InputError
 from dml.evaluation import protocols
 
@@ -45,7 +45,7 @@ def test_a_listing_has_every_record_with_its_raw_label(compression):
         {"encoded": image, "label": label, "filename": f"é{n}.jpg".encode(), "box": [0.5, 0.25]}
         for n, (image, label) in enumerate(zip(images, labels, strict=True))
     ]
-    found = list(listing(write("query.tfrecord", rows, compression)))
+    found = list(iter_records(write("query.tfrecord", rows, compression)))
     names = [f"é{n}.jpg" for n in range(5)]
     assert found == list(zip(images, labels.values(), names, strict=True))
 
@@ -57,8 +57,8 @@ def test_records_are_read_in_any_order_and_a_bad_image_is_named_at_every_start(s
     for start in range(2):
         part = read_records(paths)
         assert "1 unreadable of 72" in said[start] and "40.png" in said[start]
-        assert [part.store.raw(row) for row in (68, 0, 70, 40)] == list(map(png, (69, 0, 1, 41)))
-        assert [part.store.name(row) for row in (40, 70)] == ["41.png", "b.tfrecord[1]"]
+        assert [part.reader.raw(row) for row in (68, 0, 70, 40)] == list(map(png, (69, 0, 1, 41)))
+        assert [part.reader.name(row) for row in (40, 70)] == ["41.png", "b.tfrecord[1]"]
         assert part.names[38:42].tolist() == ["0", "1", "1", "0"]
 
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dml import data, logs
-from dml.data.stores import Arrays, Part
+from dml.data.readers import ArrayReader
+from dml.data.subset import Subset
 from dml.errors import InputError
 
 COUNTS = [1, 2, 3, 6, 6, 9, 20, 53]
@@ -12,15 +13,17 @@ COUNTS = [1, 2, 3, 6, 6, 9, 20, 53]
 
 def split(counts=COUNTS, templates=False):
     names = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
-    store = Arrays("x", np.zeros((len(names), 2, 2, 1), np.uint8))
+    reader = ArrayReader("x", np.zeros((len(names), 2, 2, 1), np.uint8))
     classes = [str(index) for index in range(len(counts))]
-    made = data.Split(Part.whole(store, names.astype(str)), classes, data.Preprocessing((2, 2, 1)))
+    made = data.Split(
+        Subset.whole(reader, names.astype(str)), classes, data.Preprocessing((2, 2, 1))
+    )
     made.template = np.arange(len(names)) % 3 == 0 if templates else None
     return made
 
 
 def start(images, size, seed=0, **raw):
-    return data.sampler(raw).start(images, size, seed)
+    return data.sampler(raw).build(images, size, seed)
 
 
 @pytest.mark.parametrize("name", sorted(data.samplers.SAMPLERS))

@@ -21,7 +21,7 @@ def write(files):
 
 
 def embed(part, template):
-    pixels = np.array([load_image(part.store.raw(row), (1, 2, 1)).ravel() for row in part.rows])
+    pixels = np.array([load_image(part.reader.raw(row), (1, 2, 1)).ravel() for row in part.rows])
     angles = np.radians(pixels @ [2.0, 1] - 90 * template)
     return np.float32([np.cos(angles), np.sin(angles)]).T
 

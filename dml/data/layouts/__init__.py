@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dml.data.layouts import cifar, digits, folders, manifest, market, mnist, npz, tfrecords
-from dml.data.stores import Parts
+from dml.data.subset import Subsets
 from dml.errors import InputError
 
 
 @dataclass(frozen=True)
 class Layout:
     name: str
-    read: Callable[[str], Parts]  # from an absolute path, or a name
+    read: Callable[[str], Subsets]  # from an absolute path, or a name
     augment: str = "shift"
     always_test: bool = False  # whether a test split is made even if the run needs none
 

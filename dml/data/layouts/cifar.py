@@ -9,7 +9,8 @@ import numpy as np
 
 from dml.data.download import fetch
 from dml.data.files import entries
-from dml.data.stores import Arrays, Part, Parts
+from dml.data.readers import ArrayReader
+from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
 PIXELS = 3 * 32 * 32
@@ -51,16 +52,16 @@ def recognises(path: Path) -> bool:
     return bool(names & {"data_batch_1.bin", "train.bin", *PICKLED}) or {"meta", "train"} <= names
 
 
-def download(source: str) -> Parts:
+def download(source: str) -> Subsets:
     release = RELEASES[source]
     return _read(fetch(release.url, release.md5, source), "Delete it to download it again.")
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     return _read(Path(source), "Download the binary version, or use --data cifar10 or cifar100.")
 
 
-def _read(path: Path, cure: str) -> Parts:
+def _read(path: Path, cure: str) -> Subsets:
     try:
         members = _members(path)
         for release in RELEASES.values():
@@ -88,7 +89,7 @@ def _members(path: Path) -> dict[str, bytes]:
         }
 
 
-def _parts(members: dict[str, bytes], release: Release) -> Parts:
+def _parts(members: dict[str, bytes], release: Release) -> Subsets:
     listed = members.get(release.class_file, b"").decode("utf-8-sig").split()
     classes = np.array(listed) if listed else np.arange(256).astype(str)
     parts = {}
@@ -98,5 +99,5 @@ def _parts(members: dict[str, bytes], release: Release) -> Parts:
             raise ValueError("no images")
         records = np.frombuffer(content, np.uint8).reshape(-1, release.label_bytes + PIXELS)
         pixels = records[:, -PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
-        parts[split] = Part.whole(Arrays(split, pixels), classes[records[:, -PIXELS - 1]])
+        parts[split] = Subset.whole(ArrayReader(split, pixels), classes[records[:, -PIXELS - 1]])
     return parts

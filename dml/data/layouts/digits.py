@@ -4,12 +4,13 @@ import logging
 
 import numpy as np
 
-from dml.data.stores import Arrays, Part, Parts
+from dml.data.readers import ArrayReader
+from dml.data.subset import Subset, Subsets
 
 logger = logging.getLogger(__name__)
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     from sklearn.datasets import load_digits  # slow to import, and only needed here
 
     digits = load_digits()
@@ -17,4 +18,4 @@ def read(source: str) -> Parts:
         f"Using scikit-learn's {len(digits.target):,} handwritten digits. --data chooses others."
     )
     pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
-    return {"train": Part.whole(Arrays("digits", pixels), digits.target.astype(str))}
+    return {"train": Subset.whole(ArrayReader("digits", pixels), digits.target.astype(str))}

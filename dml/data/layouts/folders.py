@@ -8,22 +8,23 @@ import numpy as np
 
 from dml.data.files import entries, is_image, subfolders, walk
 from dml.data.scan import scan
-from dml.data.stores import SPLIT_NAMES, Part, Parts
-from dml.errors import InputError, some
+from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
 SOURCES = (".npz", ".csv", ".tsv")
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     root = Path(source)
     folders = subfolders(root)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     splits = [folder for folder in named if subfolders(folder)]
     if splits and named != folders and "train" not in [SPLIT_NAMES[f.name.lower()] for f in splits]:
         logger.info(
-            f"{root} has no train split, so {some([f.name for f in splits])} counts as a class."
+            f"{root} has no train split, "
+            f"so {format_list([f.name for f in splits])} counts as a class."
         )
         splits = []
     if not splits:
@@ -40,12 +41,13 @@ def read(source: str) -> Parts:
             )
     if others := [folder.name for folder in folders if folder not in splits]:
         logger.info(
-            f"Ignoring {some(others)} in {root}: only class folders in train, val or test count."
+            f"Ignoring {format_list(others)} in {root}: only class folders in train, "
+            "val or test count."
         )
     return {split: _read_classes(folder) for split, folder in chosen.items()}
 
 
-def _read_classes(root: Path) -> Part:
+def _read_classes(root: Path) -> Subset:
     paths: list[str] = []
     names: list[str] = []
     # macOS and Linux spell accents differently, and classes are matched by name.
@@ -57,10 +59,12 @@ def _read_classes(root: Path) -> Part:
     if not paths:
         raise _no_classes(root)
     if loose := [entry.name for entry in entries(root) if is_image(entry)]:
-        logger.info(f"Ignoring images in {root} that are in no class folder: {some(loose)}.")
+        logger.info(f"Ignoring images in {root} that are in no class folder: {format_list(loose)}.")
     part = scan(root, paths, names)
     if empty := sorted({name for name, _ in classes} - set(np.unique(part.names).tolist())):
-        logger.info(f"Leaving out classes with no readable image in {root}: {some(empty, 10)}.")
+        logger.info(
+            f"Leaving out classes with no readable image in {root}: {format_list(empty, 10)}."
+        )
     return part
 
 

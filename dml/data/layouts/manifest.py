@@ -10,8 +10,8 @@ from dml.data import tables
 from dml.data.files import entries, subfolders
 from dml.data.labels import typed
 from dml.data.scan import scan
-from dml.data.stores import SPLIT_NAMES, Part, Parts
-from dml.errors import InputError, some
+from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ def recognises(path: Path) -> bool:
     )
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     root = Path(source)
-    parts: Parts = {}
+    parts: Subsets = {}
     for file, default in (_files(root) if root.is_dir() else {root: "train"}).items():
         for split, rows in _splits(file, default).items():
             if split in parts:
@@ -41,7 +41,8 @@ def read(source: str) -> Parts:
     spellings = Counter(name.casefold() for name in classes)
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
         logger.info(
-            f"Labels that differ only in letter case are separate classes: {some(alike, 10)}."
+            f"Labels that differ only in letter case are separate classes: "
+            f"{format_list(alike, 10)}."
         )
     return parts
 
@@ -76,7 +77,7 @@ def _splits(file: Path, default: str) -> dict[str, list[tables.Row]]:
     return splits
 
 
-def _part(file: Path, split: str, rows: list[tables.Row]) -> Part:
+def _part(file: Path, split: str, rows: list[tables.Row]) -> Subset:
     first: dict[str, tables.Row] = {}
     for row in rows:
         earlier = first.setdefault(row.path, row)

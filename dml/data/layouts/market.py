@@ -11,7 +11,7 @@ from dml.data.files import subfolders, walk
 from dml.data.layouts import tfrecords
 from dml.data.records import read_records
 from dml.data.scan import scan
-from dml.data.stores import Part, Parts
+from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def recognises(path: Path) -> bool:
     return path.is_dir() and _training_folder(path) is not None
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     folder = _training_folder(Path(source)) or Path(source)
     paths, names, junk = [], [], 0
     for path in walk(folder):
@@ -49,7 +49,7 @@ def has(root: Path, split: str) -> bool:
     return root.is_dir() and bool(_folder(root, split) or tfrecords.named(root, split))
 
 
-def stored(root: Path, split: str) -> Part:
+def stored(root: Path, split: str) -> Subset:
     """All images of a split, junk too, from its folder or else its records."""
     if (folder := _folder(root, split)) and (paths := list(walk(folder))):
         return scan(folder, paths, [Path(path).name.partition("_")[0] for path in paths])

@@ -11,7 +11,8 @@ import numpy as np
 from dml.data.download import fetch
 from dml.data.files import entries
 from dml.data.images import with_channels
-from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts
+from dml.data.readers import ArrayReader
+from dml.data.subset import SPLIT_NAMES, Subset, Subsets
 from dml.errors import InputError
 
 ADDRESSES = {
@@ -50,7 +51,7 @@ def recognises(path: Path) -> bool:
     return path.is_dir() and any(NAME.search(entry.name) for entry in entries(path))
 
 
-def download(source: str) -> Parts:
+def download(source: str) -> Subsets:
     paths = [
         fetch(f"{ADDRESSES[source]}/{file}", md5, source)
         for file, md5 in zip(FILES, MD5[source], strict=True)
@@ -60,7 +61,7 @@ def download(source: str) -> Parts:
     return {split: _part(split, x, y, classes, cure) for split, (x, y) in pairs.items()}
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     found: dict[str, dict[str, Path]] = {}
     for entry in entries(Path(source)):
         if (match := NAME.search(entry.name)) and entry.is_file():
@@ -74,11 +75,11 @@ def read(source: str) -> Parts:
     return {s: _part(s, f["images"], f["labels"], classes, cure) for s, f in found.items()}
 
 
-def _part(split: str, x: Path, y: Path, classes: np.ndarray, cure: str) -> Part:
+def _part(split: str, x: Path, y: Path, classes: np.ndarray, cure: str) -> Subset:
     images, labels = _idx(x, 3, cure), _idx(y, 1, cure)
     if len(images) != len(labels) or labels.max() >= len(classes):
         raise InputError(f"{y} does not match {x.name}. {cure}")
-    return Part.whole(Arrays(split, with_channels(images, str(x))), classes[labels])
+    return Subset.whole(ArrayReader(split, with_channels(images, str(x))), classes[labels])
 
 
 def _idx(path: Path, rank: int, cure: str) -> np.ndarray:

@@ -15,8 +15,9 @@ from dml.data.images import with_channels
 from dml.data.labels import from_array
 from dml.data.mapped import map_converted, map_member
 from dml.data.pixels import as_bytes, channels_last, value_range
-from dml.data.stores import SPLIT_NAMES, Arrays, Part, Parts
-from dml.errors import InputError, some
+from dml.data.readers import ArrayReader
+from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +32,11 @@ def recognises(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
-def read(source: str, loaded_whole: int = LOADED_WHOLE) -> Parts:
+def read(source: str, loaded_whole: int = LOADED_WHOLE) -> Subsets:
     with _opened(source) as (archive, keys):
         pairs = _pairs(keys, source)
         if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
-            logger.info(f"Ignoring the arrays {some(unused)} in {source}.")
+            logger.info(f"Ignoring the arrays {format_list(unused)} in {source}.")
         stores = _stores(archive, [x for x, _ in pairs.values()], loaded_whole)
         parts = {}
         for split, (x, y) in pairs.items():
@@ -45,19 +46,21 @@ def read(source: str, loaded_whole: int = LOADED_WHOLE) -> Parts:
                     f"{source} has {len(stores[x])} images in {x} and {len(labels)} labels in {y}. "
                     "Give one label for each image."
                 )
-            parts[split] = Part.whole(stores[x], from_array(labels, f"{y} in {source}"))
+            parts[split] = Subset.whole(stores[x], from_array(labels, f"{y} in {source}"))
         return parts
 
 
-def unlabelled(source: str) -> Part:
+def unlabelled(source: str) -> Subset:
     """The training images, or the only array."""
     with _opened(source) as (archive, keys):
         names = [x for split, x, _ in PAIRS if split == "train"]
         found = [key for key in keys if key.lower() in names or len(keys) == 1]
         if not found:
-            raise InputError(f"{source} has the arrays [{some(keys, 6)}]. Name its images x.")
+            raise InputError(
+                f"{source} has the arrays [{format_list(keys, 6)}]. Name its images x."
+            )
         [images] = _stores(archive, found[:1], LOADED_WHOLE).values()
-        return Part.whole(images, np.full(len(images), ""))
+        return Subset.whole(images, np.full(len(images), ""))
 
 
 @contextlib.contextmanager
@@ -74,7 +77,7 @@ def _opened(source: str) -> Iterator[tuple[zipfile.ZipFile, list[str]]]:
         ) from error
 
 
-def store_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+def cache_arrays(arrays: Mapping[str, np.ndarray]) -> str:
     """Write `arrays` to a .npz in the cache that is named by its content, and return the path."""
     plain = {key: np.asarray(arrays[key]) for key in sorted(arrays)}
     _pairs(list(plain), "The data")
@@ -106,13 +109,13 @@ def _pairs(keys: list[str], source: str) -> dict[str, tuple[str, str]]:
             raise InputError(f"{source} has only one of {x} and {y}. Give both or neither.")
     if not pairs:
         raise InputError(
-            f"{source} has the arrays [{some(keys, 6)}]. Name them x_train and y_train "
+            f"{source} has the arrays [{format_list(keys, 6)}]. Name them x_train and y_train "
             "(with x_val, y_val, x_test and y_test if you have them), or x and y."
         )
     return pairs
 
 
-def _stores(archive: zipfile.ZipFile, keys: list[str], loaded_whole: int) -> dict[str, Arrays]:
+def _stores(archive: zipfile.ZipFile, keys: list[str], loaded_whole: int) -> dict[str, ArrayReader]:
     source = str(archive.filename)
     stored = {x: _load(archive, x, loaded_whole) for x in keys}
     arrays = {x: with_channels(channels_last(stored[x]), f"{x} in {source}") for x in keys}
@@ -131,7 +134,7 @@ def _stores(archive: zipfile.ZipFile, keys: list[str], loaded_whole: int) -> dic
                 images = map_converted(archive, member, chunks, images.shape)
             else:
                 images = np.concatenate(list(chunks))
-        stores[x] = Arrays(x, images, digest)
+        stores[x] = ArrayReader(x, images, digest)
     return stores
 
 

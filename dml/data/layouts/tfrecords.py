@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dml.data.files import entries, subfolders
 from dml.data.records import read_records
-from dml.data.stores import SPLIT_NAMES, Parts
-from dml.errors import InputError, some
+from dml.data.subset import SPLIT_NAMES, Subsets
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def recognises_market(path: Path) -> bool:
     return (path.is_dir() or not SHARD.search(path.name)) and bool(named(path, MARKET_TRAIN))
 
 
-def read(source: str) -> Parts:
+def read(source: str) -> Subsets:
     root = Path(source)
     if root.is_file():
         return {"train": read_records([root])}
@@ -42,12 +42,12 @@ def read(source: str) -> Parts:
         splits = {"train": splits[""]}
     if others := [file.name for file in splits.pop("", [])]:
         logger.info(
-            f"Ignoring {some(others)} in {root}: the name has no train, validation or test."
+            f"Ignoring {format_list(others)} in {root}: the name has no train, validation or test."
         )
     return {split: read_records(_complete(files)) for split, files in splits.items()}
 
 
-def read_market(source: str) -> Parts:
+def read_market(source: str) -> Subsets:
     part = read_records(named(Path(source), MARKET_TRAIN))
     if (junk := part.names == "-1").all():
         raise InputError(f"All training images in {source} are junk, of identity -1.")

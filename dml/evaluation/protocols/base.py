@@ -14,8 +14,8 @@ from dml import logs
 from dml.config.options import Options
 from dml.data.identities import templates
 from dml.data.seeds import stream
-from dml.data.stores import Part
-from dml.errors import InputError, some
+from dml.data.subset import Subset
+from dml.errors import InputError, format_list
 from dml.evaluation import identities, lfw, market
 from dml.evaluation.identities import Identities
 
@@ -25,7 +25,7 @@ PROBE_SHARE = 4  # one image in this many is drawn as a probe
 
 Result = dict[str, Any]
 Scorer = Callable[[np.ndarray], Result]  # from the unit embeddings [images, d]
-Embed = Callable[[Part, bool], np.ndarray]  # from images, and whether they are templates
+Embed = Callable[[Subset, bool], np.ndarray]  # from images, and whether they are templates
 
 
 class Protocol(Options):
@@ -109,7 +109,7 @@ def note_lone(found: Identities, consequence: str) -> None:
     if lone:
         logger.info(
             f"{len(lone):,} of {len(names):,} identities have only one image, so {consequence}: "
-            f"{some(lone)}."
+            f"{format_list(lone)}."
         )
 
 
@@ -117,7 +117,7 @@ def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str)
     """`what` completes "3 of 10 ...", for the probes of identities `names` that lack a match."""
     if not matched.all():
         count = f"{np.sum(~matched):,} of {len(names):,} {what}"
-        listed = some(np.unique(names[~matched]).tolist())
+        listed = format_list(np.unique(names[~matched]).tolist())
         if not matched.any():
             raise InputError(f"{count}, so there is nothing to score. Check identities {listed}.")
         logger.info(f"{count}, so {fate}. Their identities: {listed}.")
@@ -125,4 +125,6 @@ def note_unmatched(names: np.ndarray, matched: np.ndarray, what: str, fate: str)
 
 def _note_unprobed(names: np.ndarray, mask: np.ndarray) -> None:
     if unprobed := np.setdiff1d(names[mask], names[~mask]).tolist():
-        logger.info(f"{len(unprobed):,} identities have templates but no probe: {some(unprobed)}.")
+        logger.info(
+            f"{len(unprobed):,} identities have templates but no probe: {format_list(unprobed)}."
+        )

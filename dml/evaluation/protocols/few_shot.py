@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from dml.data.seeds import stream
-from dml.errors import InputError, some
+from dml.errors import InputError, format_list
 from dml.evaluation.identities import Identities
 from dml.evaluation.intervals import accuracy_interval
 from dml.evaluation.protocols.base import Protocol, Result, Scorer, rows_by_identity
@@ -88,7 +88,8 @@ class FewShot(Protocol):
             )
         if short:
             logger.info(
-                f"Leaving out {len(short):,} identities with fewer than {need}: {some(short)}."
+                f"Leaving out {len(short):,} identities with fewer than {need}: "
+                f"{format_list(short)}."
             )
         return pools
 
@@ -104,17 +105,19 @@ class FewShot(Protocol):
         if strays:
             raise InputError(
                 f"'{self.within.pattern}' finds no group in the names of {len(strays):,} of "
-                f"{len(pools):,} identities: {some(strays)}. Give a regular expression that does."
+                f"{len(pools):,} identities: {format_list(strays)}. "
+                "Give a regular expression that does."
             )
         small = [name for name, group in groups.items() if len(group) < self.ways]
         if len(small) == len(groups):
             raise InputError(
-                f"None of the {len(groups):,} groups ({some(small)}) has {self.ways} identities: "
+                f"None of the {len(groups):,} groups ({format_list(small)}) has {self.ways} "
+                "identities: "
                 f"the largest has {max(map(len, groups.values()))}. Ask for fewer ways."
             )
         if small:
             logger.info(
                 f"Leaving out {len(small):,} of {len(groups):,} groups with fewer than {self.ways} "
-                f"identities: {some(small)}."
+                f"identities: {format_list(small)}."
             )
         return [group for group in groups.values() if len(group) >= self.ways]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dml.backend import Model, keras, tf
-from dml.errors import InputError, some
+from dml.errors import InputError, format_list
 from dml.models.card import FILE, Card
 
 SUFFIX = ""
@@ -48,7 +48,8 @@ def load(path: Path, allow_code: bool) -> Any:
     try:
         if not allow_code and (ops := sorted(set(_with_effects(path)))):
             raise InputError(
-                f"{path} does more than compute ({some(ops)}). If you trust it, add --allow-code."
+                f"{path} does more than compute ({format_list(ops)}). "
+                "If you trust it, add --allow-code."
             )
         loaded = tf.saved_model.load(str(path))
         serve = loaded.signatures["serving_default"]

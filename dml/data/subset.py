@@ -1,0 +1,79 @@
+"""What a layout returns: for each split, a subset of a reader's images with their class names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from dml.data.readers import ImageReader
+
+# From the words that users' folders, files and columns have for a split, to ours.
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some or all of a reader's images, with a class name for each. They are not yet resized.
+
+    Attributes:
+        reader: The reader of the images, which a held-out split shares with the training split.
+        names: The class name of each image, str [n].
+        rows: The index of each image in `reader`, int [n].
+        skipped: The names of the images that were left out as unreadable, each with the reason.
+    """
+
+    reader: ImageReader
+    names: np.ndarray
+    rows: np.ndarray
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def whole(cls, reader: ImageReader, names: np.ndarray) -> "Subset":
+        """Returns the subset of all images of `reader`, whose class names are `names` [n]."""
+        return cls(reader, names, np.arange(len(reader)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, mask: np.ndarray) -> "Subset":
+        """Returns the images that `mask`, bool [n], selects. The result lists none as skipped."""
+        return Subset(self.reader, self.names[mask], self.rows[mask])
+
+
+Subsets = dict[str, Subset]  # by "train", "validation" and "test"
+
+
+class ConcatReader:
+    """Reads the images of several subsets as one sequence."""
+
+    def __init__(self, subsets: Sequence[Subset]) -> None:
+        self._subsets = subsets
+        lengths = [len(subset) for subset in subsets]
+        self._subset_indices = np.repeat(np.arange(len(subsets)), lengths)
+        self._rows = np.concatenate([subset.rows for subset in subsets])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def name(self, index: int) -> str:
+        return self._reader_of(index).name(self._rows[index])
+
+    def raw(self, index: int) -> Path | bytes | np.ndarray:
+        return self._reader_of(index).raw(self._rows[index])
+
+    def sizes(self) -> np.ndarray:
+        return np.concatenate([subset.reader.sizes()[subset.rows] for subset in self._subsets])
+
+    def grey(self) -> bool:
+        return all(subset.reader.grey() for subset in self._subsets)
+
+    def digest(self) -> bytes:
+        return b"".join(subset.reader.digest() for subset in self._subsets)
+
+    def _reader_of(self, index: int) -> ImageReader:
+        return self._subsets[self._subset_indices[index]].reader
