@@ -6,6 +6,7 @@ Only NumPy and Pillow are used, so that bad input is refused before TensorFlow h
 from dml.data.augment import Augmentation
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
+from dml.data.defaults import IMAGENET_SIDE
 from dml.data.images import Preprocessing, Shape, load_image
 from dml.data.layouts.npz import cache_arrays
 from dml.data.prefetch import prefetched
@@ -14,6 +15,7 @@ from dml.data.scan import find_images
 from dml.data.split import Split
 
 __all__ = [
+    "IMAGENET_SIDE",
     "Augmentation",
     "Batch",
     "Batches",

@@ -1,17 +1,17 @@
-"""From the `data` block of a recipe to checked, split and fingerprinted images."""
+"""Turns the `data` block of a recipe into checked, split and fingerprinted images."""
 
 import hashlib
 import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from dml import config, logs
 from dml.data import identities, unlabelled
 from dml.data.augment import Augmentation
+from dml.data.defaults import choose_defaults
 from dml.data.holdout import held_out
 from dml.data.images import Preprocessing, Shape
 from dml.data.layouts import locate
@@ -23,12 +23,25 @@ from dml.errors import InputError, format_list
 logger = logging.getLogger(__name__)
 
 TEST_FRACTION = 0.2
-LONGEST_DEFAULT_SIDE = 224
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`spec` names every value. `fingerprint` follows content, labels and splits, not paths."""
+    """The images of a run, and how the nets see them.
+
+    Attributes:
+        spec: The `data` block with every default filled in, and with absolute paths.
+        classes: The training classes, in the order of their labels.
+        preprocessing: Turns an image into the nets' input, in training and ever after.
+        augmentation: The random changes to training images.
+        train: The labelled training images.
+        validation: The images on which the best step and peer are chosen.
+        test: The images for the final scores, if there are any.
+        fingerprint: A hash of the images, labels and splits. Paths play no part in it.
+        drew_test: Whether the test images were held out of the training images.
+        unlabelled: Further training images without labels, if there are any.
+        unlabelled_digest: A hash of those.
+    """
 
     spec: config.Data
     classes: list[str]
@@ -38,90 +51,108 @@ class Dataset:
     validation: Split
     test: Split | None
     fingerprint: str
-    drew_test: bool  # whether the test images were held out of the training images
+    drew_test: bool
     unlabelled: Split | None
     unlabelled_digest: str | None
 
     @property
     def shape(self) -> Shape:
+        """The height, width and channels of the nets' input."""
         return self.preprocessing.shape
 
     def splits(self) -> dict[str, Split]:
+        """Returns the labelled splits that exist, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
 
     def probe(self) -> None:
-        """Read an image of each split, to learn early that this machine cannot see them."""
+        """Reads an image of each split, to fail early on a machine that cannot see the files."""
         for split in (self.train, self.validation, self.test, self.unlabelled):
             if split is not None:
                 split.read(np.zeros(1, int))
 
 
-def prepare(spec: config.Data, seed: int, need_test: bool) -> Dataset:
-    """Read and check the source, and make the splits that it lacks."""
+def prepare(
+    spec: config.Data, seed: int, need_test: bool, photo_side: int | None = None
+) -> Dataset:
+    """Reads and checks the source, chooses its defaults, and makes the splits that it lacks.
+
+    Args:
+        spec: The `data` block.
+        seed: Decides which images are held out.
+        need_test: Whether to hold out a test split if the source has none.
+        photo_side: The side that pretrained weights or a teacher were trained at, such as
+            `IMAGENET_SIDE`. Photos then default to it, and not to a side that suits their number.
+
+    Raises:
+        InputError: The block or the data has a mistake.
+    """
     source, layout = locate(spec.source)
-    augment = Augmentation.resolve(spec.augment, layout.augment)
-    test = locate(spec.test)[0] if spec.test else None
-    parts = layout.read(source)
-    if "train" not in parts:
-        raise InputError(f"{source} has no training images. Add a train split to it.")
-    _classes(parts["train"], source)
-    size, channels = _usual(parts["train"], spec)
-
-    unseen = spec.hold_out == "identities"
-    if spec.orientations > 1 and not unseen:
+    test_source = locate(spec.test)[0] if spec.test else None
+    # Mistakes in the block should not wait for a long scan.
+    Augmentation.resolve(spec.augment, layout.augment)
+    if spec.orientations > 1 and spec.hold_out != "identities":
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
-    if spec.orientations > 1 and "flip" in augment.operations:
-        logger.info(
-            "Flips are off, since with data.orientations a mirrored image can be another class."
-        )
-        augment = augment.without_flips()
 
-    def hold_out(name: str, fraction: float) -> Subsets:
-        if unseen:
-            return identities.hold_out(parts["train"], name, fraction, spec.template, seed)
-        return _hold_out(parts["train"], name, fraction, seed)
+    subsets = layout.read(source)
+    if "train" not in subsets:
+        raise InputError(f"{source} has no training images. Add a train split to it.")
+    _classes(subsets["train"], source)
+    preprocessing, augmentation = choose_defaults(
+        spec, subsets["train"], layout.augment, photo_side
+    )
 
-    if test and test != source:
-        parts["test"] = _for_testing(test, seed)
-    drew_test = "test" not in parts and bool(need_test or layout.always_test or test)
+    if test_source and test_source != source:
+        subsets["test"] = _test_images(test_source, seed)
+    drew_test = "test" not in subsets and bool(need_test or layout.always_test or test_source)
     # A split that only some runs draw comes last, so that all runs of a seed validate alike.
     if drew_test and layout.always_test:
-        parts |= hold_out("test", TEST_FRACTION)
-    if "validation" not in parts:
-        parts |= hold_out("validation", spec.validation)
+        subsets |= _hold_out(subsets["train"], "test", TEST_FRACTION, spec, seed)
+    if "validation" not in subsets:
+        subsets |= _hold_out(subsets["train"], "validation", spec.validation, spec, seed)
     if drew_test and not layout.always_test:
-        parts |= hold_out("test", TEST_FRACTION)
-    preprocessing = Preprocessing((*size, channels), spec.resize or "stretch")
+        subsets |= _hold_out(subsets["train"], "test", TEST_FRACTION, spec, seed)
     if spec.orientations > 1:
-        parts["train"] = identities.oriented(parts["train"], spec.orientations, preprocessing)
-    classes = _classes(parts["train"], source)
-    splits = {name: _split(name, parts, classes, preprocessing, spec) for name in parts}
-    held = [part for name, part in parts.items() if name != "train"]
-    others = (
-        unlabelled.read(spec.unlabelled, preprocessing, held) if spec.unlabelled else (None,) * 3
-    )
-    resolved = {"source": source, "unlabelled": others[0], "test": test, "image_size": size}
-    resolved |= {"resize": preprocessing.resize}
-    resolved |= {"channels": channels, "augment": augment.to_recipe()}  # type: ignore[dict-item]
+        subsets["train"] = identities.oriented(subsets["train"], spec.orientations, preprocessing)
+    classes = _classes(subsets["train"], source)
+    splits = {name: _split(name, subsets, classes, preprocessing, spec) for name in subsets}
+
+    unlabelled_source = unlabelled_split = unlabelled_digest = None
+    if spec.unlabelled:
+        evaluated = [subset for name, subset in subsets.items() if name != "train"]
+        unlabelled_source, unlabelled_split, unlabelled_digest = unlabelled.read(
+            spec.unlabelled, preprocessing, evaluated
+        )
+    resolved = preprocessing.data_keys() | {
+        "source": source,
+        "test": test_source,
+        "unlabelled": unlabelled_source,
+        "augment": augmentation.to_recipe(),
+    }
     return Dataset(
         spec=spec.model_copy(update=resolved),
         classes=classes,
         preprocessing=preprocessing,
-        augmentation=augment,
+        augmentation=augmentation,
         train=splits["train"],
         validation=splits["validation"],
         test=splits.get("test"),
-        fingerprint=_fingerprint(parts, splits, classes),
+        fingerprint=_fingerprint(subsets, splits, classes),
         drew_test=drew_test,
-        unlabelled=others[1],
-        unlabelled_digest=others[2],
+        unlabelled=unlabelled_split,
+        unlabelled_digest=unlabelled_digest,
     )
 
 
 def of_run(run: config.Config, fingerprint: str) -> Dataset:
-    """The labelled images of a finished run, split as they were then."""
-    spec = run.data.model_copy(update={"unlabelled": None})
+    """Returns the labelled images of a stored run, split and prepared as they were then.
+
+    Args:
+        run: The run's resolved config.
+        fingerprint: The fingerprint of its data, which must not have changed.
+    """
+    # A run that does not say how it resized dates from when all images were stretched.
+    spec = run.data.model_copy(update={"unlabelled": None, "resize": run.data.resize or "stretch"})
     with logs.quiet():
         dataset = prepare(spec, run.split_seed, run.baseline)
     if dataset.fingerprint != fingerprint:
@@ -130,23 +161,31 @@ def of_run(run: config.Config, fingerprint: str) -> Dataset:
 
 
 def digest(source: str) -> str:
-    """Follows a source's images and labels."""
+    """Returns a hash of a source's images and labels."""
     source, layout = locate(source)
-    total = hashlib.sha256()
     with logs.quiet():
-        parts = layout.read(source)
-    for name, part in sorted(parts.items()):
-        total.update(json.dumps([name, part.names.tolist()]).encode() + part.reader.digest())
+        subsets = layout.read(source)
+    total = hashlib.sha256()
+    for name, subset in sorted(subsets.items()):
+        total.update(json.dumps([name, subset.names.tolist()]).encode() + subset.reader.digest())
     return total.hexdigest()[:32]
 
 
 def splits_for(
     source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int, hold_out: str
 ) -> dict[str, Split]:
-    """The splits of `source`, for a model of these `classes`."""
-    raw = {"source": source, "hold_out": hold_out} | preprocessing.data_keys()
+    """Returns the splits of `source` by name, as a run of a trained model would have made them.
+
+    Args:
+        source: A path or a data set's name.
+        classes: The model's classes, which the source must have unless identities are held out.
+        preprocessing: The model's preprocessing.
+        seed: The seed of the model's splits.
+        hold_out: Whether its run held out "images" or "identities".
+    """
+    raw = {"source": source, "hold_out": hold_out, "augment": "none"} | preprocessing.data_keys()
     with logs.quiet():
-        dataset = prepare(config.Data.parse(raw), seed, False)
+        dataset = prepare(config.Data.parse(raw), seed, need_test=False)
     if hold_out == "images" and dataset.classes != list(classes):
         raise InputError(
             f"{source} has other classes than the model, which has {format_list(classes)}."
@@ -155,42 +194,49 @@ def splits_for(
 
 
 def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int) -> Split:
-    """The test split of `source`, or else all its images, for a model of `classes`."""
+    """Returns the test split of `source`, or else all its images, to score a trained model on.
+
+    The arguments are those of `splits_for`. The source may lack some of the model's classes.
+    """
     source, _ = locate(source)
-    part = _for_testing(source, seed)
-    _require_known(part, classes, source)
-    return Split(part, classes, preprocessing, budget=0)  # each image is read once
+    subset = _test_images(source, seed)
+    _require_known(subset, classes, source)
+    return Split(subset, classes, preprocessing, budget=0)  # each image is read once
 
 
 def _split(
-    name: str, parts: Subsets, classes: list[str], preprocessing: Preprocessing, spec: config.Data
+    name: str, subsets: Subsets, classes: list[str], preprocessing: Preprocessing, spec: config.Data
 ) -> Split:
-    part, unseen = parts[name], spec.hold_out == "identities" and name != "train"
+    """Checks the subset `name` against the training images, and makes a split of it."""
+    subset = subsets[name]
+    unseen = spec.hold_out == "identities" and name != "train"
     if unseen:
-        identities.check(part, name, parts["train"], spec.template)
+        identities.check(subset, name, subsets["train"], spec.template)
+        classes = np.unique(subset.names).tolist()
     else:
-        _require_known(part, classes, f"The {name} data")
-    split = Split(part, np.unique(part.names).tolist() if unseen else classes, preprocessing)
-    split.unseen, split.template = unseen, identities.templates(part, spec.template)
+        _require_known(subset, classes, f"The {name} data")
+    split = Split(subset, classes, preprocessing)
+    split.unseen, split.template = unseen, identities.templates(subset, spec.template)
     return split
 
 
-def _for_testing(source: str, seed: int) -> Subset:
+def _test_images(source: str, seed: int) -> Subset:
+    """Returns the test split of a source, or else all its images."""
     _, layout = locate(source)
-    parts = layout.read(source)
+    subsets = layout.read(source)
     if layout.always_test:
         with logs.quiet():
-            parts |= _hold_out(parts["train"], "test", TEST_FRACTION, seed)
-    if "test" in parts:
-        logger.info(f"Testing on the test split of {source}: {len(parts['test']):,} images.")
-        return parts["test"]
-    every = list(parts.values())
-    part = Subset.whole(ConcatReader(every), np.concatenate([part.names for part in every]))
-    logger.info(f"Testing on all {len(part):,} images of {source}.")
-    return part
+            subsets |= _hold_out_images(subsets["train"], "test", TEST_FRACTION, seed)
+    if "test" in subsets:
+        logger.info(f"Testing on the test split of {source}: {len(subsets['test']):,} images.")
+        return subsets["test"]
+    names = np.concatenate([subset.names for subset in subsets.values()])
+    logger.info(f"Testing on all {len(names):,} images of {source}.")
+    return Subset.whole(ConcatReader(list(subsets.values())), names)
 
 
 def _classes(train: Subset, source: str) -> list[str]:
+    """Returns the class names in the order of their labels, and refuses a single class."""
     names = np.unique(train.names).tolist()
     if len(names) < 2:
         raise InputError(
@@ -202,8 +248,8 @@ def _classes(train: Subset, source: str) -> list[str]:
     return names
 
 
-def _require_known(part: Subset, classes: Sequence[str], subject: str) -> None:
-    if unseen := sorted(set(np.unique(part.names).tolist()) - set(classes)):
+def _require_known(subset: Subset, classes: Sequence[str], subject: str) -> None:
+    if unseen := sorted(set(np.unique(subset.names).tolist()) - set(classes)):
         raise InputError(
             f"{subject} has classes that training never saw: {format_list(unseen)}. "
             f"Remove them, or name them as in training ({format_list(classes)}). "
@@ -211,20 +257,14 @@ def _require_known(part: Subset, classes: Sequence[str], subject: str) -> None:
         )
 
 
-def _usual(train: Subset, spec: config.Data) -> tuple[tuple[int, int], Literal[1, 3]]:
-    """The (height, width) and channels that were asked for, or else those of the images."""
-    sizes = train.reader.sizes()
-    median = np.median(sizes, axis=0)
-    scale = min(1, LONGEST_DEFAULT_SIDE / median.max())
-    height, width = spec.image_size or (max(1, round(side * scale)) for side in median)
-    if (sizes != (height, width)).any():
-        found = "mixed sizes" if (sizes != sizes[0]).any() else "{}x{}".format(*sizes[0])
-        hint = "" if spec.image_size else " Choose another size with --image-size."
-        logger.info(f"Resizing images from {found} to {height}x{width}.{hint}")
-    return (height, width), spec.channels or (1 if train.reader.grey() else 3)
+def _hold_out(train: Subset, name: str, fraction: float, spec: config.Data, seed: int) -> Subsets:
+    """Divides `train` into a smaller one and the split `name`, by images or by identities."""
+    if spec.hold_out == "identities":
+        return identities.hold_out(train, name, fraction, spec.template, seed)
+    return _hold_out_images(train, name, fraction, seed)
 
 
-def _hold_out(train: Subset, name: str, fraction: float, seed: int) -> Subsets:
+def _hold_out_images(train: Subset, name: str, fraction: float, seed: int) -> Subsets:
     mask = held_out(train.names, fraction, stream(seed, name))
     if not mask.any():
         raise InputError(
@@ -238,13 +278,15 @@ def _hold_out(train: Subset, name: str, fraction: float, seed: int) -> Subsets:
     return {"train": train.where(~mask), name: train.where(mask)}
 
 
-def _fingerprint(parts: Subsets, splits: dict[str, Split], classes: list[str]) -> str:
-    readers = {id(part.reader): part.reader for part in parts.values()}  # made splits share theirs
+def _fingerprint(subsets: Subsets, splits: dict[str, Split], classes: list[str]) -> str:
+    """Hashes the images, labels and splits. Stored runs hold this value, so it must not change."""
+    # Splits that were held out share a reader, which is hashed only once.
+    readers = {id(subset.reader): subset.reader for subset in subsets.values()}
     contents = {key: reader.digest() for key, reader in readers.items()}
-    digest = hashlib.sha256(json.dumps(classes).encode())
-    for name, part in sorted(parts.items()):
-        digest.update(f"{name} {len(part)}".encode() + contents[id(part.reader)])
-        digest.update(np.stack([part.rows, splits[name].labels]).astype("<i8").tobytes())
+    total = hashlib.sha256(json.dumps(classes).encode())
+    for name, subset in sorted(subsets.items()):
+        total.update(f"{name} {len(subset)}".encode() + contents[id(subset.reader)])
+        total.update(np.stack([subset.rows, splits[name].labels]).astype("<i8").tobytes())
         if (template := splits[name].template) is not None:
-            digest.update(template.tobytes())
-    return digest.hexdigest()[:32]
+            total.update(template.tobytes())
+    return total.hexdigest()[:32]

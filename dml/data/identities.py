@@ -95,6 +95,9 @@ class _Turned(ConcatReader):
     def __post_init__(self) -> None:
         super().__init__([self.part])
 
+    def sizes(self) -> np.ndarray:
+        return np.broadcast_to(self.preprocessing.shape[:2], (len(self), 2))
+
     def raw(self, index: int) -> np.ndarray:
         image = np.rot90(self.preprocessing.load(super().raw(index)), self.way % 4)
         return np.ascontiguousarray(image[:, ::-1] if self.way > 3 else image)

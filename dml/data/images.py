@@ -20,7 +20,7 @@ Shape = tuple[int, int, int]  # height, width, channels
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 CHANNELS = (1, 3, 4)
 MAX_PIXELS = 150_000_000
-LARGE = 30_000_000  # pixels; such images are decoded one at a time, whatever the threads
+LARGE_PIXELS = 30_000_000  # larger images are decoded one at a time, whatever the threads
 _large_image = threading.Lock()
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -61,23 +61,45 @@ class Preprocessing:
 def load_image(
     source: Path | bytes | np.ndarray, shape: Shape, resize: Resize = "stretch"
 ) -> np.ndarray:
-    """Returns a file, its bytes or its pixels ([H,W] or [H,W,C], 0..255) as uint8 `shape`."""
+    """Prepares one image as a net's input.
+
+    Args:
+        source: A file, its bytes, or pixels [h, w] or [h, w, c] in 0..255.
+        shape: The height, width and channels to return.
+        resize: How to reach that size. `Preprocessing` describes the choices.
+
+    Returns:
+        The pixels, uint8 `shape`.
+    """
     height, width, channels = shape
-    if isinstance(source, np.ndarray):
-        pixels = as_pixels(source[None], "The image array")[0]
-        image = _flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    else:
-        image, _ = decode(source, at_least=2 * max(height, width))
+    image = open_image(source, at_least=2 * max(height, width))
     image = image.convert("L" if channels == 1 else "RGB")
     # Pillow widens the filter when it shrinks, so this is antialiased.
     scale = ImageOps.fit if resize == "crop" else Image.Image.resize
     return np.array(scale(image, (width, height), Image.Resampling.BILINEAR)).reshape(shape)
 
 
-def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
-    """The image as a viewer shows it, in mode L or RGB, and its full (height, width).
+def open_image(source: Path | bytes | np.ndarray, at_least: int) -> Image.Image:
+    """Returns a file, its bytes or its pixels in mode L or RGB. `decode` describes `at_least`."""
+    if isinstance(source, np.ndarray):
+        pixels = as_pixels(source[None], "The image array")[0]
+        return _flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    image, _ = decode(source, at_least)
+    return image
 
-    A large JPEG is decoded at a fraction of its size, down to sides of `at_least` pixels.
+
+def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
+    """Decodes an image file as a viewer shows it: upright, in sRGB and without transparency.
+
+    Args:
+        source: The file, or its bytes.
+        at_least: A large JPEG is decoded at a fraction of its size, with no side shorter than this.
+
+    Returns:
+        The image in mode L or RGB, and the height and width that it has at full size.
+
+    Raises:
+        InputError: The file is no image, is damaged or is too large.
     """
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
@@ -86,7 +108,7 @@ def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int,
             if width * height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.draft(None, (at_least, at_least))
-            with _large_image if image.width * image.height > LARGE else nullcontext():
+            with _large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
                 image.load()
                 flat = _flatten(_in_srgb(image))
                 if image.format == "TIFF":  # its decoder has already turned it
@@ -105,7 +127,7 @@ def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int,
 
 
 def as_pixels(images: np.ndarray, name: str) -> np.ndarray:
-    """Check that `images` is [n,H,W] or [n,H,W,C] in 0..255, and return it as uint8 [n,H,W,C]."""
+    """Checks that `images` is [n, h, w] or [n, h, w, c] in 0..255. Returns uint8 [n, h, w, c]."""
     images = with_channels(images, name)
     if images.dtype != np.uint8 and not (
         images.dtype.kind in "iu" and images.min(initial=0) >= 0 and images.max(initial=0) <= 255
@@ -117,7 +139,7 @@ def as_pixels(images: np.ndarray, name: str) -> np.ndarray:
 
 
 def with_channels(images: np.ndarray, name: str) -> np.ndarray:
-    """Check the shape of `images`, [n,H,W] or [n,H,W,C], and return a view [n,H,W,C]."""
+    """Checks that `images` is [n, h, w] or [n, h, w, c], and returns a view [n, h, w, c]."""
     if images.ndim == 3:
         images = images[..., None]
     if images.ndim != 4 or images.shape[3] not in CHANNELS or 0 in images.shape[1:]:
@@ -131,12 +153,12 @@ def with_channels(images: np.ndarray, name: str) -> np.ndarray:
 
 
 def is_grey(pixels: np.ndarray) -> bool:
-    """Whether the colour channels of [..., C] are all equal."""
+    """Returns whether the colour channels of [..., c] are all equal."""
     return pixels.shape[-1] == 1 or bool((pixels[..., 1:3] == pixels[..., :1]).all())
 
 
 def _orientation(image: Image.Image) -> int:
-    """0 if it is upright, or if its EXIF is damaged, which viewers pass over too."""
+    """Returns the EXIF orientation, or 0 if the image is upright or its EXIF is damaged."""
     with suppress(Exception):
         if (value := image.getexif()[ExifTags.Base.Orientation]) in _UPRIGHT:
             return value
@@ -153,7 +175,7 @@ def _in_srgb(image: Image.Image) -> Image.Image:
 
 @functools.lru_cache(16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None if the profile is sRGB already, or is broken, which viewers pass over too."""
+    """Returns the conversion from a colour profile to sRGB, or None if it is sRGB or broken."""
     try:
         embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if ImageCms.getProfileDescription(embedded).startswith("sRGB"):
@@ -165,7 +187,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def _flatten(image: Image.Image) -> Image.Image:
-    """Any mode as L or RGB, with white behind what is transparent."""
+    """Converts any mode to L or RGB, with white behind what is transparent."""
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which turns a 16-bit image white.
         values = np.asarray(image, np.float32)

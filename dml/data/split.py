@@ -17,7 +17,7 @@ class Split:
     """The training, validation, test or unlabelled images of a data set, with random access.
 
     Args:
-        part: The stored images and their class names.
+        subset: The stored images and their class names.
         classes: The class names, in the order that gives each its label.
         preprocessing: Turns a stored image into the nets' input.
         budget: If the prepared images fit in this many bytes, each is prepared only once.
@@ -33,14 +33,14 @@ class Split:
 
     def __init__(
         self,
-        part: Subset,
+        subset: Subset,
         classes: Sequence[str],
         preprocessing: Preprocessing,
         budget: int = MEMORY_BUDGET,
     ) -> None:
         positions = {name: position for position, name in enumerate(classes)}
-        self.labels = np.array([positions[name] for name in part.names.tolist()], np.int32)
-        self._reader, self._rows = part.reader, part.rows
+        self.labels = np.array([positions[name] for name in subset.names.tolist()], np.int32)
+        self._reader, self._rows = subset.reader, subset.rows
         self._preprocessing, self._budget = preprocessing, budget
         self._start_cache()
 

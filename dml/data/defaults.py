@@ -1,0 +1,77 @@
+"""Chooses the image size, resizing, channels and augmentation that a `data` block leaves open."""
+
+import logging
+
+import numpy as np
+
+from dml import config
+from dml.data.augment import Augmentation
+from dml.data.images import Preprocessing
+from dml.data.photos import are_photos
+from dml.data.subset import Subset
+
+logger = logging.getLogger(__name__)
+
+PLAIN_PRESET = "shift"  # never mirrors, so it is safe for any images
+PHOTO_PRESET = "natural"
+IMAGENET_SIDE = 224  # what pretrained weights were trained at, and the longest side of any default
+# The side of the square that photos are cropped to, for up to so many training images. A few
+# photos cannot teach a net fine detail, and the time of a step grows with the square of the side.
+PHOTO_SIDES = {10_000: 96, 50_000: 128, 250_000: 160}
+
+
+def choose_defaults(
+    spec: config.Data, train: Subset, layout_preset: str, photo_side: int | None
+) -> tuple[Preprocessing, Augmentation]:
+    """Decides how images are prepared and augmented. What `spec` sets always wins.
+
+    Args:
+        spec: The `data` block.
+        train: The source's training images, before any are held out.
+        layout_preset: The augmentation preset of the source's layout.
+        photo_side: The default side for photos, or None to choose it by their number.
+    """
+    all_set = spec.image_size and spec.resize and "preset" in spec.augment
+    # Identities are matched on aligned crops, and a layout with its own preset knows its images.
+    general = spec.hold_out == "images" and not spec.template and layout_preset == PLAIN_PRESET
+    photos = not all_set and general and are_photos(train)
+
+    sizes = train.reader.sizes()
+    default_size = _photo_size(sizes, photo_side) if photos else _median_size(sizes)
+    channels = spec.channels or (1 if train.reader.grey() else 3)
+    resize = spec.resize or ("crop" if photos else "stretch")
+    preprocessing = Preprocessing((*(spec.image_size or default_size), channels), resize)
+    _log_resizing(sizes, preprocessing, by_default=not spec.image_size)
+
+    augmentation = Augmentation.resolve(spec.augment, PHOTO_PRESET if photos else layout_preset)
+    if spec.orientations > 1 and augmentation != augmentation.without_flips():
+        logger.info(
+            "Flips are off, since with data.orientations a mirrored image can be another class."
+        )
+        augmentation = augmentation.without_flips()
+    return preprocessing, augmentation
+
+
+def _photo_size(sizes: np.ndarray, side: int | None) -> tuple[int, int]:
+    """Returns a square for photos of `sizes` [n, 2], which is no larger than a typical one."""
+    by_count = (side for count, side in PHOTO_SIDES.items() if len(sizes) <= count)
+    side = min(side or next(by_count, IMAGENET_SIDE), int(np.median(sizes.min(axis=1))))
+    return side, side
+
+
+def _median_size(sizes: np.ndarray) -> tuple[int, int]:
+    """Returns the median of `sizes` [n, 2], scaled down to at most `IMAGENET_SIDE`."""
+    median = np.median(sizes, axis=0)
+    scale = min(1, IMAGENET_SIDE / median.max())
+    height, width = (max(1, round(side * scale)) for side in median)
+    return height, width
+
+
+def _log_resizing(sizes: np.ndarray, preprocessing: Preprocessing, by_default: bool) -> None:
+    height, width, _ = preprocessing.shape
+    if (sizes == (height, width)).all():
+        return
+    before = "mixed sizes" if (sizes != sizes[0]).any() else "{}x{}".format(*sizes[0])
+    verb = "Scaling and cropping" if preprocessing.resize == "crop" else "Resizing"
+    hint = " Choose another size with --image-size." if by_default else ""
+    logger.info(f"{verb} images from {before} to {height}x{width}.{hint}")
