@@ -13,7 +13,7 @@ from statistics import mean
 
 import dml
 from dml.config import recipe
-from dml.plan import resolve as plan
+from dml.plan import resolve
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.training import checkpoints
@@ -30,7 +30,8 @@ def accuracy(member: Member, source: str) -> float:
 
 def report(run: str) -> None:
     config = recipe.make_config(recipe.read(f"{run}/config.yaml", allow_code=False), {})
-    config, dataset = plan.resolve(config)
+    plan = resolve(config)
+    config, dataset = plan.recipe, plan.dataset
     cohort = Cohort(config, dataset)
     step, _ = checkpoints.restore(RunFolder(storage_path(run)), cohort.members)
     for role, members in (("peers", cohort.peers), ("twins", cohort.twins.values())):

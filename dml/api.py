@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dml import pipeline
 from dml.backend import keras
 from dml.config import Config, Data, Peer, Teacher, plugins
 from dml.config import recipe as recipes
 from dml.config.options import Options
 from dml.data import cache_arrays
 from dml.errors import InputError, TrainingError
-from dml.launch import Setup, launch
+from dml.launch import Setup
 from dml.models.locate import locate
 from dml.models.network import all_layers
-from dml.pipeline import repeat
 from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
 from dml.serving.model import Model
@@ -70,11 +70,8 @@ def train(
     config = recipes.make_config(raw, _plain(keys, taken))
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     with printed_messages(), ProgressDisplay() as display:
-        if repeats is None:
-            run = launch(config, out, setup, display)
-        else:
-            run = repeat(config, repeats, out, setup, display)
-    return Run(str(run), run.summary())
+        run = pipeline.train(config, repeats, out, setup, display)
+    return Run(str(run), run.summary().model_dump(mode="json"))
 
 
 def load(
@@ -122,5 +119,6 @@ def _copier(model: Any) -> Callable[..., Any]:
         (type(layer).__name__, [tuple(weight.shape) for weight in layer.weights])
         for layer in all_layers(model)
     ]
-    given_model.digest = hashlib.sha256(repr(layers).encode()).hexdigest()[:32]  # type: ignore[attr-defined]
+    given_model.keras_model = model  # type: ignore[attr-defined]
+    given_model.shape_digest = hashlib.sha256(repr(layers).encode()).hexdigest()[:32]  # type: ignore[attr-defined]
     return given_model

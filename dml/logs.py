@@ -32,10 +32,19 @@ def count_progress(logger: logging.Logger, activity: str, done: int, total: int)
     logger.log(PROGRESS, f"{activity}: {done:,} of {total:,}", extra=counts)
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
+def quiet() -> contextlib.AbstractContextManager[None]:
     """Hides all messages but progress, for work whose messages the user sees at another time."""
-    token = _quiet.set(True)
+    return _set_quiet(True)
+
+
+def aloud() -> contextlib.AbstractContextManager[None]:
+    """Shows messages again, inside a `quiet` block."""
+    return _set_quiet(False)
+
+
+@contextlib.contextmanager
+def _set_quiet(is_quiet: bool) -> Iterator[None]:
+    token = _quiet.set(is_quiet)
     try:
         yield
     finally:

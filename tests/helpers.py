@@ -62,11 +62,17 @@ def train(**keys):
     return dml.train(**{"tracking_uri": "none", "batch_size": 16} | length | keys)
 
 
-def resolved(**keys):
+def planned(**keys):
+    from dml import plan
     from dml.config import recipe
-    from dml.plan import resolve as plan
 
     return plan.resolve(recipe.make_config({}, keys))
+
+
+def resolved(**keys):
+    """The recipe and the data set of the plan."""
+    plan = planned(**keys)
+    return plan.recipe, plan.dataset
 
 
 def last_checkpoint(folder):
@@ -183,14 +189,11 @@ def assert_mirrored(folder, uri=None):
 
 def fit_on_towers(folder, finish=True, **keys):
     """Train on two logical CPU devices. Without `finish`, stop after one step and its save."""
-    from dml.plan import inputs
     from dml.runs.folder import RunFolder
     from dml.runs.storage import storage_path
     from dml.training import devices
     from dml.training.trainer import Trainer
 
-    config, dataset = resolved(**keys)
-    config, _ = inputs.resolve(config, dataset)
     towers = devices.mirrored("CPU", 2)
-    loop = Trainer(config, dataset, RunFolder(storage_path(folder)), towers, lambda event: None)
+    loop = Trainer(planned(**keys), RunFolder(storage_path(folder)), towers, lambda event: None)
     return loop, loop.fit(lambda: not finish)

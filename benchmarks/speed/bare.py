@@ -5,14 +5,15 @@ import sys
 from benchmarks.speed import turns
 from dml import data
 from dml.config import recipe
-from dml.plan import resolve as plan
+from dml.plan import resolve
 from dml.plan.schedule import StepSchedule
 from dml.training import devices
 from dml.training.cohort import Cohort
 from dml.training.train_step import TrainStep
 
 flags = {"data": sys.argv[1], "nets": turns.nets()}
-config, dataset = plan.resolve(recipe.make_config({}, flags))
+plan = resolve(recipe.make_config({}, flags))
+config, dataset = plan.recipe, plan.dataset
 towers = devices.local_towers(None)
 batches = data.Batches(dataset, turns.BATCH, config.seed, config.sampler)
 step = TrainStep(Cohort(config, dataset), towers, StepSchedule.of(config, batches.steps_per_epoch))

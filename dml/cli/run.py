@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -28,20 +28,21 @@ def run(
     from dml.report import tables
     from dml.report.progress import ProgressDisplay
     from dml.runs.folder import RUNS, RunFolder
+    from dml.runs.summary import StageRecord
 
-    def finished(record: dict[str, Any], folder: RunFolder) -> None:
-        result = record["result"]
-        print(f"\n{record['name']}")
-        if record["kind"] == "export":
+    def finished(record: StageRecord, folder: RunFolder) -> None:
+        result = record.result
+        print(f"\n{record.name}")
+        if record.kind == "export":
             tables.print_export(result)
-        elif record["kind"] == "evaluate" and result["protocol"] != "classify":
+        elif record.kind == "evaluate" and result["protocol"] != "classify":
             tables.print_matching(result)
-        elif record["kind"] == "evaluate":
+        elif record.kind == "evaluate":
             print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
-        elif record["kind"] == "register":
+        elif record.kind == "register":
             print(f"{result['model']} is registered as {result['registered']}", flush=True)
         else:
-            tables.print_scores(folder.summary())
+            tables.print_scores(folder.run_summary())
 
     setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
     source = [f"data.source={json.dumps(data, ensure_ascii=False)}"] if data else []

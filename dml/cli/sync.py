@@ -12,4 +12,4 @@ def sync(
     from dml.launch import resend
 
     tracked = resend(run, tracking_uri)
-    print(f"MLflow at {tracked['tracking_uri']} has all of {run}, as run {tracked['run_id']}.")
+    print(f"MLflow at {tracked.tracking_uri} has all of {run}, as run {tracked.run_id}.")

@@ -51,6 +51,7 @@ def train(
     ] = None,
     unlabelled: Annotated[Text, option("More images, for the transfer loss only.", "SRC")] = None,
     checkpoint_every: Annotated[Count, option("Default: each epoch.", "STEPS")] = None,
+    dry_run: Annotated[bool, option("Print the plan, and stop.", None, "--dry-run")] = False,
     workers: Workers = None,
     gpus_per_worker: GpusPerWorker = None,
     address: Address = None,
@@ -62,8 +63,9 @@ def train(
 
     Flags override the recipe, and --set overrides both.
     """
+    from dml import launch, pipeline
     from dml.config import recipe as recipes
-    from dml.launch import Setup, launch
+    from dml.pipeline.repeats import repeated_configs
     from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_results
 
@@ -86,12 +88,11 @@ def train(
     }
     raw = recipes.read(recipe, allow_code) if recipe else {}
     config = recipes.make_config(raw, flags, settings or ())
-    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    setup = launch.Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    if dry_run:
+        first = config if repeats is None else repeated_configs(config, repeats)[0]
+        print(launch.dry_run(first, out if repeats is None else None, setup))
+        return
     with ProgressDisplay() as display:
-        if repeats is None:
-            run = launch(config, out, setup, display)
-        else:
-            from dml.pipeline import repeat
-
-            run = repeat(config, repeats, out, setup, display)
+        run = pipeline.train(config, repeats, out, setup, display)
     print_results(run)

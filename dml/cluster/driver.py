@@ -23,7 +23,6 @@ from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
 from dml.training.devices import cores
-from dml.training.towers import check_split
 
 RESTARTS = 5
 SECONDS_BETWEEN_POLLS = 0.5
@@ -44,14 +43,13 @@ def _join(job: Job, folder: Path) -> None:
         num_cpus=max(job.workers, cores()),
         include_dashboard=False,
         log_to_driver=False,
-        object_store_memory=(100 << 20) + 2 * len(job.dataset),
+        object_store_memory=(100 << 20) + 2 * len(job.plan),
         _temp_dir=str(folder),
     )
 
 
 def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -> Ended:
     gpus = capacity.gpus_per_worker(job.workers, job.gpus_per_worker)
-    check_split(job.config, job.workers * max(gpus, 1))
     needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     event_queue: Any = ray.remote(num_cpus=0, label_selector=here)(EventQueue).remote()

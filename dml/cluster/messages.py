@@ -1,18 +1,17 @@
 """What passes between the user's process, the Ray driver and the workers."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from dml.config import Config
+from dml.runs.summary import Results
 
 
 @dataclass(frozen=True)
 class Job:
-    config: Config
+    source: str  # of the data, for messages
     out: str
     run_id: str
     cwd: str
-    dataset: bytes  # pickled, since only workers should open it
+    plan: bytes  # pickled, since only workers should open its data
     functions: bytes  # likewise: those that were handed over from Python
     address: str | None  # None starts a private Ray
     workers: int
@@ -38,5 +37,5 @@ class Connected:
 class Ended:
     """The last message. With neither results nor an error, the run saved and stopped."""
 
-    results: dict[str, Any] | None = None
+    results: Results | None = None
     error: Exception | None = None

@@ -14,17 +14,17 @@ from collections.abc import Callable, Iterator
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
 from dml.cluster import guard
 from dml.cluster.messages import Connected, Ended, Job, LogMessage
-from dml.config import Config, plugins
-from dml.data import Dataset
+from dml.config import plugins
 from dml.errors import InputError, TrainingError
+from dml.plan import Plan
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
+from dml.runs.summary import Results
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +56,7 @@ def reachable(address: str) -> bool:
 
 
 def fit(
-    config: Config,
-    dataset: Dataset,
+    plan: Plan,
     run: RunFolder,
     listener: Listener,
     should_stop: Callable[[], bool],
@@ -66,15 +65,15 @@ def fit(
     workers: int,
     gpus_per_worker: int | None,
     allow_code: bool,
-) -> dict[str, Any] | None:
+) -> Results | None:
     """As `Trainer.fit`, on `workers` Ray workers."""
     environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
     job = Job(
-        config=config,
+        source=plan.dataset.spec.source,
         out=str(run),
-        run_id=run.summary()["id"],
+        run_id=run.summary().id,
         cwd=str(Path.cwd()),
-        dataset=pickle.dumps(dataset),
+        plan=pickle.dumps(plan),
         functions=cloudpickle.dumps(plugins.given),
         address=address,
         workers=workers,

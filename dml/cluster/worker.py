@@ -17,8 +17,8 @@ from dml import logs
 from dml.backend import tf
 from dml.cluster.messages import Ended, Job, LogMessage
 from dml.config import plugins
-from dml.data import Dataset
 from dml.errors import InputError, TrainingError
+from dml.plan import Plan
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.training import devices
@@ -55,16 +55,14 @@ def work(given: dict[str, Any]) -> None:
     os.environ.update(job.environment)
     sys.path.append(job.cwd)
     try:
-        run, dataset = _open(job)
+        run, plan = _open(job)
         threads = min(devices.cores(), _cpus_of_this_node()) // context.get_local_world_size()
         devices.set_up(max(threads, 1), given["gpus"])
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
         towers = Towers(strategy, context.get_world_rank(), job.workers)
         with logs.handled_by(_Relay(post) if is_chief else logging.NullHandler()):
-            results = Trainer(job.config, dataset, run, towers, post, job.allow_code).fit(
-                lambda: stop
-            )
+            results = Trainer(plan, run, towers, post, job.allow_code).fit(lambda: stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:
@@ -75,7 +73,7 @@ def work(given: dict[str, Any]) -> None:
         post(Ended(error=TrainingError(f"A worker failed.\n{traceback.format_exc()}")))
 
 
-def _open(job: Job) -> tuple[RunFolder, Dataset]:
+def _open(job: Job) -> tuple[RunFolder, Plan]:
     def unseen(what: str, error: Exception) -> InputError:
         return InputError(
             f"The worker on {socket.gethostname()} cannot see {what}. Put it on storage that "
@@ -84,16 +82,16 @@ def _open(job: Job) -> tuple[RunFolder, Dataset]:
 
     try:
         run = RunFolder(storage_path(job.out))
-        if run.summary()["id"] != job.run_id:
+        if run.summary().id != job.run_id:
             raise InputError("Another run is there.")
     except (InputError, OSError) as error:
         raise unseen(f"the run folder {job.out}", error) from error
     try:
-        dataset = pickle.loads(job.dataset)
-        dataset.probe()
+        plan = pickle.loads(job.plan)
+        plan.dataset.probe()
     except (InputError, OSError) as error:
-        raise unseen(f"the data {job.config.data.source}", error) from error
-    return run, dataset
+        raise unseen(f"the data {job.source}", error) from error
+    return run, plan
 
 
 def _cpus_of_this_node() -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dml import backend
 from dml.errors import InputError
 
 # Functions handed over from Python, which may be closures that no import can reach.
@@ -32,6 +33,7 @@ def resolve(name: str) -> Callable[..., Any]:
     """Import the function, from the installed packages or else the current folder."""
     if name in given:
         return given[name]
+    backend.configure()  # the module may import Keras
     module, function = name.split(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -1,7 +1,7 @@
 """One typed description of a run. Flags, YAML and Python all produce it.
 
 Losses, optimizers, schedules and augmentations own the types of their options, so here they are
-only names with raw options. `None` means "chosen from the data", which `training.plan` does.
+only names with raw options. `None` means "chosen from the data", which `dml.plan` does.
 """
 
 import re
@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from dml.config.options import Options
+from dml.config.plugins import is_reference
 
 MAX_EMBEDDING = 16384
 MAX_PEERS = 64
@@ -100,6 +101,11 @@ class Peer(Options):
     distill: Losses | None = None  # in place of the run's
     seed: NonNegativeInt | None = None
 
+    @property
+    def init_model(self) -> str | None:
+        """The earlier model that `init` names, if it names one and not ImageNet's weights."""
+        return None if self.init == "imagenet" else self.init
+
 
 class Teacher(Options):
     """One frozen model. The keys after `name` describe a model that dml did not make."""
@@ -175,6 +181,13 @@ class Config(Options):
     @property
     def split_seed(self) -> int:
         return self.seed if self.data.seed is None else self.data.seed
+
+    def functions(self) -> list[str]:
+        """Returns the user's own nets and losses that the run names, as `module:function`."""
+        names = [peer.net for peer in self.peers]
+        for block in (self.loss, self.mutual, self.distill, *(p.distill for p in self.peers)):
+            names += block or ()
+        return list(dict.fromkeys(filter(is_reference, names)))
 
 
 def flatten(node: Any, prefix: str = "") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Claim a run folder, and decide whether it holds this run, another one, or nothing."""
+"""Claims a run folder, and decides whether it holds this run, another one, or nothing."""
 
 import contextlib
 import itertools
@@ -6,30 +6,34 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from dml.config import Config
-from dml.data import Dataset
 from dml.errors import InputError, format_list
-from dml.plan import resolve as plan
-from dml.plan.inputs import warnings
-from dml.runs.folder import FORMAT, RUNS, RunFolder, Summary
+from dml.plan import DatasetCache, Plan, resolve
+from dml.plan.inputs import Fetch
+from dml.plan.resume import StoredRun, resolve_against
+from dml.runs.folder import RUNS, RunFolder
 from dml.runs.storage import StoragePath, storage_path
+from dml.runs.summary import FORMAT, PipelineSummary, Summary
+from dml.runs.summary_writer import SummaryWriter
 
 
 @contextlib.contextmanager
 def claimed(out: object) -> Iterator[RunFolder]:
-    """Lock `out`, or a new folder. One that is made here and then left empty is removed again."""
+    """Locks `out`, or a new folder. One that is made here and then left empty is removed again."""
     root = storage_path(str(out)) if out else _new_folder()
-    made = not out or not ("://" in str(out) or root.exists())
+    is_new = not out or not ("://" in str(out) or root.exists())
     with root.lock():
         try:
             yield RunFolder(root)
         finally:
-            if made and not root.children():
+            if is_new and not root.children():
                 root.remove()
 
 
 def check_usable(run: RunFolder) -> None:
+    """Refuses a folder that holds something that dml did not write."""
     if run.root.children() and not run.summary_file.exists():
         raise InputError(
             f"{run} is not a run folder, and it holds {format_list(run.root.children())}. "
@@ -37,50 +41,47 @@ def check_usable(run: RunFolder) -> None:
         )
 
 
-def earlier(
-    run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, str]
-) -> Summary | None:
-    """The summary of this very run, if it was started here before."""
-    if not run.summary_file.exists():
-        return None
-    summary = run.summary()
-    if "stages" in summary:
+def plan_in(run: RunFolder, config: Config, datasets: DatasetCache, fetch: Fetch) -> Plan:
+    """Returns the plan of `config` in this folder, which must be empty or hold that very run."""
+    check_usable(run)
+    if run.summary_file.exists() and isinstance(run.summary(), PipelineSummary):
         raise InputError(f"{run} holds a pipeline. Choose another --out.")
-    if not run.config_file.exists() and "peers" not in summary:  # killed between the two files
-        return None
-    changes = plan.changes(run.config(), config)
-    if summary["fingerprint"] != dataset.fingerprint and not changes:
-        changes = ["the images or their labels have changed"]
-    known = summary["inputs"]
-    changes += [
-        f"{name} has changed" for name in known | inputs if known.get(name) != inputs.get(name)
-    ]
-    if changes:
+    if not (stored := StoredRun.read(run)):
+        return resolve(config, datasets, fetch)
+    plan, differences = resolve_against(stored, config, datasets, fetch)
+    if differences:
         raise InputError(
-            f"{run} holds another run: {format_list(changes)}. Choose another --out, "
+            f"{run} holds another run: {format_list(differences)}. Choose another --out, "
             f"or give {run.config_file} as the recipe to go on with that run."
         )
-    return summary
+    return plan
 
 
-def begin(run: RunFolder, config: Config, dataset: Dataset, inputs: dict[str, str]) -> Summary:
-    summary = {
-        "format": FORMAT,
-        "id": uuid.uuid4().hex,
-        "status": "running",
-        "steps": 0,
-        "resumed_from": 0,
-        "images_per_second": None,
-        "classes": dataset.classes,
-        "images": {name: len(split) for name, split in dataset.splits().items()},
-        "fingerprint": dataset.fingerprint,
-        "inputs": inputs,
-        "warnings": warnings(config, dataset),
-        "mlflow": None,
-    }
-    run.write_summary(summary)  # first: it marks the folder as a run's
-    run.write_config(config)
-    return summary
+def open_summary(run: RunFolder, plan: Plan, request: dict[str, Any]) -> SummaryWriter[Summary]:
+    """Returns the writer of the run's summary, after marking an empty folder as this run's."""
+    if run.summary_file.exists():
+        summary = run.run_summary()
+        if run.config_file.exists() or summary.peers:  # else it was killed between the two files
+            return SummaryWriter(run, summary)
+    summary = Summary(
+        format=FORMAT,
+        id=uuid.uuid4().hex,
+        status="running",
+        steps=0,
+        resumed_from=0,
+        images_per_second=None,
+        classes=plan.dataset.classes,
+        images={name: len(split) for name, split in plan.dataset.splits().items()},
+        fingerprint=plan.dataset.fingerprint,
+        inputs=dict(plan.inputs),
+        warnings=list(plan.warnings),
+        request=request,
+        mlflow=None,
+    )
+    writer = SummaryWriter(run, summary)
+    writer.update()  # first, as the summary is what marks the folder as a run's
+    run.write_config(plan.recipe)
+    return writer
 
 
 def _new_folder() -> StoragePath:

@@ -1,19 +1,22 @@
-"""From a config to a finished run folder."""
+"""Takes a run from its config to a finished folder."""
 
 import contextlib
+import functools
 import logging
 import signal
 
 from dml.config import Config
-from dml.data import Dataset
 from dml.errors import Interrupted, TrainingError
 from dml.launch import folder
 from dml.launch.setup import Setup
 from dml.launch.signals import Signals
-from dml.plan import inputs
-from dml.plan import resolve as plan
-from dml.runs.events import Event, Listener, Started
+from dml.plan import DatasetCache, Plan, resolve
+from dml.plan.resume import request_of
+from dml.report.plan import plan_lines
+from dml.runs.events import Event, Listener, Saved, Started
 from dml.runs.folder import RunFolder
+from dml.runs.storage import storage_path
+from dml.runs.summary import Summary, Tracking
 from dml.runs.summary_writer import SummaryWriter
 from dml.tracking import registry, store
 from dml.tracking.sender import sending
@@ -21,25 +24,39 @@ from dml.tracking.sender import sending
 logger = logging.getLogger(__name__)
 
 
-def launch(config: Config, out: object, setup: Setup, listener: Listener) -> RunFolder:
-    """Train `config` to the end in `out` (None for a new folder), from where it stands there."""
+def launch(
+    config: Config,
+    out: object,
+    setup: Setup,
+    listener: Listener,
+    datasets: DatasetCache | None = None,
+) -> RunFolder:
+    """Trains a run to its end, from where it stands in its folder, and returns that folder.
+
+    Args:
+        config: The run as the user described it.
+        out: The address of its folder, or None for a new one.
+        setup: Where it executes and is recorded.
+        listener: Gets the trainer's events.
+        datasets: The data sets that this command has read before.
+    """
     setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
-        folder.check_usable(run)
-        config, dataset, digests = prepare(config, run, setup)
-        earlier = folder.earlier(run, config, dataset, digests)
-        uri = setup.store(run, earlier)
+        fetch = functools.partial(registry.fetch, uri=setup.store(run), folder=run.downloads)
+        plan = folder.plan_in(run, config, datasets or DatasetCache(), fetch)
+        setup.check_batch(plan)
         try:
-            writer = SummaryWriter(run, earlier or folder.begin(run, config, dataset, digests))
-            for warning in writer.summary.get("warnings", []):
-                logger.warning(f"{warning}")
+            writer = folder.open_summary(run, plan, request_of(config))
+            for warning in writer.summary.warnings:
+                logger.warning(warning)
+            uri = setup.store(run, writer.summary)
             if uri != store.OFF and store.redact(uri) != store.recorded(writer.summary):
-                writer.update(mlflow={"tracking_uri": store.redact(uri), "run_id": None})
-            with sending(run, uri, lambda where: writer.update(mlflow=where)):
-                if writer.summary["status"] == "finished":
+                writer.update(mlflow=Tracking(tracking_uri=store.redact(uri), run_id=None))
+            with sending(run, uri, lambda tracking: writer.update(mlflow=tracking)):
+                if writer.summary.status == "finished":
                     logger.info(f"{run} has already finished, so nothing is trained.")
                 else:
-                    _train(config, dataset, run, setup, writer, signals, listener)
+                    _train(plan, run, setup, writer, signals, listener)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     if signals.received:  # too late to stop this run, but not what would follow it
@@ -47,52 +64,69 @@ def launch(config: Config, out: object, setup: Setup, listener: Listener) -> Run
     return run
 
 
-def prepare(config: Config, run: RunFolder, setup: Setup) -> tuple[Config, Dataset, dict[str, str]]:
-    """Models in MLflow are copied into the run folder, where every worker can see them."""
-    config, dataset = plan.resolve(config)
-
-    def fetch(model: str) -> str:
-        return registry.fetch(model, setup.store(run), run.root / ".inputs")
-
-    teachers = [t.model_copy(update={"path": fetch(t.path)}) for t in config.teachers]
-    peers = [p.model_copy(update={"init": p.init and fetch(p.init)}) for p in config.peers]
-    config = config.model_copy(update={"teachers": teachers, "peers": peers})
-    config, digests = inputs.resolve(config, dataset)
-    return config, dataset, digests
+def dry_run(config: Config, out: object, setup: Setup) -> str:
+    """Returns the plan that `launch` would follow, as text. Nothing is trained or stored."""
+    setup.check(out)
+    fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
+    if out:
+        plan = folder.plan_in(RunFolder(storage_path(str(out))), config, DatasetCache(), fetch)
+    else:
+        plan = resolve(config, fetch=fetch)
+    setup.check_batch(plan)
+    for warning in plan.warnings:
+        logger.warning(warning)
+    return "\n".join(plan_lines(plan, setup.describe_devices))
 
 
 def _train(
-    config: Config,
-    dataset: Dataset,
+    plan: Plan,
     run: RunFolder,
     setup: Setup,
-    writer: SummaryWriter,
+    writer: SummaryWriter[Summary],
     signals: Signals,
     listener: Listener,
 ) -> None:
+    """Trains, and keeps the summary true to how far the run has come and to how it ends."""
+    started = False
+
     def on_event(event: Event) -> None:
+        nonlocal started
         if isinstance(event, Started):
             signals.defer()
-        writer.on_event(event)
+            # Ray workers that restart after a fault start again, within this same process.
+            resumed_from = writer.summary.resumed_from if started else event.step
+            started = True
+            writer.update(
+                status="running",
+                error=None,
+                steps=event.step,
+                resumed_from=resumed_from,
+                micro_batches=event.micro_batches,
+                peers=event.peers,
+                teachers=event.teachers,
+            )
+        elif isinstance(event, Saved):
+            writer.update(steps=event.step)
         listener(event)
 
     try:
+        for line in plan_lines(plan, setup.describe_devices):
+            logger.info(line)
         with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
-            results = setup.fit(config, dataset, run, on_event, signals.should_stop)
+            results = setup.fit(plan, run, on_event, signals.should_stop)
         if results is None:
             raise Interrupted(
-                f"Saved at step {writer.summary['steps']}. "
-                f"The same command with --out {run} resumes.",
+                f"Saved at step {writer.summary.steps}. The same command with --out {run} resumes.",
                 signals.received or signal.SIGINT,
             )
     except BaseException as error:
         with contextlib.suppress(OSError):  # the disk may be what failed
-            if writer.started and isinstance(error, KeyboardInterrupt):
+            if started and isinstance(error, KeyboardInterrupt):
                 writer.update(status="interrupted")
-            elif writer.started:
+            elif started:
                 writer.update(status="failed", error=str(error))
-            elif "peers" not in writer.summary:  # it never began, so the folder is free again
+            elif not writer.summary.peers:  # it never began, so the folder is free again
                 run.config_file.remove()
                 run.summary_file.remove()
         raise
-    writer.update(status="finished", **results)
+    writer.update(status="finished", **dict(results))

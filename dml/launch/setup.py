@@ -3,17 +3,17 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from dml.cluster import training as on_ray
-from dml.config import Config
 from dml.config.options import Options
-from dml.data import Dataset
 from dml.errors import InputError
+from dml.plan import Plan
 from dml.runs.events import Listener
-from dml.runs.folder import RunFolder, Summary
+from dml.runs.folder import RunFolder
+from dml.runs.summary import FolderSummary, Results
 from dml.tracking import store
 from dml.training import devices
 from dml.training.towers import check_split
@@ -44,36 +44,44 @@ class Setup(Options):
                 "a folder that every node has, or s3://BUCKET/PATH."
             )
 
-    def check_batch(self, config: Config) -> None:
-        check_split(config, (self.workers or 1) * (self.gpus_per_worker or 1))
+    def check_batch(self, plan: Plan) -> None:
+        """Refuses a batch that the towers, as far as they are known, cannot share evenly."""
+        check_split(plan, (self.workers or 1) * (self.gpus_per_worker or 1))
 
-    def store(self, out: object, summary: Summary | None = None) -> str:
+    def store(self, out: object, summary: FolderSummary | None = None) -> str:
         """In a Ray job's temporary folder, the default store moves next to `out`."""
         if not _temporary(Path()):
             return store.choose(self.tracking_uri, summary)
         beside = store.SQLITE + str(Path(str(out)).with_name("mlflow.db"))
         return store.choose(self.tracking_uri, summary, store.OFF if "://" in str(out) else beside)
 
-    def fit(
-        self,
-        config: Config,
-        dataset: Dataset,
-        run: RunFolder,
-        listener: Listener,
-        should_stop: Callable[[], bool],
-    ) -> dict[str, Any] | None:
-        workers, gpus, address = self.workers or 1, self.gpus_per_worker, self._cluster()
-        self.check_batch(config)
+    def describe_devices(self) -> str:
+        """Returns what the run will compute on, in words."""
+        workers, address = self.workers or 1, self._cluster()
         if workers == 1 and not address:
-            towers = devices.local_towers(gpus)
-            return Trainer(config, dataset, run, towers, listener, self.allow_code).fit(should_stop)
-        where = {
-            "address": address,
-            "workers": workers,
-            "gpus_per_worker": gpus,
-            "allow_code": self.allow_code,
-        }
-        return on_ray.fit(config, dataset, run, listener, should_stop, **where)  # type: ignore[arg-type]
+            return devices.describe(self.gpus_per_worker)
+        count = "1 Ray worker" if workers == 1 else f"{workers} Ray workers"
+        gpus = f", with {self.gpus_per_worker} of its GPUs each" if self.gpus_per_worker else ""
+        return f"{count} on {f'the cluster at {address}' if address else 'this machine'}{gpus}"
+
+    def fit(
+        self, plan: Plan, run: RunFolder, listener: Listener, should_stop: Callable[[], bool]
+    ) -> Results | None:
+        """Runs `Trainer.fit`, in this process or on Ray."""
+        workers, address = self.workers or 1, self._cluster()
+        if workers == 1 and not address:
+            towers = devices.local_towers(self.gpus_per_worker)
+            return Trainer(plan, run, towers, listener, self.allow_code).fit(should_stop)
+        return on_ray.fit(
+            plan,
+            run,
+            listener,
+            should_stop,
+            address=address,
+            workers=workers,
+            gpus_per_worker=self.gpus_per_worker,
+            allow_code=self.allow_code,
+        )
 
     def _cluster(self) -> str | None:
         """RAY_ADDRESS alone does not move a plain run onto a cluster."""

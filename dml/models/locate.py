@@ -1,7 +1,7 @@
 """Turn a MODEL argument into model files."""
 
-from dml.errors import InputError, format_list, unknown
-from dml.runs.folder import RunFolder, Summary
+from dml.errors import InputError, unknown
+from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath, storage_path
 
 
@@ -11,23 +11,18 @@ def locate(model: str) -> list[StoragePath]:
     if member is None and _is_model(root):
         return [root]
     run = RunFolder(root)
-    summary = run.summary()
-    if "stages" in summary:
+    summary = run.run_summary()
+    if summary.status != "finished":
         raise InputError(
-            f"{run} is a pipeline. Name a stage's folder: {format_list(root.children(), 8)}."
-        )
-    if summary["status"] != "finished":
-        raise InputError(
-            f"{run} has no models yet: its status is '{summary['status']}'. "
+            f"{run} has no models yet: its status is '{summary.status}'. "
             "The command that started it, with this folder as --out, resumes it."
         )
-    peers = [peer["name"] for peer in summary["peers"]]
-    twins = [peer["baseline"]["name"] for peer in summary["peers"] if "baseline" in peer]
     if member == "all":
-        return [run.model_file(name) for name in peers]
-    if member and member not in peers + twins:
-        raise unknown("peer", member, [*peers, *twins, "all"])
-    return [run.model_file(member or best_peer(summary))]
+        return [run.model_file(peer.name) for peer in summary.peers]
+    names = [entry.name for entry in summary.members]
+    if member and member not in names:
+        raise unknown("peer", member, [*names, "all"])
+    return [run.model_file(member or summary.best_peer.name)]
 
 
 def absolute(model: str) -> str:
@@ -46,15 +41,6 @@ def run_of(model: str) -> RunFolder | None:
             return None
         root = storage_path(folder)
     return RunFolder(root)
-
-
-def selection_key(validation: dict[str, float]) -> tuple[float, float]:
-    """Orders validation results from worst to best."""
-    return validation.get("map", validation["accuracy"]), -validation["loss"]
-
-
-def best_peer(summary: Summary) -> str:
-    return max(summary["peers"], key=lambda peer: selection_key(peer["validation"]))["name"]
 
 
 def _parse(model: str) -> tuple[StoragePath, str | None]:

@@ -4,6 +4,7 @@ import functools
 import json
 import operator
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,8 +18,9 @@ from dml.errors import InputError, TrainingError
 from dml.evaluation import protocols
 from dml.launch import Setup, evaluations
 from dml.models.locate import locate, run_of
-from dml.pipeline.stage import Context, Planned
+from dml.pipeline.stage import Context, Work, stage_key
 from dml.runs.storage import StoragePath
+from dml.runs.summary import StageRecord
 from dml.serving import export, formats
 from dml.serving.model import Model
 from dml.tracking import pipelines, store
@@ -40,7 +42,7 @@ class Evaluate(Options):
     def check(self, setup: Setup) -> None:
         self._task()
 
-    def plan(self, context: Context) -> Planned:
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         model = context.model(self.model)
 
         def work(folder: StoragePath) -> dict[str, Any]:
@@ -50,14 +52,16 @@ class Evaluate(Options):
                 evaluations.record(run, model, scores, context.setup.store(context.pipeline))
             return _kept(scores, folder)
 
-        return [teachers.digest(model), self._task()], work
+        inputs = [teachers.digest(model), self._task()]
+        return Work(stage_key("evaluate", inputs), work)
 
     def _task(self) -> Any:
         """What the result depends on, besides the model. Refuses data that gives none."""
         if not (chosen := protocols.choose(self.protocol, self.options)):
             return _content(self.data)
-        found = chosen.read(self.data)
-        chosen.plan(found)
+        with logs.quiet():  # the evaluation itself says it all
+            found = chosen.read(self.data)
+            chosen.plan(found)
         return [self.protocol, chosen.model_dump(mode="json"), found.digest()]
 
 
@@ -74,7 +78,7 @@ class Test:
     def check(self, setup: Setup) -> None:
         self._dataset()
 
-    def plan(self, context: Context) -> Planned:
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         model = context.model(self.model)
 
         def work(folder: StoragePath) -> dict[str, Any]:
@@ -85,7 +89,8 @@ class Test:
                 raise InputError(f"{loaded.name} has other classes than {dataset.spec.source}.")
             return _kept(loaded.scores(test), folder)
 
-        return [teachers.digest(model), self._dataset().fingerprint], work
+        inputs = [teachers.digest(model), self._dataset().fingerprint]
+        return Work(stage_key("evaluate", inputs), work)
 
     def _dataset(self, **shape: Any) -> data.Dataset:
         spec = self.shared.data.model_copy(update=shape | {"unlabelled": None})
@@ -106,7 +111,7 @@ class Export(export.Export):
     def check(self, setup: Setup) -> None:
         _content(self.data)
 
-    def plan(self, context: Context) -> Planned:
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         job = self.model_copy(update={"model": context.model(self.model)})
         name = "model" + formats.FORMATS[self.format].SUFFIX
 
@@ -116,10 +121,12 @@ class Export(export.Export):
                 for file in filter(Path.is_file, Path(scratch).rglob("*")):
                     parts = file.relative_to(scratch).parts
                     functools.reduce(operator.truediv, parts, folder).write(file.read_bytes())
-            stage = context.done.get(self.model.partition(":")[0], {}).get("folder")
+            source = context.done.get(self.model.partition(":")[0])
+            stage = source.folder if source else None
             return result | {"file": name, "path": str(folder / name), "stage": stage}
 
-        return [teachers.digest(job.model), self.format, self.int8, _content(self.data)], work
+        inputs = [teachers.digest(job.model), self.format, self.int8, _content(self.data)]
+        return Work(stage_key("export", inputs), work)
 
 
 class Gate(Options):
@@ -158,7 +165,7 @@ class Register(Options):
         if store.choose(setup.tracking_uri) == store.OFF:
             raise InputError("register needs an MLflow store, and tracking is off.")
 
-    def plan(self, context: Context) -> Planned:
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         model, uri = context.model(self.model), context.setup.store(context.pipeline)
 
         def work(folder: StoragePath) -> dict[str, Any]:
@@ -177,12 +184,12 @@ class Register(Options):
             )
             return {"model": loaded.name, "registered": version} | measured
 
-        return [teachers.digest(model), self.name, self.gate.model_dump(), store.redact(uri)], work
+        inputs = [teachers.digest(model), self.name, self.gate.model_dump(), store.redact(uri)]
+        return Work(stage_key("register", inputs), work)
 
     def _accuracy(self, context: Context, model: str, member: str) -> float | None:
         record = context.done.get(self.model)
-        if record and record["kind"] == "export":
-            return record["result"].get("validation", {}).get("accuracy")
-        peers = run.summary()["peers"] if (run := run_of(model)) else []
-        members = [*peers, *(peer["baseline"] for peer in peers if "baseline" in peer)]
-        return next((m["validation"]["accuracy"] for m in members if m["name"] == member), None)
+        if record and record.kind == "export":
+            return record.result.get("validation", {}).get("accuracy")
+        members = run.run_summary().members if (run := run_of(model)) else []
+        return next((m.validation["accuracy"] for m in members if m.name == member), None)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +13,20 @@ from dml.errors import InputError, unknown
 from dml.launch import Setup
 from dml.models.locate import locate
 from dml.pipeline.delivery import Evaluate, Export, Register, Test
-from dml.pipeline.stage import Stage
+from dml.pipeline.stage import NamedStage, Stage
 from dml.pipeline.training import Prune, Train
+from dml.plan import DatasetCache
 from dml.tracking import registry, store
 
 TRAINING = ("train", "distil", "prune")
 OTHERS: dict[str, Any] = {"evaluate": Evaluate, "export": Export, "register": Register}
 
 
-@dataclass(frozen=True)
-class Step:
-    name: str
-    kind: str
-    stage: Stage
-
-
 class _Stages(Options):
     stages: dict[Name, dict[str, dict[str, Any]]]
 
 
-def read(path: str, settings: Sequence[str], setup: Setup) -> list[Step]:
+def read(path: str, settings: Sequence[str], setup: Setup) -> list[NamedStage]:
     """Keys beside `stages` go to every training stage, and so does a `--set` outside `stages`."""
     inner = [setting for setting in settings if setting.strip().startswith("stages.")]
     overrides = [setting for setting in settings if setting not in inner]
@@ -42,19 +36,21 @@ def read(path: str, settings: Sequence[str], setup: Setup) -> list[Step]:
     blocks = _Stages.parse({"stages": shared.pop("stages")}).stages
     common = recipe.make_config(shared, {}, overrides)
 
-    steps = []
+    steps, datasets = [], DatasetCache()
     for name, block in blocks.items():
         with _in_stage(name):
             if len(block) != 1:
                 raise InputError("It must have one key, its kind, such as 'train:'.")
             ((kind, options),) = block.items()
-            steps.append(Step(name, kind, _stage(kind, options, shared, overrides, common)))
+            steps.append(
+                NamedStage(name, kind, _stage(kind, options, shared, overrides, common, datasets))
+            )
     steps = _with_one_test_split(steps)
     _check(steps, setup)
     return steps
 
 
-def _with_one_test_split(steps: list[Step]) -> list[Step]:
+def _with_one_test_split(steps: list[NamedStage]) -> list[NamedStage]:
     """If any stage needs test images, no stage may train on them, so all hold them out."""
     stages = [step.stage for step in steps]
     if any(isinstance(s, Test) or (isinstance(s, Train) and s.config.baseline) for s in stages):
@@ -63,7 +59,12 @@ def _with_one_test_split(steps: list[Step]) -> list[Step]:
 
 
 def _stage(
-    kind: str, options: dict[str, Any], shared: dict[str, Any], overrides: list[str], common: Config
+    kind: str,
+    options: dict[str, Any],
+    shared: dict[str, Any],
+    overrides: list[str],
+    common: Config,
+    datasets: DatasetCache,
 ) -> Stage:
     if kind == "evaluate" and set(options) == {"model"}:
         return Test(Evaluate.parse(options | {"data": ""}).model, common)
@@ -76,11 +77,11 @@ def _stage(
     config = recipe.make_config(raw, {}, overrides)
     if kind == "distil" and not config.teachers:
         raise InputError("distil needs 'teachers'.")
-    return Prune(config) if kind == "prune" else Train(config)
+    return Prune(config, datasets) if kind == "prune" else Train(config, datasets)
 
 
-def _check(steps: list[Step], setup: Setup) -> None:
-    made: dict[str, tuple[Step, list[str] | None]] = {}
+def _check(steps: list[NamedStage], setup: Setup) -> None:
+    made: dict[str, tuple[NamedStage, list[str] | None]] = {}
     for step in steps:
         with _in_stage(step.name):
             for reference in step.stage.uses():
@@ -96,7 +97,9 @@ def _check(steps: list[Step], setup: Setup) -> None:
                 made[step.name] = step, step.stage.check(setup)
 
 
-def _check_reference(user: Step, source: Step, peers: list[str] | None, member: str) -> None:
+def _check_reference(
+    user: NamedStage, source: NamedStage, peers: list[str] | None, member: str
+) -> None:
     if peers is not None:
         if member not in ["", "all", *peers]:
             raise unknown(f"peer of '{source.name}'", member, [*peers, "all"])
@@ -110,7 +113,7 @@ def _check_outside(stage: Stage, reference: str, earlier: list[str], setup: Setu
             raise InputError(f"{reference} needs an MLflow store, and tracking is off.")
         return
     given, classes = (
-        (stage.config.teachers, stage.classes()) if isinstance(stage, Train) else ([], [])
+        (stage.config.teachers, stage.teacher_classes()) if isinstance(stage, Train) else ([], [])
     )
     blocks = [teacher for teacher in given if teacher.path == reference]
     try:

@@ -1,62 +1,72 @@
-"""One run again and again with the next seed, as a pipeline, and its gain over those seeds."""
-
-from typing import Any
+"""Trains one run with several seeds, as a pipeline, and gives its mean gain over those seeds."""
 
 import numpy as np
 
-from dml import logs
 from dml.config import Config
 from dml.errors import InputError
 from dml.evaluation.intervals import mean_interval
-from dml.launch import Setup
+from dml.launch import Setup, launch
 from dml.pipeline import runner
-from dml.pipeline.parsing import Step
+from dml.pipeline.stage import NamedStage
 from dml.pipeline.training import Train
+from dml.plan import DatasetCache
 from dml.runs.events import Listener
-from dml.runs.folder import RunFolder, Summary
+from dml.runs.folder import RunFolder
+from dml.runs.summary import Repeats, SeedGain, SeedMean
 
 MAX_REPEATS = 100
 
 
-def repeat(config: Config, count: int, out: object, setup: Setup, listener: Listener) -> RunFolder:
-    """The splits stay those of the first seed, so no repeat tests on what a teacher trained on."""
+def train(
+    config: Config, repeats: int | None, out: object, setup: Setup, listener: Listener
+) -> RunFolder:
+    """Trains `config` as a single run or, given `repeats`, as a pipeline with a stage a seed."""
+    if repeats is None:
+        return launch(config, out, setup, listener)
+    datasets = DatasetCache()
+    stages = [
+        NamedStage(f"seed-{seeded.seed}", "train", Train(seeded, datasets))
+        for seeded in repeated_configs(config, repeats)
+    ]
+    stages[0].stage.check(setup)
+    return runner.run(stages, out, setup, listener, summarise_repeats=_over_seeds)
+
+
+def repeated_configs(config: Config, count: int) -> list[Config]:
+    """Returns the config with each of `count` seeds, and with twins wherever there is a gain.
+
+    The splits stay those of the first seed, so no repeat tests on what a teacher trained on.
+    """
     if not 1 <= count <= MAX_REPEATS:
         raise InputError(f"--repeats must be from 1 to {MAX_REPEATS}, not {count}.")
     data = config.data.model_copy(update={"seed": config.split_seed})
-    learns = bool(config.teachers or (config.mutual and len(config.peers) > 1))
-    shared = {"data": data, "baseline": config.baseline or learns}
-    steps = [
-        Step(f"seed-{seed}", "train", Train(config.model_copy(update=shared | {"seed": seed})))
-        for seed in range(config.seed, config.seed + count)
-    ]
-    with logs.quiet():
-        steps[0].stage.check(setup)
-
-    def conclude(pipeline: RunFolder) -> dict[str, Any]:
-        return {"repeats": _over_seeds([run.summary() for run in pipeline.trainings()])}
-
-    return runner.run(steps, out, setup, listener, lambda *_: None, conclude)
+    learns_from_others = bool(config.teachers or (config.mutual and len(config.peers) > 1))
+    shared = {"data": data, "baseline": config.baseline or learns_from_others}
+    seeds = range(config.seed, config.seed + count)
+    return [config.model_copy(update=shared | {"seed": seed}) for seed in seeds]
 
 
-def _over_seeds(summaries: list[Summary]) -> dict[str, Any]:
+def _over_seeds(pipeline: RunFolder) -> Repeats:
     """Peers of one run are not independent, so `all` first takes their mean within each run."""
-    split = "test" if "test" in summaries[0]["images"] else "validation"
-    peers = [summary["peers"] for summary in summaries]
-    accuracies = np.array([[peer[split]["accuracy"] for peer in run] for run in peers])
-    gains = np.array([[p["baseline"]["gain"] for p in run if "baseline" in p] for run in peers])
+    runs = [run.run_summary() for run in pipeline.trainings()]
+    split, peers = runs[0].final_split, runs[0].peers
+    accuracies = np.array([[p.splits()[split]["accuracy"] for p in run.peers] for run in runs])
+    gains = np.array([[p.baseline.gain for p in run.peers if p.baseline] for run in runs])
 
-    def entry(columns: list[int]) -> dict[str, Any]:
-        accuracy, interval = mean_interval(accuracies[:, columns].mean(axis=1))
-        found = {"accuracy": accuracy, "accuracy_interval": interval}
+    def mean_of(columns: list[int], name: str | None) -> SeedMean:
+        accuracy, accuracy_interval = mean_interval(accuracies[:, columns].mean(axis=1))
+        entries = {"name": name, "accuracy": accuracy, "accuracy_interval": accuracy_interval}
         if not gains.size:
-            return found
-        gain, interval = mean_interval(each := gains[:, columns].mean(axis=1))
-        return found | {"gain": gain, "interval": interval, "gains": each.tolist()}
+            return SeedMean.model_validate(entries)
+        by_seed = gains[:, columns].mean(axis=1)
+        gain, interval = mean_interval(by_seed)
+        gain_entries = {"gain": gain, "interval": interval, "gains": by_seed.tolist()}
+        return SeedGain.model_validate(entries | gain_entries)
 
-    return {
-        "count": len(summaries),
-        "split": split,
-        "peers": [{"name": peer["name"]} | entry([i]) for i, peer in enumerate(peers[0])],
-        "all": entry(list(range(len(peers[0])))),
-        "warnings": summaries[0]["warnings"],
-    }
+    return Repeats(
+        count=len(runs),
+        split=split,
+        peers=[mean_of([index], peer.name) for index, peer in enumerate(peers)],
+        all=mean_of(list(range(len(peers))), None),
+        warnings=runs[0].warnings,
+    )

@@ -1,94 +1,111 @@
-"""Run the stages in order. One whose inputs have changed gets a new folder, and keeps its old."""
+"""Runs a pipeline's stages in order. One whose inputs have changed gets a new folder."""
 
 import contextlib
-import hashlib
-import json
 import logging
 import uuid
 from collections.abc import Callable
-from typing import Any
 
-from dml import logs
 from dml.errors import InputError
 from dml.launch import Setup, folder
 from dml.launch.signals import Signals
-from dml.pipeline.parsing import Step
-from dml.pipeline.stage import Context, Record
+from dml.pipeline.stage import Context, NamedStage
 from dml.runs.events import Listener
-from dml.runs.folder import FORMAT, RunFolder
+from dml.runs.folder import RunFolder
+from dml.runs.summary import FORMAT, PipelineSummary, Repeats, StageRecord
 from dml.runs.summary_writer import SummaryWriter
 from dml.tracking.sender import sending
 
 logger = logging.getLogger(__name__)
 
-Finished = Callable[[Record, RunFolder], None]
+Writer = SummaryWriter[PipelineSummary]
 
 
 def run(
-    steps: list[Step],
+    stages: list[NamedStage],
     out: object,
     setup: Setup,
     listener: Listener,
-    finished: Finished,
-    conclude: Callable[[RunFolder], dict[str, Any]] = lambda _: {},
+    on_finished: Callable[[StageRecord, RunFolder], None] = lambda record, folder: None,
+    summarise_repeats: Callable[[RunFolder], Repeats] | None = None,
 ) -> RunFolder:
-    """`finished` hears of each stage, skipped or not, with the stage's own folder.
+    """Runs, resumes or skips each stage, and returns the pipeline's folder.
 
-    `conclude` gives further entries for the summary, once all stages have finished.
+    Args:
+        stages: The checked stages.
+        out: The address of the pipeline's folder, or None for a new one.
+        setup: Where the stages execute and are recorded.
+        listener: Gets the events of the stages that train.
+        on_finished: Called after each stage, skipped or not, with the stage's own folder.
+        summarise_repeats: Gives the summary's `repeats`, once all stages have finished.
     """
     setup.check(out)
     with Signals(), folder.claimed(out) as pipeline:
-        folder.check_usable(pipeline)
-        new = {"format": FORMAT, "id": uuid.uuid4().hex, "stages": [], "mlflow": None}
-        writer = SummaryWriter(
-            pipeline, pipeline.summary() if pipeline.summary_file.exists() else new
-        )
-        if "stages" not in writer.summary:
-            raise InputError(f"{pipeline} holds a single run. Choose another --out.")
+        writer = _open_summary(pipeline)
         uri = setup.store(pipeline, writer.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
-        for outdated in ("error", "repeats"):
-            writer.summary.pop(outdated, None)
-        writer.update(status="running", current=[])
-        with sending(pipeline, uri, lambda where: writer.update(mlflow=where)):
+        writer.update(status="running", current=[], error=None, repeats=None)
+        with sending(pipeline, uri, lambda tracking: writer.update(mlflow=tracking)):
             try:
-                for number, step in enumerate(steps, 1):
-                    logger.info(f"\nStage {number} of {len(steps)}: {step.name} ({step.kind})")
-                    record = context.done[step.name] = _complete(step, context, writer)
-                    writer.update(current=[done["folder"] for done in context.done.values()])
-                    finished(record, RunFolder(context.folder(record)))
+                for number, named in enumerate(stages, 1):
+                    logger.info(f"\nStage {number} of {len(stages)}: {named.name} ({named.kind})")
+                    record = context.done[named.name] = _complete(named, context, writer)
+                    writer.update(current=[done.folder for done in context.done.values()])
+                    on_finished(record, pipeline.stage(record.folder))
             except BaseException as error:
-                status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-                broken = {"status": status, "error": str(error)}
-                stages = [
-                    r | broken if r["status"] == "running" else r for r in writer.summary["stages"]
-                ]
-                with contextlib.suppress(OSError):
-                    writer.update(stages=stages, **broken)
+                with contextlib.suppress(OSError):  # the disk may be what failed
+                    _record_failure(writer, error)
                 raise
-            writer.update(status="finished", **conclude(pipeline))
+            repeats = summarise_repeats(pipeline) if summarise_repeats else None
+            writer.update(status="finished", repeats=repeats)
     return pipeline
 
 
-def _complete(step: Step, context: Context, writer: SummaryWriter) -> Record:
-    with logs.quiet():
-        inputs, work = step.stage.plan(context)
-    key = hashlib.sha256(json.dumps([step.kind, inputs], sort_keys=True).encode()).hexdigest()[:32]
-    tries = [record for record in writer.summary["stages"] if record["name"] == step.name]
-    record = next((record for record in tries if record["key"] == key), None)
-    intact = record and (step.kind == "register" or context.folder(record).children())
-    if record and intact and record["status"] == "finished":
-        logger.info("Its inputs have not changed, so it is skipped.")
-        return record
-    place = record["folder"] if record else f"{step.name}+{len(tries)}" if tries else step.name
-    if tries and not record:
+def _open_summary(pipeline: RunFolder) -> Writer:
+    folder.check_usable(pipeline)
+    if not pipeline.summary_file.exists():
+        empty = PipelineSummary(
+            format=FORMAT, id=uuid.uuid4().hex, status="running", mlflow=None, stages=[], current=[]
+        )
+        return SummaryWriter(pipeline, empty)
+    summary = pipeline.summary()
+    if not isinstance(summary, PipelineSummary):
+        raise InputError(f"{pipeline} holds a single run. Choose another --out.")
+    return SummaryWriter(pipeline, summary)
+
+
+def _complete(named: NamedStage, context: Context, writer: Writer) -> StageRecord:
+    """Returns the record of a finished attempt at the stage, after doing what that still needs."""
+    attempts = [record for record in writer.summary.stages if record.name == named.name]
+    work = named.stage.prepare(context, attempts)
+    if earlier := next((record for record in attempts if record.key == work.key), None):
+        place = earlier.folder
+        has_files = named.kind == "register" or context.pipeline.stage(place).root.children()
+        if earlier.status == "finished" and has_files:
+            logger.info("Its inputs have not changed, so it is skipped.")
+            return earlier
+    elif attempts:
+        place = f"{named.name}+{len(attempts)}"
         logger.info(f"Its inputs have changed, so it runs again, in {place}.")
-    record = {"name": step.name, "kind": step.kind, "key": key, "folder": place}
+    else:
+        place = named.name
 
-    def note(**entries: object) -> Record:
-        others = [other for other in writer.summary["stages"] if other["folder"] != place]
-        writer.update(stages=[*others, record | entries])
-        return record | entries
+    def save(record: StageRecord) -> StageRecord:
+        others = [other for other in writer.summary.stages if other.folder != place]
+        writer.update(stages=[*others, record])
+        return record
 
-    note(status="running")
-    return note(status="finished", result=work(context.folder(record)))
+    record = save(
+        StageRecord(name=named.name, kind=named.kind, key=work.key, folder=place, status="running")
+    )
+    result = work.run(context.pipeline.stage(place).root)
+    return save(record.model_copy(update={"status": "finished", "result": result}))
+
+
+def _record_failure(writer: Writer, error: BaseException) -> None:
+    status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+    outcome = {"status": status, "error": str(error)}
+    stages = [
+        record.model_copy(update=outcome) if record.status == "running" else record
+        for record in writer.summary.stages
+    ]
+    writer.update(stages=stages, **outcome)

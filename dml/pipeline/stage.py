@@ -1,6 +1,8 @@
-"""What every kind of stage has in common."""
+"""What every kind of pipeline stage has in common."""
 
-from collections.abc import Callable
+import hashlib
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -8,42 +10,74 @@ from dml.launch import Setup
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
+from dml.runs.summary import StageRecord
 from dml.tracking import registry
-
-# A stage's entry in the pipeline's summary: `name`, `kind`, `key`, `folder`, `status` and `result`.
-Record = dict[str, Any]
 
 
 @dataclass
 class Context:
+    """What a stage may use while its pipeline runs.
+
+    Attributes:
+        done: The records of the stages before it in this pass, by name.
+    """
+
     pipeline: RunFolder
     setup: Setup
     listener: Listener
-    done: dict[str, Record] = field(default_factory=dict)
-
-    def folder(self, record: Record) -> StoragePath:
-        return self.pipeline.root / record["folder"]
+    done: dict[str, StageRecord] = field(default_factory=dict)
 
     def model(self, reference: str) -> str:
-        """`STAGE`, `STAGE:PEER` or any other MODEL, as a path."""
+        """Returns `STAGE`, `STAGE:PEER` or any other MODEL as a path."""
         name, colon, member = reference.partition(":")
         if record := self.done.get(name):
-            if record["kind"] == "export":
-                return str(self.folder(record) / record["result"]["file"])
-            return f"{self.folder(record)}{colon}{member}"
-        uri = self.setup.store(self.pipeline)
-        return registry.fetch(reference, uri, self.pipeline.root / ".inputs")
+            folder = self.pipeline.stage(record.folder).root
+            if record.kind == "export":
+                return str(folder / record.result["file"])
+            return f"{folder}{colon}{member}"
+        return registry.fetch(reference, self.setup.store(self.pipeline), self.pipeline.downloads)
 
 
-# All that a stage's result depends on, as JSON, and the work itself, given a folder for it.
-Planned = tuple[Any, Callable[[StoragePath], dict[str, Any]]]
+@dataclass(frozen=True)
+class Work:
+    """A stage whose inputs are known.
+
+    Attributes:
+        key: Stands for all that its result depends on. An attempt with this key is not repeated.
+        run: Does the work in the folder that it is given, and returns the result for the summary.
+    """
+
+    key: str
+    run: Callable[[StoragePath], dict[str, Any]]
 
 
 class Stage(Protocol):
+    """One step of a pipeline, such as training or exporting a model."""
+
     def uses(self) -> list[str]:
-        """The models that it reads."""
+        """Returns the models that it reads."""
 
     def check(self, setup: Setup) -> list[str] | None:
-        """Refuse what can be known to be wrong beforehand. Returns its peers, if it trains."""
+        """Refuses what can be known to be wrong beforehand. Returns its members, if it trains."""
 
-    def plan(self, context: Context) -> Planned: ...
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
+        """Finds its inputs, once the stages before it have finished.
+
+        Args:
+            context: The running pipeline.
+            attempts: The records of this stage from earlier passes.
+        """
+
+
+@dataclass(frozen=True)
+class NamedStage:
+    """A stage with the name and the kind that its pipeline gives it."""
+
+    name: str
+    kind: str
+    stage: Stage
+
+
+def stage_key(kind: str, inputs: Any) -> str:
+    """Returns the key of a stage's inputs, given as JSON. Stored pipelines hold these keys."""
+    return hashlib.sha256(json.dumps([kind, inputs], sort_keys=True).encode()).hexdigest()[:32]

@@ -1,15 +1,19 @@
 """The stages that train: `train`, `distil` and `prune`. Each makes an ordinary run folder."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from dml.config import Config, plugins
+from dml import logs
+from dml.config import Config, Siblings, plugins
 from dml.errors import InputError
-from dml.launch import Setup, launch, prepare
-from dml.models.locate import best_peer, locate
-from dml.pipeline.stage import Context, Planned
-from dml.plan import resolve as plan
+from dml.launch import Setup, launch
+from dml.models.locate import locate, run_of
+from dml.pipeline.stage import Context, Work, stage_key
+from dml.plan import DatasetCache, Plan, preview, resolve
+from dml.plan.resume import StoredRun, request_of, resolve_against
 from dml.runs.storage import StoragePath
+from dml.runs.summary import StageRecord
 from dml.serving import formats
 
 STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
@@ -17,43 +21,66 @@ STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
 
 @dataclass(frozen=True)
 class Train:
+    """A stage that trains the run of `config`, whose models may be those of earlier stages."""
+
     config: Config
+    datasets: DatasetCache
 
     def uses(self) -> list[str]:
-        starts = [peer.init for peer in self.config.peers if peer.init and peer.init != "imagenet"]
-        return [*starts, *(teacher.path for teacher in self.config.teachers)]
+        inits = [peer.init_model for peer in self.config.peers if peer.init_model]
+        return [*inits, *(teacher.path for teacher in self.config.teachers)]
 
     def with_test(self) -> Self:
+        """Returns the stage with test images, which are held out if the data has none."""
         data = self.config.data
         data = data.model_copy(update={"test": data.test or data.source})
-        return type(self)(self.config.model_copy(update={"data": data}))
+        return replace(self, config=self.config.model_copy(update={"data": data}))
 
-    def classes(self) -> list[str]:
-        """Those that its teachers must know."""
-        config, dataset = plan.resolve(self.config)
-        return dataset.classes if plan.needs_teachers_classes(config) else []
+    def teacher_classes(self) -> list[str]:
+        """Returns the classes that its teachers must know."""
+        plan = self._preview()
+        return plan.dataset.classes if plan.teachers_need_classes else []
 
     def check(self, setup: Setup) -> list[str]:
-        config, _ = plan.resolve(self.config)
-        setup.check_batch(config)
-        peers = [str(peer.name) for peer in config.peers]
-        return peers + [plan.TWIN.format(name) for name in peers if config.baseline]
+        plan = self._preview()
+        setup.check_batch(plan)
+        return [member.name for member in plan.members]
 
-    def plan(self, context: Context) -> Planned:
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         config = self._linked(context)
-        resolved, dataset, digests = prepare(config, context.pipeline, context.setup)
-        inputs = [plan.resume_key(resolved), dataset.fingerprint, digests]
 
-        def work(folder: StoragePath) -> dict[str, Any]:
-            summary = launch(config, folder, context.setup, context.listener).summary()
-            best = next(peer for peer in summary["peers"] if peer["name"] == best_peer(summary))
-            return {"model": best["name"]} | {
-                k: best[k] for k in ("validation", "test") if k in best
-            }
+        def run(folder: StoragePath) -> dict[str, Any]:
+            finished = launch(config, folder, context.setup, context.listener, self.datasets)
+            best = finished.run_summary().best_peer
+            return {"model": best.name} | best.splits()
 
-        return inputs, work
+        with logs.quiet():  # `launch` says it all, for the one plan that is followed
+            return Work(self._key(config, context, attempts), run)
+
+    def _preview(self) -> Plan:
+        with logs.quiet():
+            return preview(self.config, self.datasets)
+
+    def _key(self, config: Config, context: Context, attempts: Sequence[StageRecord]) -> str:
+        """Returns the key of the attempt whose folder holds this very run, or else a new one.
+
+        An attempt is recognised as `launch` recognises a run that it resumes, and not by its key.
+        So neither a moved folder nor a release with other defaults makes it train again.
+        """
+        taken = []
+        for attempt in attempts:
+            if stored := StoredRun.read(context.pipeline.stage(attempt.folder)):
+                _, differences = resolve_against(stored, config, self.datasets, str)
+                if not differences:
+                    return attempt.key
+                taken.append(attempt.key)
+        plan = resolve(config, self.datasets)
+        return stage_key(
+            "train", [request_of(config), plan.dataset.fingerprint, plan.inputs, taken]
+        )
 
     def _linked(self, context: Context) -> Config:
+        """Returns its config with a path in place of each name of an earlier stage."""
         config, model = self.config, context.model
         teachers = [t.model_copy(update={"path": model(t.path)}) for t in config.teachers]
         peers = [p.model_copy(update={"init": p.init and model(p.init)}) for p in config.peers]
@@ -61,10 +88,11 @@ class Train:
 
 
 class Prune(Train):
-    """Trains one peer, which is the model itself with its smallest weights at zero."""
+    """A stage that fine-tunes one peer: a model, with its smallest weights held at zero."""
 
     @staticmethod
     def recipe(block: dict[str, Any]) -> dict[str, Any]:
+        """Returns the stage's block as a recipe, with a peer in place of `model` and `sparsity`."""
         rest = dict(block)
         if "peers" in rest or not {"model", "sparsity"} <= set(rest):
             raise InputError("prune takes 'model' and 'sparsity', in place of 'peers'.")
@@ -74,8 +102,10 @@ class Prune(Train):
         return rest | {"peers": [peer | {"name": "pruned"}]}
 
     def _linked(self, context: Context) -> Config:
+        """Also takes the net, its head, its sibling and its view of the images from the model."""
         config = super()._linked(context)
-        with locate(str(config.peers[0].init))[0].local() as path:
+        model = str(config.peers[0].init)
+        with locate(model)[0].local() as path:
             card = formats.card_of(path)
         if plugins.is_reference(card.net) and not context.setup.allow_code:
             raise InputError(
@@ -84,10 +114,21 @@ class Prune(Train):
             )
         if card.frame.classifier != "plain" and "loss" not in config.model_fields_set:
             raise InputError(f"{card.name} has no softmax head. Give this stage its loss block.")
-        frame = {"embedding": card.frame.embedding, "align": card.frame.align}
-        config = config.model_copy(update=frame)
         peer = config.peers[0].model_copy(update={"net": card.net, "image_size": card.image_size})
-        data = config.data.model_copy(
-            update=card.preprocessing.data_keys() | {"hold_out": card.hold_out}
+        data = card.preprocessing.data_keys() | {"hold_out": card.hold_out}
+        update = {"embedding": card.frame.embedding, "align": card.frame.align, "peers": [peer]}
+        if card.has_sibling and not (config.siblings and config.data.template):
+            update["siblings"], template = _siblings_of(model, card.name)
+            data["template"] = config.data.template or template
+        return config.model_copy(update=update | {"data": config.data.model_copy(update=data)})
+
+
+def _siblings_of(model: str, name: str) -> tuple[Siblings, str | None]:
+    """Returns the `siblings` block and the template pattern of the run that made a model."""
+    source = run.config() if (run := run_of(model)) else None
+    if not source or not source.siblings:
+        raise InputError(
+            f"{name} has a second net for templates, and its file does not say what the two share. "
+            "Name its run folder, or give this stage 'siblings' and data.template."
         )
-        return config.model_copy(update={"peers": [peer], "data": data})
+    return source.siblings, source.data.template

@@ -1,4 +1,4 @@
-"""The one place where epochs become steps."""
+"""The steps of a run, and after which of them it logs, validates and saves."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,10 @@ MAX_STEPS_UNSAVED = 1000
 
 @dataclass(frozen=True)
 class StepSchedule:
-    """`done` is always a count of finished steps."""
+    """The length of a run and its intervals, all in steps. It is where epochs become steps.
+
+    The argument `done` of each method is a count of finished steps.
+    """
 
     steps: int
     steps_per_epoch: int
@@ -19,6 +22,7 @@ class StepSchedule:
 
     @classmethod
     def of(cls, config: Config, steps_per_epoch: int) -> "StepSchedule":
+        """Returns the schedule of a config that gives either its epochs or its steps."""
         return cls(
             steps=config.steps or (config.epochs or 0) * steps_per_epoch,
             steps_per_epoch=steps_per_epoch,
@@ -36,11 +40,21 @@ class StepSchedule:
     def validates(self, done: int) -> bool:
         return done % self.validate_every == 0 or done == self.steps
 
+    def validations_after(self, done: int) -> int:
+        """Returns how many validations come after later steps than this one."""
+        if done >= self.steps:
+            return 0
+        return -(-self.steps // self.validate_every) - done // self.validate_every
+
     def logs(self, done: int) -> bool:
-        """Windows never straddle a validation, and the last one before it is never a stub."""
-        since = done % self.validate_every
-        fits = self.validate_every - since >= LOG_EVERY // 2
-        return self.validates(done) or (since % LOG_EVERY == 0 and fits)
+        """Returns whether the training curves get a point.
+
+        A point is the mean of the steps since the last one. Those steps never straddle a
+        validation, and the last stretch before a validation is never very short.
+        """
+        since_validation = done % self.validate_every
+        has_room = self.validate_every - since_validation >= LOG_EVERY // 2
+        return self.validates(done) or (since_validation % LOG_EVERY == 0 and has_room)
 
     def saves(self, done: int) -> bool:
         return done % self.checkpoint_every == 0 or done == self.steps

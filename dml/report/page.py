@@ -25,7 +25,7 @@ def render(runs: Sequence[ReportData]) -> str:
         runs=[_section(found) for found in runs],
         models=models,
         trade_off=plots.trade_off(models),
-        comparable=len({found.summary["fingerprint"] for found in runs}) == 1,
+        comparable=len({found.summary.fingerprint for found in runs}) == 1,
     )
 
 
@@ -34,7 +34,7 @@ def _section(found: ReportData) -> dict[str, Any]:
     section["evaluations"] = evaluations.sections(found.evaluations)
     if not found.images:
         return section
-    answers, classes = found.answers[found.best], found.summary["classes"]
+    answers, classes = found.answers[found.best], found.summary.classes
     wrong = np.flatnonzero(~answers.correct)
     worst = wrong[np.argsort(-answers.loss[wrong], kind="stable")[:MISTAKES]]
     section["mistakes"] = [

@@ -31,9 +31,9 @@ def curves(found: ReportData) -> str:
     """A twin has its peer's colour, dashed."""
     figure, records = Figure((11, 3.2), layout="constrained"), found.run.history()
     for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVES.items(), strict=True):
-        for index, peer in enumerate(found.summary["peers"]):
-            twin = [(peer["baseline"]["name"], "--")] if "baseline" in peer else []
-            for name, style in [(peer["name"], "-"), *twin]:
+        for index, peer in enumerate(found.summary.peers):
+            twin = [(peer.baseline.name, "--")] if peer.baseline else []
+            for name, style in [(peer.name, "-"), *twin]:
                 own = [r for r in records if r["member"] == name and metric in r["metrics"]]
                 steps, values = [r["step"] for r in own], [r["metrics"][metric] for r in own]
                 marker = "o" if len(own) == 1 else ""

@@ -11,8 +11,9 @@ from dml.backend import tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.evaluation.classify import Predictions
-from dml.models.locate import best_peer, locate
-from dml.runs.folder import RunFolder, Summary
+from dml.models.locate import locate
+from dml.runs.folder import RunFolder
+from dml.runs.summary import PeerSummary, PipelineSummary, Scores, Summary, TeacherSummary
 from dml.serving import latency
 from dml.serving.model import Model
 
@@ -32,16 +33,16 @@ class ReportData:
 
     @property
     def best(self) -> str:
-        return best_peer(self.summary)
+        return self.summary.best_peer.name
 
 
 def gather(run: RunFolder, allow_code: bool) -> ReportData:
     locate(str(run))  # refuses all but a finished run
-    summary, config = run.summary(), run.config()
-    found = ReportData(run, summary, "test" if "test" in summary["images"] else "validation")
-    found.gaps += summary.get("warnings", [])
+    summary, config = run.run_summary(), run.config()
+    found = ReportData(run, summary, summary.final_split)
+    found.gaps += summary.warnings
     try:
-        dataset = data.of_run(config, summary["fingerprint"])
+        dataset = data.of_run(config, summary.fingerprint)
         if dataset.validation.unseen:
             found.gaps.append(
                 "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
@@ -58,22 +59,26 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
         except InputError as error:
             found.gaps.append(f"An evaluation is left out. {error}")
 
-    def add(entry: dict[str, Any], role: str, milliseconds: float) -> None:
-        facts = {key: entry[key] for key in ("name", "net", "parameters")}
-        accuracy = entry[found.split]["accuracy"]
+    def add(
+        entry: PeerSummary | TeacherSummary, role: str, milliseconds: float, scores: Scores
+    ) -> None:
+        facts = entry.model_dump(include={"net", "parameters"}) | scores.model_dump(
+            include={"name"}
+        )
+        accuracy = scores.splits()[found.split]["accuracy"]
         found.models.append(facts | {"role": role, "accuracy": accuracy, "ms": milliseconds})
 
-    for peer in summary["peers"]:
-        logger.info(f"Measuring {peer['name']} of {run.root.name}.")
-        model = Model([run.model_file(peer["name"])], allow_code)
-        add(peer, "peer", milliseconds := model.latency_ms())
-        if twin := peer.get("baseline"):
-            add(peer | twin, "alone", milliseconds)
+    for peer in summary.peers:
+        logger.info(f"Measuring {peer.name} of {run.root.name}.")
+        model = Model([run.model_file(peer.name)], allow_code)
+        add(peer, "peer", milliseconds := model.latency_ms(), peer)
+        if twin := peer.baseline:
+            add(peer, "alone", milliseconds, twin)
         if found.images:
-            found.answers[peer["name"]] = model.answers(found.images)
-    for entry, teacher in zip(summary["teachers"], config.teachers, strict=True) if dataset else ():
+            found.answers[peer.name] = model.answers(found.images)
+    for entry, teacher in zip(summary.teachers, config.teachers, strict=True) if dataset else ():
         try:
-            add(entry, "teacher", _latency(teacher, dataset, allow_code))  # type: ignore[arg-type]
+            add(entry, "teacher", _latency(teacher, dataset, allow_code), entry)  # type: ignore[arg-type]
         except InputError as error:
             found.gaps.append(f"The teacher {teacher.name} could not be timed. {error}")
     return found
@@ -82,15 +87,17 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
 def add_exports(pipeline: RunFolder, runs: list[ReportData]) -> None:
     """List the exports of a pipeline's last pass beside the peers that they were made from."""
     summary = pipeline.summary()
-    for record in summary.get("stages", []):
-        if record["kind"] != "export" or record["folder"] not in summary["current"]:
+    if not isinstance(summary, PipelineSummary):
+        return
+    for record in summary.stages:
+        if record.kind != "export" or record.folder not in summary.current:
             continue
-        result = record["result"]
+        result = record.result
         for found in runs:
-            peers = [peer for peer in found.summary["peers"] if peer["name"] == result["model"]]
+            peers = [peer for peer in found.summary.peers if peer.name == result["model"]]
             if peers and found.run.root.name == result.get("stage") and found.split in result:
                 kind = result["format"] + " int8" * result["int8"]
-                facts = {"name": record["name"], "net": kind, "parameters": peers[0]["parameters"]}
+                facts = {"name": record.name, "net": kind, "parameters": peers[0].parameters}
                 scores = {"accuracy": result[found.split]["accuracy"], "ms": result["latency_ms"]}
                 found.models.append(facts | scores | {"role": "export"})
 

@@ -7,19 +7,25 @@ from rich import box
 from rich.table import Table
 
 from dml.evaluation import figures
-from dml.models.locate import best_peer
 from dml.report.progress import console
-from dml.runs.folder import RunFolder, Summary, default_tracking_uri
+from dml.runs.folder import RunFolder, default_tracking_uri
+from dml.runs.summary import Repeats, Scores, SeedGain, Summary, TwinSummary
 
 
-def verdict(baseline: dict[str, Any]) -> str:
-    low, high = baseline["interval"]
+def verdict(comparison: TwinSummary | SeedGain) -> str:
+    """Returns what a gain's 95% interval allows us to say."""
+    if not comparison.interval:
+        return "one seed"
+    low, high = comparison.interval
     return "gain" if low > 0 else "worse" if high < 0 else "no clear gain"
 
 
-def gain_text(baseline: dict[str, Any]) -> str:
-    low, high = baseline["interval"]
-    return f"{100 * baseline['gain']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+def gain_text(comparison: TwinSummary | SeedGain) -> str:
+    """Returns a gain and its interval in points, or nothing if there is no interval."""
+    if not comparison.interval:
+        return ""
+    low, high = comparison.interval
+    return f"{100 * comparison.gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
 def size_text(count: int) -> str:
@@ -43,64 +49,66 @@ def print_export(result: dict[str, Any]) -> None:
 
 
 def print_results(run: RunFolder) -> None:
+    """Prints the scores of a finished run, or of its repeats, and where to find the rest."""
     summary = run.summary()
-    if "repeats" in summary:
-        _print_repeats(summary["repeats"])
-    else:
+    if isinstance(summary, Summary):
         print_scores(summary)
+    elif summary.repeats:
+        _print_repeats(summary.repeats)
     print_places(run)
 
 
-def _print_repeats(repeats: dict[str, Any]) -> None:
-    gains = "gain" in repeats["all"]
-    columns = ("gains by seed", "mean gain (95%)", "verdict") if gains else ("95%",)
-    table = new_table("peer", f"{repeats['split']} accuracy", *columns)
-    mean = [repeats["all"] | {"name": "mean of peers"}] if len(repeats["peers"]) > 1 else []
-    for entry in [*repeats["peers"], *mean]:
-        if gains:
-            cells = [" ".join(f"{100 * gain:+.1f}" for gain in entry["gains"])]
-            cells += [gain_text(entry), verdict(entry)] if entry["interval"] else ["", "one seed"]
+def _print_repeats(repeats: Repeats) -> None:
+    has_gains = isinstance(repeats.all, SeedGain)
+    columns = ("gains by seed", "mean gain (95%)", "verdict") if has_gains else ("95%",)
+    table = new_table("peer", f"{repeats.split} accuracy", *columns)
+    for entry in [*repeats.peers, repeats.all] if len(repeats.peers) > 1 else repeats.peers:
+        if isinstance(entry, SeedGain):
+            by_seed = " ".join(f"{100 * gain:+.1f}" for gain in entry.gains)
+            cells = [by_seed, gain_text(entry), verdict(entry)]
         else:
-            cells = [" to ".join(f"{bound:.2%}" for bound in entry["accuracy_interval"] or ())]
-        table.add_row(entry["name"], f"{entry['accuracy']:.2%}", *cells)
+            cells = [" to ".join(f"{bound:.2%}" for bound in entry.accuracy_interval or ())]
+        table.add_row(entry.name or "mean of peers", f"{entry.accuracy:.2%}", *cells)
     out = console()
     out.print(table, soft_wrap=False)
-    out.print(
-        f"Means and Student's 95% intervals over {repeats['count']} seeds, all on the same images."
-        + " Gains are in points." * gains
-    )
-    for warning in repeats["warnings"]:
+    note = f"Means and Student's 95% intervals over {repeats.count} seeds, all on the same images."
+    out.print(f"{note} Gains are in points." if has_gains else note)
+    for warning in repeats.warnings:
         out.print(f"Warning: {warning}")
 
 
 def print_scores(summary: Summary) -> None:
+    """Prints the accuracies of a finished run, its gains, and what may flatter them."""
     out = console()
     out.print(_accuracies(summary), soft_wrap=False)
-    if "baseline" in summary["peers"][0]:
+    if summary.peers[0].baseline:
         out.print()
         out.print(_gains(summary), soft_wrap=False)
         out.print(
             f"Gains are in points, with a paired 95% interval over the "
-            f"{summary['images']['test']:,} test images. It leaves out the spread between seeds."
+            f"{summary.images['test']:,} test images. It leaves out the spread between seeds."
         )
-    elif "test" not in summary["images"]:
+    elif "test" not in summary.images:
         out.print("There was no test data. Validation chose each model, so it flatters them.")
-    for warning in summary.get("warnings", []):
+    for warning in summary.warnings:
         out.print(f"Warning: {warning}")
-    for peer in summary["peers"]:
-        if pruned := peer.get("pruning"):
-            before, after = (size_text(pruned[f"compressed_bytes{s}"]) for s in ("_before", ""))
-            zero = f"{pruned['sparsity']:.1%} of its kernel weights are zero"
-            out.print(f"{peer['name']}: {zero}. Compressed, it is {after}, down from {before}.")
+    for peer in summary.peers:
+        if pruning := peer.pruning:
+            out.print(
+                f"{peer.name}: {pruning.sparsity:.1%} of its kernel weights are zero. "
+                f"Compressed, it is {size_text(pruning.compressed_bytes)}, "
+                f"down from {size_text(pruning.compressed_bytes_before)}."
+            )
 
 
 def print_places(run: RunFolder) -> None:
+    """Prints where the run, its best model and its MLflow pages are."""
     summary, out = run.summary(), console()
     out.print(f"\nRun folder: {run}")
-    if "peers" in summary:
-        out.print(f"Best model: {run.model_file(best_peer(summary))}")
-    if tracked := summary["mlflow"]:
-        out.print(f"MLflow:     {_how_to_open(tracked['tracking_uri'])}")
+    if isinstance(summary, Summary):
+        out.print(f"Best model: {run.model_file(summary.best_peer.name)}")
+    if summary.mlflow:
+        out.print(f"MLflow:     {_how_to_open(summary.mlflow.tracking_uri)}")
 
 
 def print_matching(result: dict[str, Any]) -> None:
@@ -119,30 +127,34 @@ def new_table(first: str, *numeric: str) -> Table:
 
 
 def _accuracies(summary: Summary) -> Table:
-    splits = [split for split in ("validation", "test") if split in summary["images"]]
-    shown = {"accuracy": "accuracy"}
-    if "map" in summary["peers"][0]["validation"]:  # on held-out identities
-        shown = {"accuracy": "rank-1", "map": "mAP"}
-    table = new_table("peer", "parameters", *(f"{s} {n}" for s in splits for n in shown.values()))
-    members = list(summary["peers"])
-    if ensemble := summary.get("ensemble"):
-        total = sum(peer["parameters"] for peer in members)
-        members.append(ensemble | {"name": "all (ensemble)", "parameters": total})
-    for teacher in summary["teachers"]:
-        searched = "map" in teacher["validation"] and "map" not in shown  # it has other classes
-        members.append(teacher | {"name": f"{teacher['name']} (frozen{', rank-1' * searched})"})
-    for member in members:
-        scores = (f"{member[split][key]:.2%}" for split in splits for key in shown)
-        table.add_row(member["name"], f"{member['parameters']:,}", *scores)
+    splits = summary.peers[0].splits()
+    titles = {"accuracy": "accuracy"}
+    if "map" in splits["validation"]:  # on held-out identities
+        titles = {"accuracy": "rank-1", "map": "mAP"}
+    columns = (f"{split} {title}" for split in splits for title in titles.values())
+    table = new_table("peer", "parameters", *columns)
+
+    def add_row(name: str, parameters: int, scores: Scores) -> None:
+        cells = (f"{scores.splits()[split][key]:.2%}" for split in splits for key in titles)
+        table.add_row(name, f"{parameters:,}", *cells)
+
+    for peer in summary.peers:
+        add_row(peer.name, peer.parameters, peer)
+    if summary.ensemble:
+        add_row("all (ensemble)", sum(peer.parameters for peer in summary.peers), summary.ensemble)
+    for teacher in summary.teachers:
+        has_other_classes = "map" in teacher.validation and "map" not in titles
+        remark = "frozen, rank-1" if has_other_classes else "frozen"
+        add_row(f"{teacher.name} ({remark})", teacher.parameters, teacher)
     return table
 
 
 def _gains(summary: Summary) -> Table:
     table = new_table("peer", "alone", "together", "gain (95%)", "verdict")
-    for peer in summary["peers"]:
-        twin = peer["baseline"]
-        scores = (f"{member['test']['accuracy']:.2%}" for member in (twin, peer))
-        table.add_row(peer["name"], *scores, gain_text(twin), verdict(twin))
+    for peer in summary.peers:
+        if twin := peer.baseline:
+            accuracies = (f"{member.test['accuracy']:.2%}" for member in (twin, peer))
+            table.add_row(peer.name, *accuracies, gain_text(twin), verdict(twin))
     return table
 
 

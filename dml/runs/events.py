@@ -1,34 +1,44 @@
-"""What a run tells its listener. Events are plain data, so they can cross between processes."""
+"""What a trainer tells its listener. Events are plain data, so they can cross between processes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-Metrics = dict[str, float]
+from dml.runs.summary import Metrics, PeerSummary, TeacherSummary
 
 
 @dataclass(frozen=True)
 class Started:
-    """The cohort is built and restored. `facts` are the entries of the summary known by now."""
+    """The cohort is built and restored, and is about to take the step after `step`."""
 
     step: int
     steps: int
     steps_per_epoch: int
+    micro_batches: int
     names: list[str]
-    facts: dict[str, Any]
+    peers: list[PeerSummary]
+    teachers: list[TeacherSummary]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`step` steps are done. `train` has each member's running loss and accuracy."""
+    """`step` steps are done.
+
+    Attributes:
+        train: Each member's running losses and accuracy.
+        images_per_second: The speed of the steps, once a few have been timed.
+        seconds_left: The expected time to the end of the run, from then on too.
+    """
 
     step: int
     train: dict[str, Metrics]
     images_per_second: float | None
+    seconds_left: float | None
 
 
 @dataclass(frozen=True)
 class Validated:
+    """Each member has been measured on the validation images, after `step` steps."""
+
     step: int
     validation: dict[str, Metrics]
 

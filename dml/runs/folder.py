@@ -1,20 +1,19 @@
-"""What lies where in a run folder. docs/runs.md describes the formats."""
+"""What lies where in a run folder, and how it is read. docs/runs.md describes the formats."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
 from dml.config import Config
-from dml.errors import InputError
+from dml.errors import InputError, format_list
 from dml.runs.storage import StoragePath
+from dml.runs.summary import FORMAT, PipelineSummary, Summary
 
-FORMAT = 1
 EVALUATION_FORMAT = 1
 RUNS = "runs"  # in the current folder: new runs, and the default MLflow store
-
-Summary = dict[str, Any]
 
 
 def default_tracking_uri() -> str:
@@ -23,6 +22,7 @@ def default_tracking_uri() -> str:
 
 
 def check_format(stored: dict[str, Any], newest: int, where: object) -> None:
+    """Refuses a stored JSON object whose `format` is newer than this release knows."""
     if stored["format"] > newest:
         raise InputError(
             f"{where} has format {stored['format']}, from a newer dml. Upgrade dml to open it."
@@ -30,6 +30,8 @@ def check_format(stored: dict[str, Any], newest: int, where: object) -> None:
 
 
 class RunFolder:
+    """The folder of a run or of a pipeline, on a disk or in S3. `str()` gives its address."""
+
     def __init__(self, root: StoragePath) -> None:
         self.root = root
         self.config_file = root / "config.yaml"
@@ -37,6 +39,7 @@ class RunFolder:
         self.history_file = root / "history.jsonl"
         self.checkpoints = root / "checkpoints"
         self.evaluations = root / "evaluations"
+        self.downloads = root / ".inputs"  # models from MLflow, where every worker can see them
 
     def __str__(self) -> str:
         return str(self.root)
@@ -44,51 +47,68 @@ class RunFolder:
     def model_file(self, member: str) -> StoragePath:
         return self.root / "models" / f"{member}.keras"
 
+    def alignment_sheet(self, member: str) -> StoragePath:
+        return self.root / "alignment" / f"{member}.png"
+
+    def stage(self, folder: str) -> "RunFolder":
+        """Returns the folder of one stage of this pipeline."""
+        return RunFolder(self.root / folder)
+
     def checkpoint_names(self) -> list[str]:
-        """The checkpoints that were written to the end, oldest first."""
+        """Returns the checkpoints that were written to the end, oldest first."""
         names = self.checkpoints.children()
         return [name for name in names if (self.checkpoints / name / "checkpoint.json").exists()]
 
-    def summary(self) -> Summary:
+    def summary(self) -> Summary | PipelineSummary:
+        """Returns the summary of whichever the folder holds, a run or a pipeline."""
         if not self.summary_file.exists():
             raise InputError(f"{self} is not a run folder: it has no summary.json.")
+        stored = self._read_json(self.summary_file, FORMAT)
         try:
-            summary = json.loads(self.summary_file.read())
-            check_format(summary, FORMAT, self)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            return (PipelineSummary if "stages" in stored else Summary).model_validate(stored)
+        except ValidationError as error:
             raise InputError(f"{self.summary_file} is damaged, or not from dml.") from error
+
+    def run_summary(self) -> Summary:
+        """Returns the summary of a folder that must hold a single run."""
+        summary = self.summary()
+        if isinstance(summary, PipelineSummary):
+            stages = format_list(self.root.children(), 8)
+            raise InputError(f"{self} is a pipeline. Name a stage's folder: {stages}.")
         return summary
 
     def evaluation(self, name: str) -> dict[str, Any]:
-        """A result of a matching protocol, by the name of its file in `evaluations`."""
-        file = self.evaluations / name
-        try:
-            result = json.loads(file.read())
-            check_format(result, EVALUATION_FORMAT, file)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-            raise InputError(f"{file} is damaged, or not from dml.") from error
-        return result
+        """Returns a result of a matching protocol, by the name of its file in `evaluations`."""
+        return self._read_json(self.evaluations / name, EVALUATION_FORMAT)
 
     def trainings(self) -> list["RunFolder"]:
-        """This run or, of a pipeline, the stages that trained in its last pass."""
+        """Returns this run or, of a pipeline, the stages that trained in its last pass."""
         summary = self.summary()
-        if "stages" not in summary:
+        if isinstance(summary, Summary):
             return [self]
-        stages = [RunFolder(self.root / name) for name in summary["current"]]
-        return [stage for stage in stages if stage.summary_file.exists()]
-
-    def write_summary(self, summary: Summary) -> None:
-        self.summary_file.write(json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n")
+        return [stage for stage in map(self.stage, summary.current) if stage.summary_file.exists()]
 
     def config(self) -> Config:
-        return Config.parse(yaml.safe_load(self.config_file.read()))
+        """Returns the run's recipe, in which a key that is newer than the run has its old value."""
+        config = Config.parse(yaml.safe_load(self.config_file.read()))
+        data = config.data.model_copy(update={"resize": config.data.resize or "stretch"})
+        return config.model_copy(update={"data": data})
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         self.config_file.write(text.encode())
 
     def history(self) -> list[dict[str, Any]]:
-        """Records of `step`, `time`, `member` (None for the cohort) and `metrics`, in order."""
+        """Returns the records of `step`, `time`, `member` (None for the cohort) and `metrics`."""
         if not self.history_file.exists():
             return []
         return [json.loads(line) for line in self.history_file.read().splitlines()]
+
+    @staticmethod
+    def _read_json(file: StoragePath, newest_format: int) -> dict[str, Any]:
+        try:
+            stored = json.loads(file.read())
+            check_format(stored, newest_format, file)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is damaged, or not from dml.") from error
+        return stored

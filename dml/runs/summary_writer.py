@@ -1,32 +1,30 @@
-"""The one writer of a run's `summary.json`."""
+"""The one writer of `summary.json`."""
 
+import json
 import threading
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from dml.runs.events import Event, Saved, Started
-from dml.runs.folder import RunFolder, Summary
+from dml.runs.folder import RunFolder
+from dml.runs.summary import FolderSummary
+
+AnySummary = TypeVar("AnySummary", bound=FolderSummary)
 
 
-class SummaryWriter:
-    def __init__(self, run: RunFolder, summary: Summary) -> None:
+class SummaryWriter(Generic[AnySummary]):
+    """Holds the summary of a run or a pipeline, and writes it again after each change.
+
+    Attributes:
+        summary: The summary as it now stands.
+    """
+
+    def __init__(self, run: RunFolder, summary: AnySummary) -> None:
         self.summary = summary
-        self.started = False
         self._run = run
         self._lock = threading.Lock()  # MLflow's run id arrives on another thread
 
     def update(self, **entries: Any) -> None:
+        """Sets the summary's keys of these names, and replaces the file. None removes a key."""
         with self._lock:
-            self.summary = self.summary | entries
-            self._run.write_summary(self.summary)
-
-    def on_event(self, event: Event) -> None:
-        if isinstance(event, Started):
-            # Workers that restart after a fault start again, within this same process.
-            resumed_from = self.summary["resumed_from"] if self.started else event.step
-            self.started = True
-            self.summary.pop("error", None)
-            self.update(
-                status="running", steps=event.step, resumed_from=resumed_from, **event.facts
-            )
-        elif isinstance(event, Saved):
-            self.update(steps=event.step)
+            self.summary = self.summary.model_copy(update=entries)
+            text = json.dumps(self.summary.model_dump(), indent=2, allow_nan=False)
+            self._run.summary_file.write(text.encode() + b"\n")

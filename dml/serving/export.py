@@ -136,7 +136,7 @@ def _images(job: Export, card: Card) -> dict[str, data.Split]:
                 job.data, card.classes, card.preprocessing, card.seed, card.hold_out
             )
         if run:
-            return data.of_run(run.config(), run.summary()["fingerprint"]).splits()
+            return data.of_run(run.config(), run.run_summary().fingerprint).splits()
         problem = "A model file does not say where its images are."
     except InputError as error:
         if job.data:

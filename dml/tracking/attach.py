@@ -19,7 +19,7 @@ def attach(
 ) -> None:
     """A failure is only reported, since the file itself is safe."""
     summary = run.summary()
-    run_id, uri = (summary["mlflow"] or {}).get("run_id"), store.choose(tracking_uri, summary)
+    run_id, uri = summary.mlflow and summary.mlflow.run_id, store.choose(tracking_uri, summary)
     database = store.sqlite_file(uri)
     if not run_id or uri == store.OFF or (database and not database.exists()):
         logger.info(f"{run} is in no MLflow store here, so {file.name} is not logged.")

@@ -4,8 +4,9 @@ from typing import Any
 
 from dml.config import flatten
 from dml.errors import TrainingError
-from dml.runs.folder import RunFolder, Summary
+from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
+from dml.runs.summary import FolderSummary, PipelineSummary, SeedGain, StageRecord
 from dml.tracking import logged_model, registry, store
 from dml.tracking.mlflow_run import MlflowRun, experiment, find
 
@@ -13,43 +14,44 @@ from dml.tracking.mlflow_run import MlflowRun, experiment, find
 class PipelineSync:
     """A stage that trains is tracked like any run, and only adopted here."""
 
-    def __init__(self, run: RunFolder, summary: Summary, uri: str) -> None:
+    def __init__(self, run: RunFolder, summary: FolderSummary, uri: str) -> None:
         self._run = run
         client = store.connect(uri)
-        self.parent = MlflowRun(client, experiment(client, uri), summary["id"], run.root.name)
+        self.parent = MlflowRun(client, experiment(client, uri), summary.id, run.root.name)
         self.parent.set_tag("dml.folder", run)
         self._sent: dict[str, str] = {}
 
-    def sync(self, summary: Summary) -> None:
-        for record in summary["stages"]:
-            status = summary["status"] if record["status"] == "running" else record["status"]
-            if self._sent.get(record["folder"]) != status and self._send(summary, record, status):
-                self._sent[record["folder"]] = status
-        if repeats := summary.get("repeats"):
-            for entry in [*repeats["peers"], repeats["all"] | {"name": "all"}]:
-                bounds = zip(("gain_low", "gain_high"), entry.get("interval") or (), strict=False)
-                values = {key: entry[key] for key in ("accuracy", "gain") if key in entry}
-                values |= dict(bounds)
-                named = {f"{entry['name']}/{key}": value for key, value in values.items()}
-                self.parent.log_results(named, repeats["count"])
-        self.parent.set_status(summary["status"])
+    def sync(self, summary: PipelineSummary) -> None:
+        for record in summary.stages:
+            status = summary.status if record.status == "running" else record.status
+            if self._sent.get(record.folder) != status and self._send(summary, record, status):
+                self._sent[record.folder] = status
+        if repeats := summary.repeats:
+            for entry in [*repeats.peers, repeats.all]:
+                values = {"accuracy": entry.accuracy}
+                if isinstance(entry, SeedGain):
+                    values["gain"] = entry.gain
+                    values |= zip(("gain_low", "gain_high"), entry.interval or (), strict=False)
+                named = {f"{entry.name or 'all'}/{key}": value for key, value in values.items()}
+                self.parent.log_results(named, repeats.count)
+        self.parent.set_status(summary.status)
 
-    def _send(self, summary: Summary, record: dict[str, Any], status: str) -> bool:
-        client, folder = self.parent.client, RunFolder(self._run.root / record["folder"])
-        if record["kind"] in ("train", "distil", "prune"):
+    def _send(self, summary: PipelineSummary, record: StageRecord, status: str) -> bool:
+        client, folder = self.parent.client, self._run.stage(record.folder)
+        if record.kind in ("train", "distil", "prune"):
             exists = folder.summary_file.exists()
-            found = exists and find(client, self.parent.experiment_id, folder.summary()["id"])
+            found = exists and find(client, self.parent.experiment_id, folder.summary().id)
             if found:
                 client.set_tag(found.info.run_id, "mlflow.parentRunId", self.parent.id)
             return bool(found)
-        tracked = _stage(self.parent, summary, record["folder"])
-        values = flatten(record.get("result", {}))
+        tracked = _stage(self.parent, summary, record.folder)
+        values = flatten(record.result)
         numbers = {k: v for k, v in values.items() if type(v) in (int, float)}
         tracked.log_results({key.replace(".", "/"): value for key, value in numbers.items()})
         for name, value in ({k: values[k] for k in values.keys() - numbers.keys()}).items():
             tracked.set_tag(f"dml.{name}", value)
-        if "error" in record:
-            tracked.set_tag("dml.error", record["error"])
+        if record.error:
+            tracked.set_tag("dml.error", record.error)
         for name in folder.root.children() if status == "finished" else []:
             tracked.log_file(folder.root / name)
         tracked.set_status(status)
@@ -73,7 +75,5 @@ def register(
         ) from error
 
 
-def _stage(parent: MlflowRun, summary: Summary, folder: str) -> MlflowRun:
-    return MlflowRun(
-        parent.client, parent.experiment_id, f"{summary['id']}/{folder}", folder, parent
-    )
+def _stage(parent: MlflowRun, summary: FolderSummary, folder: str) -> MlflowRun:
+    return MlflowRun(parent.client, parent.experiment_id, f"{summary.id}/{folder}", folder, parent)

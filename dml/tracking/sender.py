@@ -18,6 +18,7 @@ from typing import Any
 
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
+from dml.runs.summary import PipelineSummary, Tracking
 from dml.tracking import store
 from dml.tracking.pipelines import PipelineSync
 from dml.tracking.sync import MlflowSync
@@ -30,7 +31,7 @@ Report = Callable[[dict[str, Any]], None]
 
 
 @contextlib.contextmanager
-def sending(run: RunFolder, uri: str, found: Report) -> Iterator[None]:
+def sending(run: RunFolder, uri: str, found: Callable[[Tracking], None]) -> Iterator[None]:
     """Mirror `run` while the block runs. `found` gets the summary's `mlflow` entry."""
     if uri == store.OFF:
         yield
@@ -58,7 +59,7 @@ def sending(run: RunFolder, uri: str, found: Report) -> Iterator[None]:
                 logger.info(f"MLflow at {where} is back, and up to date.")
             problem = None
             with contextlib.suppress(OSError):  # the run reports a full disk itself
-                found({"tracking_uri": where, "run_id": report["run_id"]})
+                found(Tracking(tracking_uri=where, run_id=report["run_id"]))
 
     listener = threading.Thread(target=listen, daemon=True)
     listener.start()
@@ -78,10 +79,10 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
     here = Path.cwd()
     with contextlib.suppress(Exception):  # slow, so done while the nets are built
         store.connect(uri)
-    sync: MlflowSync | PipelineSync | None = None
+    sync: Any = None  # of a run or of a pipeline, whichever the folder holds
     reported = None
     # The sender of a killed process must be done before that of the resumed one begins.
-    with store.lock(f"sender of {run.summary()['id']}"):
+    with store.lock(f"sender of {run.summary().id}"):
         while True:
             last = ended.is_set()
             if not run.summary_file.exists():  # it was refused before it began
@@ -89,11 +90,13 @@ def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bo
             try:
                 os.chdir(here)  # Ray nodes that share a disk replace a job's folder with a copy
                 summary = run.summary()
-                if last and summary["status"] == "running":
-                    summary["status"] = "interrupted"
-                if {"peers", "stages"} & set(summary):
-                    kind = PipelineSync if "stages" in summary else MlflowSync
-                    sync = sync or kind(run, summary, uri)
+                if last and summary.status == "running":
+                    summary = summary.model_copy(update={"status": "interrupted"})
+                if isinstance(summary, PipelineSummary):
+                    sync = sync or PipelineSync(run, summary, uri)
+                    sync.sync(summary)
+                elif summary.peers:
+                    sync = sync or MlflowSync(run, summary, uri)
                     sync.sync(summary)
                 state = {"run_id": sync.parent.id} if sync else {}
             except Exception as error:

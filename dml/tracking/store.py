@@ -15,7 +15,8 @@ from urllib.parse import unquote
 import filelock
 
 from dml.errors import InputError
-from dml.runs.folder import Summary, default_tracking_uri
+from dml.runs.folder import default_tracking_uri
+from dml.runs.summary import FolderSummary
 
 OFF = "none"
 SQLITE = "sqlite:///"
@@ -31,9 +32,11 @@ QUIET_AND_IMPATIENT = {
 }
 
 
-def choose(given: str | None, summary: Summary | None = None, fallback: str | None = None) -> str:
+def choose(
+    given: str | None, summary: FolderSummary | None = None, fallback: str | None = None
+) -> str:
     """The flag, else the environment, else where this run was recorded, else the local store."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary or {})
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary)
     uri = uri or fallback or default_tracking_uri()
     if uri.lower() == OFF:
         return OFF
@@ -47,8 +50,8 @@ def choose(given: str | None, summary: Summary | None = None, fallback: str | No
     return uri
 
 
-def recorded(summary: Summary) -> str | None:
-    return (summary.get("mlflow") or {}).get("tracking_uri")
+def recorded(summary: FolderSummary | None) -> str | None:
+    return summary.mlflow.tracking_uri if summary and summary.mlflow else None
 
 
 def sqlite_file(uri: str) -> Path | None:

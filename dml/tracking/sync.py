@@ -7,7 +7,8 @@ at any later time, by the same code.
 from typing import Any
 
 from dml.config import flatten
-from dml.runs.folder import RunFolder, Summary
+from dml.runs.folder import RunFolder
+from dml.runs.summary import PeerSummary, Scores, Summary
 from dml.tracking import logged_model, store
 from dml.tracking.mlflow_run import MlflowRun, experiment
 
@@ -23,10 +24,10 @@ class MlflowSync:
         self._run = run
         client = store.connect(uri)
         experiment_id = experiment(client, uri)
-        self.parent = MlflowRun(client, experiment_id, summary["id"], run.root.name)
+        self.parent = MlflowRun(client, experiment_id, summary.id, run.root.name)
         self._children = {
-            name: MlflowRun(client, experiment_id, f"{summary['id']}/{name}", name, self.parent)
-            for name in _members(summary)
+            name: MlflowRun(client, experiment_id, f"{summary.id}/{name}", name, self.parent)
+            for name in (member.name for member in summary.members)
         }
         self._describe(summary)
 
@@ -39,28 +40,28 @@ class MlflowSync:
                 if record["member"] == member
                 for name, value in record["metrics"].items()
             )
-        self.parent.set_tag("dml.resumed_from", summary["resumed_from"])
-        if summary["status"] != "running":
+        self.parent.set_tag("dml.resumed_from", summary.resumed_from)
+        if summary.status != "running":
             self._conclude(summary)
         for tracked in [*self._children.values(), self.parent]:
-            tracked.set_status(summary["status"])
+            tracked.set_status(summary.status)
 
     def _describe(self, summary: Summary) -> None:
         config = self._run.config().model_dump(mode="json")
         config |= {"tensorboard": None}  # it may change on resuming, and a param may not
         config |= {} if config["teachers"] else {"distill": None}
-        sizes = {f"images.{split}": count for split, count in summary["images"].items()}
-        sizes["classes"] = len(summary["classes"])
-        nets = ",".join(peer["net"] for peer in summary["peers"])
+        sizes = {f"images.{split}": count for split, count in summary.images.items()}
+        sizes["classes"] = len(summary.classes)
+        nets = ",".join(peer.net for peer in summary.peers)
         self.parent.log_params({"nets": nets} | flatten(config) | sizes)
         self.parent.set_tag("dml.folder", self._run)
         self.parent.log_file(self._run.config_file)
-        everyone = [*summary["peers"], *summary["teachers"]]
-        columns = ("name", "net", "parameters")
-        self._log_table("parameters", [{c: p[c] for c in columns} for p in everyone])
+        everyone: list[Scores] = [*summary.peers, *summary.teachers]
+        columns = {"name", "net", "parameters"}
+        self._log_table("parameters", [entry.model_dump(include=columns) for entry in everyone])
 
         shared = {key: value for key, value in config.items() if key not in _PARENT_ONLY}
-        for peer, block in zip(summary["peers"], config["peers"], strict=True):
+        for peer, block in zip(summary.peers, config["peers"], strict=True):
             optimizer = config["optimizer"] | block["optimizer"]
             own = shared | {
                 "peer": block | {"optimizer": None, "distill": None},
@@ -68,48 +69,50 @@ class MlflowSync:
             }
             if block["distill"] is not None:
                 own["distill"] = block["distill"]
-            own |= {"net": peer["net"], "parameters": peer["parameters"]}
-            self._children[peer["name"]].log_params(flatten(own) | {"role": "peer"})
-            if twin := peer.get("baseline"):
+            own |= {"net": peer.net, "parameters": peer.parameters}
+            self._children[peer.name].log_params(flatten(own) | {"role": "peer"})
+            if twin := peer.baseline:
                 alone = flatten(own | dict.fromkeys(_TOGETHER_ONLY))
-                self._children[twin["name"]].log_params(alone | {"role": "baseline"})
+                self._children[twin.name].log_params(alone | {"role": "baseline"})
 
     def _conclude(self, summary: Summary) -> None:
-        state = f"{summary['status']} at step {summary['steps']}"
+        state = f"{summary.status} at step {summary.steps}"
         if self.parent.tags.get("dml.sent") == state:
             return
         for checkpoint in self._run.checkpoint_names()[-1:]:
             for name, child in self._children.items():
                 for file in (f"{name}.npz", "checkpoint.json"):
                     child.log_file(self._run.checkpoints / checkpoint / file, "checkpoint")
-        if summary["status"] == "finished":
+        if summary.status == "finished":
             self._log_results(summary)
-        if "error" in summary or "dml.error" in self.parent.tags:
-            self.parent.set_tag("dml.error", summary.get("error", ""))
-        self.parent.client.log_dict(self.parent.id, summary, "summary.json")
+        if summary.error or "dml.error" in self.parent.tags:
+            self.parent.set_tag("dml.error", summary.error or "")
+        self.parent.client.log_dict(self.parent.id, summary.model_dump(), "summary.json")
         self.parent.set_tag("dml.sent", state)
 
     def _log_results(self, summary: Summary) -> None:
-        step, rows = summary["steps"], []
-        split = "test" if "test" in summary["images"] else "validation"
-        comparison = _scores(summary.get("ensemble", {}), "ensemble/")
-        for teacher in summary["teachers"]:
-            comparison[f"{teacher['name']}/{split}_accuracy"] = teacher[split]["accuracy"]
-            rows.append({"name": teacher["name"], f"{split}_accuracy": teacher[split]["accuracy"]})
-        for name, member in _members(summary).items():
-            gain = {}
-            if twin := member.get("baseline"):
-                low, high = twin["interval"]
-                gain = {"gain": twin["gain"], "gain_low": low, "gain_high": high}
-            scores = _scores(member) | {f"test/{key}": value for key, value in gain.items()}
-            scores |= {f"pruning/{key}": value for key, value in member.get("pruning", {}).items()}
-            self._children[name].log_results(scores | {"best_step": member["best_step"]}, step)
+        step, split = summary.steps, summary.final_split
+        rows: list[dict[str, Any]] = []
+        comparison = _scores(summary.ensemble, "ensemble/") if summary.ensemble else {}
+        for teacher in summary.teachers:
+            accuracy = teacher.splits()[split]["accuracy"]
+            comparison[f"{teacher.name}/{split}_accuracy"] = accuracy
+            rows.append({"name": teacher.name, f"{split}_accuracy": accuracy})
+        for member in summary.members:
+            name, scores, gain = member.name, _scores(member), {}
+            if isinstance(member, PeerSummary):
+                if twin := member.baseline:
+                    low, high = twin.interval
+                    gain = {"gain": twin.gain, "gain_low": low, "gain_high": high}
+                scores |= {f"test/{key}": value for key, value in gain.items()}
+                scores |= {f"pruning/{key}": value for key, value in member.pruning or ()}
+            self._children[name].log_results(scores | {"best_step": member.best_step}, step)
             logged_model.log(self._children[name], self._run.model_file(name), step)
-            sheet = self._run.root / "alignment" / f"{name}.png"
+            sheet = self._run.alignment_sheet(name)
             for file in (self._run.model_file(f"{name}.template"), sheet):
                 if file.exists():
                     self._children[name].log_file(file)
-            row = {f"{split}_accuracy": member[split]["accuracy"]} | gain
+            row = {f"{split}_accuracy": member.splits()[split]["accuracy"]} | gain
             comparison |= {f"{name}/{key}": value for key, value in row.items()}
             rows.append({"name": name} | row)
         self.parent.log_results(comparison, step)
@@ -122,15 +125,10 @@ class MlflowSync:
             self.parent.client.log_table(self.parent.id, columns, f"{name}.json")
 
 
-def _members(summary: Summary) -> dict[str, dict[str, Any]]:
-    twins = [peer["baseline"] for peer in summary["peers"] if "baseline" in peer]
-    return {member["name"]: member for member in [*summary["peers"], *twins]}
-
-
-def _scores(member: dict[str, Any], prefix: str = "") -> dict[str, float]:
+def _scores(member: Scores, prefix: str = "") -> dict[str, float]:
     """Those of the saved model. `val/` is the curve, so its best point has another name."""
     return {
         f"{prefix}{label}/{name}": value
         for split, label in (("validation", "best_val"), ("test", "test"))
-        for name, value in member.get(split, {}).items()
+        for name, value in member.splits().get(split, {}).items()
     }

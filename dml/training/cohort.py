@@ -12,7 +12,7 @@ from dml.config import Config, plugins
 from dml.data import Dataset
 from dml.errors import InputError
 from dml.losses import Outputs, Transfer
-from dml.plan.resolve import TWIN, distill_of, needs_teachers_classes
+from dml.plan.blocks import Blocks
 from dml.plan.schedule import StepSchedule
 from dml.training.member import Member
 
@@ -32,12 +32,12 @@ class Cohort:
         self.peers = [Member(str(p.name), p, config, dataset, allow_code) for p in config.peers]
         with logs.quiet():
             self.twins = {
-                str(p.name): Member(TWIN.format(p.name), p, config, dataset, allow_code)
+                str(p.name): Member(f"{p.name}-alone", p, config, dataset, allow_code)
                 for p in config.peers
                 if config.baseline
             }
         self.members = [*self.peers, *self.twins.values()]
-        named = needs_teachers_classes(config)
+        named = Blocks.parse(config).compares_logits_with_teachers
         self.teachers = [teachers.load(t, dataset, allow_code, named) for t in config.teachers]
         self._edges = self._connect(config, dataset)
         for member in self.members:
@@ -119,7 +119,7 @@ class Cohort:
             + edges(
                 peer,
                 "distill",
-                distill_of(block, config),
+                config.distill if block.distill is None else block.distill,
                 [teacher.name for teacher in self.teachers],
             )
             for peer, block in zip(self.peers, config.peers, strict=True)

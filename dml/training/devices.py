@@ -19,6 +19,15 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def describe(gpus: int | None) -> str:
+    """Returns in words what `local_towers` would train on."""
+    used = tf.config.list_physical_devices("GPU")[:gpus]
+    if not used:
+        return "the CPU, with 1 core" if cores() == 1 else f"the CPU, with {cores()} cores"
+    details = map(tf.config.experimental.get_device_details, used)
+    return ", ".join(detail.get("device_name", "a GPU") for detail in details)
+
+
 def local_towers(gpus: int | None) -> Towers:
     """A tower for each of `gpus` of this machine's GPUs (None for all), or else the CPU."""
     gpus = set_up(cores(), gpus)

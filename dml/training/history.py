@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dml.evaluation.classify import macro_precision_recall
-from dml.runs.events import Metrics
 from dml.runs.folder import RunFolder
+from dml.runs.summary import Metrics
 from dml.training.train_step import Report
 
 SECONDS_BETWEEN_WRITES = 2

@@ -1,47 +1,61 @@
-"""The entries of `summary.json` that describe the members and how well they did."""
+"""The entries of a run's summary that describe its members and how well they did."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dml.evaluation.intervals import paired_gain
+from dml.runs.summary import PeerSummary, PruningSummary, Scores, TwinSummary
 from dml.training.cohort import Cohort
 from dml.training.evaluator import ENSEMBLE, Scored
 
-
-def describe(cohort: Cohort) -> dict[str, Any]:
-    peers = []
-    for peer in cohort.peers:
-        entry = {"name": peer.name, "net": peer.card.net, "parameters": peer.parameters}
-        if twin := cohort.twins.get(peer.name):
-            entry["baseline"] = {"name": twin.name}
-        peers.append(entry)
-    return {"peers": peers}
+# For "validation" and perhaps "test", the predictions of each member at its best step.
+PredictionsBySplit = Mapping[str, Mapping[str, Scored]]
 
 
-def results(
-    cohort: Cohort,
-    best_steps: Mapping[str, int],
-    answers: Mapping[str, Mapping[str, Scored]],
-) -> dict[str, Any]:
-    """`answers` has, for "validation" and perhaps "test", those of each member at its best."""
+def describe_peers(cohort: Cohort) -> list[PeerSummary]:
+    """Returns what is known of the peers and their twins before they have been measured."""
+    return [
+        PeerSummary(
+            name=peer.name,
+            net=peer.card.net,
+            parameters=peer.parameters,
+            baseline=TwinSummary(name=twin.name) if (twin := cohort.twins.get(peer.name)) else None,
+        )
+        for peer in cohort.peers
+    ]
+
+
+def score_peers(
+    cohort: Cohort, best_steps: Mapping[str, int], predictions: PredictionsBySplit
+) -> list[PeerSummary]:
+    """Returns the peers with their metrics, and with their gains over their twins."""
 
     def scores(name: str) -> dict[str, Any]:
-        return {split: given[name].metrics() for split, given in answers.items()}
+        return {"best_step": best_steps[name]} | _metrics(predictions, name)
 
-    summary = describe(cohort)
-    for peer, member in zip(summary["peers"], cohort.peers, strict=True):
-        peer |= {"best_step": best_steps[peer["name"]], **scores(peer["name"])}
-        if member.pruning:
-            peer["pruning"] = {
-                "sparsity": member.pruning.sparsity(),
-                "compressed_bytes": member.compressed_bytes(),
-                "compressed_bytes_before": member.unpruned_bytes,
-            }
-        if twin := peer.get("baseline"):
-            correct = (answers["test"][entry["name"]].correct for entry in (peer, twin))
-            gain, interval = paired_gain(*correct)
-            twin |= {"best_step": best_steps[twin["name"]], **scores(twin["name"])}
-            twin |= {"gain": gain, "interval": interval}
-    if len(cohort.peers) > 1:
-        summary["ensemble"] = scores(ENSEMBLE)
-    return summary
+    peers = []
+    for peer, member in zip(describe_peers(cohort), cohort.peers, strict=True):
+        entries = scores(peer.name)
+        if member.pruning and member.unpruned_bytes:
+            entries["pruning"] = PruningSummary(
+                sparsity=member.pruning.sparsity(),
+                compressed_bytes=member.compressed_bytes(),
+                compressed_bytes_before=member.unpruned_bytes,
+            )
+        if twin := peer.baseline:
+            test = predictions["test"]
+            gain, (low, high) = paired_gain(test[peer.name].correct, test[twin.name].correct)
+            entries["baseline"] = TwinSummary(
+                name=twin.name, **scores(twin.name), gain=gain, interval=(low, high)
+            )
+        peers.append(peer.model_copy(update=entries))
+    return peers
+
+
+def score_ensemble(cohort: Cohort, predictions: PredictionsBySplit) -> Scores | None:
+    """Returns the metrics of all peers together, if there are several."""
+    return Scores(**_metrics(predictions, ENSEMBLE)) if len(cohort.peers) > 1 else None
+
+
+def _metrics(predictions: PredictionsBySplit, name: str) -> dict[str, Any]:
+    return {split: by_member[name].metrics() for split, by_member in predictions.items()}

@@ -1,21 +1,13 @@
-"""Optional looks inside a run: TensorBoard's histograms and profile, and sample alignments."""
+"""Writes histograms of weights and gradients, and a profile of some steps, for TensorBoard."""
 
-import io
 from collections.abc import Sequence
 
-import numpy as np
-from PIL import Image
-
-from dml.backend import Tensor, keras, tf
+from dml.backend import Tensor, tf
 from dml.config import TensorBoard
-from dml.data import Split
 from dml.errors import InputError
-from dml.models.network import node_named
 from dml.runs.folder import RunFolder
 from dml.runs.storage import LocalPath
 from dml.training.member import Member
-
-SAMPLES = 12
 
 
 class TensorBoardWriter:
@@ -51,18 +43,3 @@ class TensorBoardWriter:
         if self._profiling:
             tf.profiler.experimental.stop()
         self._profiling = False
-
-
-def alignment_sheet(member: Member, split: Split) -> bytes:
-    """A PNG: some images in the top row, and below them as each of its trunks aligns them."""
-    images = split.read(np.linspace(0, len(split) - 1, SAMPLES).astype(int))
-    rows: list[np.ndarray] = []
-    for network in member.trunks.for_saving():
-        node = node_named(network, "align_warp")
-        before, after = keras.Model(network.input, [node.input_tensors[0], node.outputs[0]])(images)
-        rows += [before.numpy()] * (not rows) + [after.numpy()]
-    sheet = np.concatenate([np.concatenate(row, axis=1) for row in rows])
-    sheet = 255 * (sheet - sheet.min()) / max(np.ptp(sheet), 1e-6)
-    buffer = io.BytesIO()
-    Image.fromarray(np.squeeze(sheet.astype(np.uint8))).save(buffer, "png")
-    return buffer.getvalue()

@@ -6,21 +6,28 @@ from typing import Any
 import numpy as np
 
 from dml.backend import Tensor, tf
-from dml.config import Config
 from dml.errors import InputError
+from dml.plan import Plan
 
 
-def check_split(config: Config, towers: int) -> None:
-    paired = config.sampler.get("name") == "pairs"
-    size, unit = config.batch_size, towers * config.accumulate * (2 if paired else 1)
-    if size % unit:
-        parts = f"{towers} towers" + f" and {config.accumulate} micro-batches" * (
-            config.accumulate > 1
-        )
+def check_split(plan: Plan, towers: int) -> None:
+    """Refuses a batch that cannot be split evenly over the towers and the micro-batches."""
+    micro_batches = plan.micro_batch_counts[0]
+    unit = batch_unit(plan, towers, micro_batches)
+    if plan.batch_size % unit:
+        how = "evenly in pairs" if plan.sampler.name == "pairs" else "evenly"
+        over = f"{towers} towers"
+        if micro_batches > 1:
+            over += f" and {micro_batches} micro-batches"
         raise InputError(
-            f"A batch of {size} cannot be split evenly{' in pairs' * paired} over {parts}. "
-            f"Use --batch-size {max(size // unit, 1) * unit}."
+            f"A batch of {plan.batch_size} cannot be split {how} over {over}. "
+            f"Use --batch-size {max(plan.batch_size // unit, 1) * unit}."
         )
+
+
+def batch_unit(plan: Plan, towers: int, micro_batches: int) -> int:
+    """Returns the number that the batch size must be a multiple of."""
+    return towers * micro_batches * (2 if plan.sampler.name == "pairs" else 1)
 
 
 class Towers:

@@ -1,81 +1,112 @@
 """The one training loop. Every worker runs it in lockstep, and only the chief writes.
 
-It knows neither Ray nor MLflow: it is given towers, a run folder and a listener.
+It knows neither Ray nor MLflow: it is given a plan, towers, a run folder and a listener.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from dml import data
-from dml.config import Config, TensorBoard
-from dml.errors import TrainingError
-from dml.models.locate import selection_key
-from dml.plan.schedule import StepSchedule
+from dml import data, logs
+from dml.config import TensorBoard
+from dml.errors import TrainingError, format_list
+from dml.plan import Plan
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
-from dml.training import checkpoints
+from dml.runs.summary import Results, selection_key
+from dml.training import checkpoints, results
+from dml.training.alignment_sheet import alignment_sheet
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.history import History, MetricAccumulator
-from dml.training.results import describe, results
 from dml.training.teacher_validation import validate_teachers
-from dml.training.tensorboard import TensorBoardWriter, alignment_sheet
+from dml.training.tensorboard import TensorBoardWriter
+from dml.training.timer import RunTimer
 from dml.training.towers import Towers, check_split
 from dml.training.train_step import Report, TrainStep
 
-WARM_UP_STEPS = 3  # left out of the speed: they trace the graph and fill caches
+logger = logging.getLogger(__name__)
+
 SECONDS_BETWEEN_PROGRESS = 0.2
 
 
 class Trainer:
+    """Builds the cohort of a plan, restores it from the run's last checkpoint, and trains it.
+
+    Args:
+        plan: What to train.
+        run: The folder that gets the curves, checkpoints and models.
+        towers: The devices that share each batch.
+        listener: Gets the chief's events.
+        allow_code: Whether input models may run the Python functions that they name.
+
+    Attributes:
+        cohort: The members and their teachers.
+        done: The number of finished steps.
+    """
+
     def __init__(
         self,
-        config: Config,
-        dataset: data.Dataset,
+        plan: Plan,
         run: RunFolder,
         towers: Towers,
         listener: Listener,
         allow_code: bool = False,
     ) -> None:
-        """Build the cohort of a resolved config, at the run's last checkpoint if it has one."""
-        check_split(config, towers.count)
-        self._config, self._dataset, self._run, self._towers = config, dataset, run, towers
+        check_split(plan, towers.count)
+        self._plan, self._run, self._towers = plan, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
-        self._batches = data.Batches(dataset, config.batch_size, config.seed, config.sampler)
-        self._clock = StepSchedule.of(config, self._batches.steps_per_epoch)
-        with towers.strategy.scope():
-            self.cohort = cohort = Cohort(config, dataset, allow_code)
-        self._teachers = validate_teachers(cohort.teachers, dataset, towers, config.batch_size)
-        histograms = bool(config.tensorboard.histograms_every)
-        self._step = TrainStep(cohort, towers, self._clock, config.accumulate, histograms)
-        self._board = TensorBoardWriter(
-            config.tensorboard if towers.is_chief else TensorBoard(), run
+        self._batches = data.Batches(
+            plan.dataset, plan.batch_size, plan.seed, plan.sampler.model_dump()
         )
-        self._evaluator = Evaluator(cohort.members, towers, config.batch_size, len(cohort.peers))
+        logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
+        with towers.strategy.scope():
+            self.cohort = cohort = Cohort(plan.recipe, plan.dataset, allow_code)
+        self.done, progress = checkpoints.restore(run, cohort.members)
+        self._micro_batches = plan.micro_batch_counts[0]
+        rows_at_once = plan.batch_size // self._micro_batches
+        self._teachers = validate_teachers(cohort.teachers, plan.dataset, towers, rows_at_once)
+        self._evaluator = Evaluator(cohort.members, towers, rows_at_once, len(cohort.peers))
+        histograms = bool(plan.tensorboard.histograms_every)
+        self._step = TrainStep(cohort, towers, plan.schedule, self._micro_batches, histograms)
+        self._board = TensorBoardWriter(plan.tensorboard if towers.is_chief else TensorBoard(), run)
 
-        members = self.cohort.members
-        self.done, progress = checkpoints.restore(run, members)
-        self._saved = self.done
-        self._best = progress.get("best", {})
-        self._timed = progress.get("timed", {"steps": 0, "seconds": 0.0})
-        windows = progress.get("windows", {})
-        self._windows = {m.name: MetricAccumulator(**windows.get(m.name, {})) for m in members}
+        self._saved_step = self.done
+        self._best_scores = progress.get("best", {})
+        self._timer = RunTimer(plan, progress.get("timed"))
+        self._accumulators = {
+            member.name: MetricAccumulator(**progress.get("windows", {}).get(member.name, {}))
+            for member in cohort.members
+        }
         self._history = History(run, self.done)
-        self._shown = 0.0
+        self._progress_sent_at = 0.0
 
-    def fit(self, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Any] | None:
-        """Train to the end and return the summary's results, or save early and return None."""
-        clock, first = self._clock, self.done
-        names = [member.name for member in self.cohort.members]
-        facts = describe(self.cohort) | {"teachers": self._teachers}
-        self._emit(Started(first, clock.steps, clock.steps_per_epoch, names, facts))
-        rows = self._towers.rows(self._config.batch_size, self._config.accumulate)
-        batches = data.prefetched(lambda t: self._batches.at(t, rows), range(first, clock.steps))
+    def fit(self, should_stop: Callable[[], bool] = lambda: False) -> Results | None:
+        """Trains to the end and returns the results, or saves early and returns None.
+
+        Args:
+            should_stop: Asked before each step. All workers stop if it is true on any of them.
+        """
+        schedule = self._plan.schedule
+        self._emit(
+            Started(
+                step=self.done,
+                steps=schedule.steps,
+                steps_per_epoch=schedule.steps_per_epoch,
+                micro_batches=self._micro_batches,
+                names=[member.name for member in self.cohort.members],
+                peers=results.describe_peers(self.cohort),
+                teachers=self._teachers,
+            )
+        )
+        rows = self._towers.rows(self._plan.batch_size, self._micro_batches)
+        steps = range(self.done, schedule.steps)
+        batches = data.prefetched(lambda step: self._batches.at(step, rows), steps)
         try:
             with closing(batches), closing(self._board):
                 began = time.perf_counter()
@@ -83,97 +114,113 @@ class Trainer:
                     self._board.before(self.done + 1)
                     reports, stop = self._step(self.done, batch, should_stop())
                     self.done += 1
-                    if self.done - first > min(WARM_UP_STEPS, clock.steps - 1):
-                        self._timed["steps"] += 1
-                        self._timed["seconds"] += time.perf_counter() - began
+                    self._timer.add_step(time.perf_counter() - began)
                     self._record(reports)
                     self._board.after(self.done, self.cohort.members, self._step.gradients)
-                    if clock.validates(self.done):
+                    if schedule.validates(self.done):
                         self._validate()
-                    if clock.saves(self.done) or stop:
+                    if schedule.saves(self.done) or stop:
                         self._save()
-                    elif clock.logs(self.done) and self._towers.is_chief:
+                    elif schedule.logs(self.done) and self._towers.is_chief:
                         self._history.write(now=False)
-                    if stop and self.done < clock.steps:
+                    if stop and self.done < schedule.steps:
                         return None
                     began = time.perf_counter()
             return self._finish()
         except OSError as error:
             self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
 
-    def _speed(self) -> float | None:
-        images = self._timed["steps"] * self._config.batch_size
-        return images / self._timed["seconds"] if images else None
-
     def _record(self, reports: dict[str, Report]) -> None:
+        """Checks a step's losses, and adds its metrics to the progress and to the curves."""
         self._check_finite("loss", {name: _own_loss(report) for name, report in reports.items()})
         self._check_finite("loss", {name: r.values["loss"] for name, r in reports.items()})
         for name, report in reports.items():
-            self._windows[name].add(report)
-        logs = self._clock.logs(self.done)
-        if not logs and time.monotonic() - self._shown < SECONDS_BETWEEN_PROGRESS:
+            self._accumulators[name].add(report)
+        adds_point = self._plan.schedule.logs(self.done)
+        if not adds_point and time.monotonic() - self._progress_sent_at < SECONDS_BETWEEN_PROGRESS:
             return
-        self._shown = time.monotonic()
-        train = {name: window.metrics() for name, window in self._windows.items()}
-        self._emit(Progress(self.done, train, speed := self._speed()))
-        if logs:
+        self._progress_sent_at = time.monotonic()
+        train = {name: totals.metrics() for name, totals in self._accumulators.items()}
+        speed = self._timer.images_per_second()
+        self._emit(Progress(self.done, train, speed, self._timer.seconds_left(self.done)))
+        if adds_point:
             for name, report in reports.items():
                 metrics = train[name] | {"learning_rate": report.rate}
                 self._history.add(self.done, name, metrics, "train/")
-                self._windows[name] = MetricAccumulator()
+                self._accumulators[name] = MetricAccumulator()
             if speed:
                 self._history.add(self.done, None, {"images_per_second": speed})
 
     def _validate(self) -> None:
+        """Measures the members' averaged weights, and keeps those that are their best so far."""
+        began = time.perf_counter()
         self._step.sync_batch_norm()
         members = self.cohort.members
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
-            answers = self._evaluator(self._dataset.validation)
-            scores = {member.name: answers[member.name].metrics() for member in members}
-            self._check_finite("validation loss", {k: v["loss"] for k, v in scores.items()})
+            predictions = self._evaluator(self._plan.dataset.validation)
+            scores = {member.name: predictions[member.name].metrics() for member in members}
+            self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
-                own, best = scores[member.name], self._best.get(member.name)
-                if best is None or selection_key(own) > selection_key(best):
-                    self._best[member.name] = own | {"step": self.done}
+                metrics, best = scores[member.name], self._best_scores.get(member.name)
+                if best is None or selection_key(metrics) > selection_key(best):
+                    self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
-                self._history.add(self.done, member.name, own, "val/")
+                self._history.add(self.done, member.name, metrics, "val/")
+        self._timer.add_validation(time.perf_counter() - began)
         self._emit(Validated(self.done, scores))
 
     def _save(self) -> None:
+        """Writes a checkpoint, unless a weight is not finite."""
+        began = time.perf_counter()
         self._step.sync_batch_norm()
         members = self.cohort.members
         largest = {m.name: np.max([np.abs(w).max() for w in m.read_weights()]) for m in members}
         self._check_finite("largest weight", largest)
         if self._towers.is_chief:
-            windows = {name: window.state() for name, window in self._windows.items()}
-            progress = {"best": self._best, "timed": self._timed, "windows": windows}
+            progress = {
+                "best": self._best_scores,
+                "timed": self._timer.totals,
+                "windows": {name: totals.state() for name, totals in self._accumulators.items()},
+                "micro_batches": self._micro_batches,
+            }
             self._history.write(now=True)  # first, so that no checkpoint is ahead of it
             checkpoints.save(self._run, self.done, members, progress)
-            checkpoints.prune(self._run, self.done, self._config.keep_checkpoints)
-        self._saved = self.done
+            checkpoints.prune(self._run, self.done, self._plan.keep_checkpoints)
+        self._saved_step = self.done
+        self._timer.add_save(time.perf_counter() - began)
         self._emit(Saved(self.done))
 
-    def _finish(self) -> dict[str, Any]:
-        for member in self.cohort.members:
+    def _finish(self) -> Results:
+        """Measures and saves each member as it was at its best."""
+        cohort, dataset = self.cohort, self._plan.dataset
+        for member in cohort.members:
             member.write_weights(member.best)
-        splits = self._dataset.splits()
-        answers = {
-            name: self._evaluator(split) for name, split in splits.items() if name != "train"
+        predictions = {
+            name: self._evaluator(split)
+            for name, split in dataset.splits().items()
+            if name != "train"
         }
         if self._towers.is_chief:
-            for member in self.cohort.members:
+            for member, member_plan in zip(cohort.members, self._plan.members, strict=True):
                 member.save(self._run)
-                if self._config.align:
-                    sheet = alignment_sheet(member, self._dataset.validation)
-                    (self._run.root / "alignment" / f"{member.name}.png").write(sheet)
-        best_steps = {name: best["step"] for name, best in self._best.items()}
-        speed = {"steps": self.done, "images_per_second": self._speed()}
-        if self._teachers and (test := self._dataset.test):
-            tested = Evaluator(self.cohort.teachers, self._towers, self._config.batch_size)(test)
-            self._teachers = [t | {"test": tested[t["name"]].metrics()} for t in self._teachers]
-        return speed | {"teachers": self._teachers} | results(self.cohort, best_steps, answers)
+                if member_plan.head.align:
+                    sheet = alignment_sheet(member, dataset.validation)
+                    self._run.alignment_sheet(member.name).write(sheet)
+        teachers = self._teachers
+        if teachers and dataset.test:
+            rows_at_once = self._plan.batch_size // self._micro_batches
+            tested = Evaluator(cohort.teachers, self._towers, rows_at_once)(dataset.test)
+            teachers = [t.model_copy(update={"test": tested[t.name].metrics()}) for t in teachers]
+        best_steps = {name: best["step"] for name, best in self._best_scores.items()}
+        return Results(
+            steps=self.done,
+            images_per_second=self._timer.images_per_second(),
+            peers=results.score_peers(cohort, best_steps, predictions),
+            teachers=teachers,
+            ensemble=results.score_ensemble(cohort, predictions),
+        )
 
     def _check_finite(self, what: str, values: dict[str, float]) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
@@ -185,12 +232,15 @@ class Trainer:
             )
 
     def _fail(self, cause: str) -> NoReturn:
-        kept = f"The last good checkpoint is from step {self._saved}."
-        raise TrainingError(f"{cause} {kept if self._saved else 'No checkpoint was saved yet.'}")
+        if self._saved_step:
+            raise TrainingError(
+                f"{cause} The last good checkpoint is from step {self._saved_step}."
+            )
+        raise TrainingError(f"{cause} No checkpoint was saved yet.")
 
 
 def _own_loss(report: Report) -> float:
-    """The part of a loss that no other member can spoil, which shows where a NaN began."""
+    """Returns the part of a loss that no other member can spoil, which shows where a NaN began."""
     return sum(
         value
         for name, value in report.values.items()

@@ -9,6 +9,7 @@ import pytest
 
 from dml.report.tables import verdict
 from dml.runs.storage import storage_path
+from dml.runs.summary import TwinSummary
 from tests import helpers
 from tests.helpers import LINEAR, cli, refusal
 
@@ -46,7 +47,7 @@ def test_the_demo_says_what_it_does_and_keeps_results_apart_from_progress():
     [([0.001, 0.03], "gain"), ([-0.001, 0.03], "no clear gain"), ([-0.03, -0.001], "worse")],
 )
 def test_a_gain_counts_only_when_its_interval_is_clear_of_zero(interval, word):
-    assert verdict({"interval": interval}) == word
+    assert verdict(TwinSummary(name="twin", interval=interval)) == word
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ class TestResume:
 
     @pytest.mark.parametrize("full", ["history.jsonl", "checkpoint.json"])
     def test_a_full_disk_leaves_the_checkpoint_before(self, whole, shapes, monkeypatch, full):
-        config, dataset = helpers.resolved(data=str(shapes), batch_size=16, **self.KEYS)
+        plan = helpers.planned(data=str(shapes), batch_size=16, **self.KEYS)
 
         def write(file, content, really=LocalPath.write):
             if file.name == full:
@@ -149,15 +149,13 @@ class TestResume:
                 loop._history._written = float("inf")  # so that the save is the next to write
 
         filled, sound = [], LocalPath.write
-        loop = Trainer(config, dataset, RunFolder(storage_path("run")), Towers(), fill_the_disk)
+        loop = Trainer(plan, RunFolder(storage_path("run")), Towers(), fill_the_disk)
         with pytest.raises(dml.TrainingError, match=r"No space left on device.*from step 4"):
             loop.fit()
         monkeypatch.setattr(LocalPath, "write", sound)
         assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000004"]
 
-        loop = Trainer(
-            config, dataset, RunFolder(storage_path("run")), Towers(), lambda event: None
-        )
+        loop = Trainer(plan, RunFolder(storage_path("run")), Towers(), lambda event: None)
         assert loop.done == 4
         loop.fit()
         assert_same_arrays(last_checkpoint("run"), last_checkpoint(whole.folder))

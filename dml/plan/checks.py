@@ -1,0 +1,93 @@
+"""Refuses settings that are each valid alone and cannot work together, or not on this data."""
+
+from dml import data, extras, logs, losses
+from dml.config import Config
+from dml.errors import InputError
+from dml.losses.base import OnLogits
+from dml.plan.blocks import Blocks
+from dml.plan.defaults import sampler_needs
+
+
+def check_settings(config: Config, blocks: Blocks) -> None:
+    """Makes the checks that need no data, so that a mistake does not wait for a long scan."""
+    if set(blocks.loss) <= {"center", "island", "norm"}:
+        raise InputError(
+            f"{' and '.join(blocks.loss)} alone would draw all embeddings to one point. "
+            f"Add a head that separates the classes, as in --loss softmax,{','.join(blocks.loss)}."
+        )
+    _check_sampler(config, blocks)
+    _check_transfer_losses(config, blocks)
+    if config.siblings and (not config.data.template or config.data.unlabelled):
+        raise InputError(
+            "siblings must know each image's side. Give data.template a pattern such as 'id*', "
+            "and no unlabelled images."
+        )
+    if config.tensorboard.histograms_every:
+        extras.require("tensorboard", "tensorboard", "tensorboard.histograms_every")
+
+
+def check_against_data(config: Config, blocks: Blocks, dataset: data.Dataset) -> None:
+    """Checks that the data has enough classes and images for the losses and the sampler."""
+    for name, loss in _transfer_losses_in_use(config, blocks):
+        if len(dataset.classes) < loss.least_classes():
+            raise InputError(
+                f"With two classes, {name} as set here gives no gradient. Use plain kl."
+            )
+    blocks.sampler.build(dataset.train, config.batch_size, config.seed)
+    comparing = [name for name, loss in blocks.loss.items() if loss.samplers()]
+    if comparing and config.accumulate > 1:
+        size = config.batch_size // config.accumulate
+        try:
+            with logs.quiet():
+                blocks.sampler.build(dataset.train, size, config.seed)
+        except InputError as error:
+            raise InputError(
+                f"With accumulate, the {comparing[0]} loss sees {size} images at a time. {error} "
+                "Lower accumulate, or raise the batch size."
+            ) from None
+
+
+def _check_sampler(config: Config, blocks: Blocks) -> None:
+    sampler = blocks.sampler.model_dump()
+    for part, choices in sampler_needs(config, blocks.loss).items():
+        if not any(choice.items() <= sampler.items() for choice in choices):
+            listed = " or ".join(
+                ", ".join(f"{key}: {value}" for key, value in choice.items()) for choice in choices
+            )
+            raise InputError(
+                f"{part} cannot use the {blocks.sampler.name} sampler as it is set here. "
+                f"It needs {listed.replace('name: ', '')}."
+            )
+    if blocks.sampler.name == "episodes" and config.accumulate > 1:
+        raise InputError("An episode is one whole batch, so it cannot go with accumulate.")
+
+
+def _check_transfer_losses(config: Config, blocks: Blocks) -> None:
+    if not losses.leader(blocks.loss):
+        written = [("mutual", blocks.mutual), *(("distill", p.distill) for p in blocks.peers)]
+        for block, transfer_losses in written:
+            for name, loss in transfer_losses.items():
+                if isinstance(loss, OnLogits):
+                    raise InputError(
+                        f"{block}.{name} compares class logits, and no head here has any. "
+                        "Use rkd, hint or attention, or add a head such as cosine."
+                    )
+    if not config.teachers and any(peer.distill for peer in config.peers):
+        raise InputError("A peer has a 'distill' block, and there is no teacher. Add --teacher.")
+    for asked, what in ((config.baseline, "--baseline"), (config.data.unlabelled, "unlabelled")):
+        if asked and not _transfer_losses_in_use(config, blocks):
+            raise InputError(
+                f"{what} is of use only where a peer learns from another model, and here none "
+                "does. Add a second net or a teacher, or drop it."
+            )
+
+
+def _transfer_losses_in_use(config: Config, blocks: Blocks) -> list[tuple[str, losses.Transfer]]:
+    """Returns the dotted key and the options of each one that has a model to learn from."""
+    in_use = []
+    if len(config.peers) > 1:
+        in_use += [(f"mutual.{name}", loss) for name, loss in blocks.mutual.items()]
+    if config.teachers:
+        for peer in blocks.peers:
+            in_use += [(f"distill.{name}", loss) for name, loss in peer.distill.items()]
+    return in_use

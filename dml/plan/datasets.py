@@ -1,0 +1,28 @@
+"""Reads the data set that a run asks for, once however many plans need it."""
+
+from dml import data, logs
+from dml.config import Config
+
+
+class DatasetCache:
+    """The data sets that one command has read. A pipeline's stages and checks share one."""
+
+    def __init__(self) -> None:
+        self._datasets: dict[tuple[object, ...], data.Dataset] = {}
+
+    def read(self, config: Config) -> data.Dataset:
+        """Returns the checked and split images of `config`, at the size that its peers need."""
+        spec = config.data
+        own_sizes = [peer.image_size for peer in config.peers if peer.image_size]
+        if not spec.image_size and own_sizes and len(own_sizes) == len(config.peers):
+            spec = spec.model_copy(update={"image_size": max(own_sizes)})
+        arguments = (config.split_seed, config.baseline)
+        key = (spec.model_dump_json(), *arguments)
+        if key not in self._datasets:
+            with logs.aloud():  # this is the only reading, even if it is for a quiet check
+                dataset = self._datasets[key] = data.prepare(spec, *arguments)
+            # A run that resumes asks for the same images with every default spelled out.
+            sources = {name: getattr(spec, name) for name in ("source", "test", "unlabelled")}
+            spelled_out = dataset.spec.model_copy(update=sources)
+            self._datasets[spelled_out.model_dump_json(), *arguments] = dataset
+        return self._datasets[key]

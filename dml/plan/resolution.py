@@ -1,0 +1,103 @@
+"""Turns a `Config` into a `Plan`: fills in every default, reads the data and checks it all."""
+
+import logging
+from dataclasses import replace
+
+from dml import data, nets
+from dml.config import Config
+from dml.errors import InputError
+from dml.plan import checks, inputs
+from dml.plan.blocks import Blocks
+from dml.plan.datasets import DatasetCache
+from dml.plan.defaults import apply_defaults
+from dml.plan.members import choose_nets_and_names, plan_members
+from dml.plan.plan import Plan
+from dml.plan.schedule import StepSchedule
+
+logger = logging.getLogger(__name__)
+
+MIN_MICRO_BATCH = 4  # images; batch norm learns poorly from fewer
+
+
+def resolve(
+    config: Config, datasets: DatasetCache | None = None, fetch: inputs.Fetch = str
+) -> Plan:
+    """Returns the plan of a run. Resolving the plan's own `recipe` gives the same plan again.
+
+    Args:
+        config: The run as the user described it.
+        datasets: The data sets that this command has read before.
+        fetch: Downloads a teacher or an init that lies elsewhere than in a folder.
+
+    Raises:
+        InputError: The settings, the data or an input model cannot work.
+    """
+    return _resolve(config, datasets or DatasetCache(), fetch)
+
+
+def preview(config: Config, datasets: DatasetCache) -> Plan:
+    """Returns the plan without a look at its teachers and inits, which may not exist yet.
+
+    A pipeline checks its later stages with this. Such a plan cannot be trained.
+    """
+    return _resolve(config, datasets, None)
+
+
+def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None) -> Plan:
+    if not config.peers:
+        raise InputError("Name the nets to train, as in --nets resnet,inception.")
+    for peer in config.peers:  # an unknown name should not wait for a long scan
+        nets.find(peer.net, (32, 32))
+    config = apply_defaults(config)
+    blocks = Blocks.parse(config)
+    checks.check_settings(config, blocks)
+
+    dataset = _without_unusable_mixing(datasets.read(config), config, blocks)
+    batch_size = min(config.batch_size, len(dataset.train))
+    if batch_size < config.batch_size:
+        logger.info(f"There are only {batch_size} training images, so that is the batch size.")
+    config = config.model_copy(update={"data": dataset.spec, "batch_size": batch_size})
+    checks.check_against_data(config, blocks, dataset)
+    config = choose_nets_and_names(config, dataset)
+
+    need_classes = blocks.compares_logits_with_teachers
+    if fetch:
+        config = inputs.find_models(config, dataset.classes if need_classes else [], fetch)
+    return Plan(
+        dataset=dataset,
+        schedule=StepSchedule.of(config, len(dataset.train) // batch_size),
+        seed=config.seed,
+        split_seed=config.split_seed,
+        batch_size=batch_size,
+        micro_batch_counts=_micro_batch_counts(config, blocks),
+        sampler=blocks.sampler,
+        members=plan_members(config, blocks, dataset),
+        teachers=tuple(config.teachers),
+        teachers_need_classes=need_classes,
+        keep_checkpoints=config.keep_checkpoints,
+        tensorboard=config.tensorboard,
+        inputs=inputs.input_digests(config, dataset) if fetch else {},
+        warnings=inputs.leak_warnings(config, dataset) if fetch else (),
+        recipe=blocks.spell_out(config),
+    )
+
+
+def _without_unusable_mixing(dataset: data.Dataset, config: Config, blocks: Blocks) -> data.Dataset:
+    """Turns the mixing of images off where a part of the run needs one class for each image."""
+    objectors = [f"the {name} loss" for name, loss in blocks.loss.items() if not loss.takes_mixup]
+    if config.siblings:
+        objectors.append("siblings")
+    if not objectors or not dataset.augmentation.mixes_images:
+        return dataset
+    logger.info(f"Mixup and CutMix are off, since {objectors[0]} must see unmixed images.")
+    augmentation = dataset.augmentation.without_mixing()
+    spec = dataset.spec.model_copy(update={"augment": augmentation.to_recipe()})
+    return replace(dataset, spec=spec, augmentation=augmentation)
+
+
+def _micro_batch_counts(config: Config, blocks: Blocks) -> tuple[int, ...]:
+    """Only the user may split the batch of a head that compares images, as that changes it."""
+    if blocks.sampler.name == "episodes" or any(loss.samplers() for loss in blocks.loss.values()):
+        return (config.accumulate,)
+    larger = range(config.accumulate + 1, config.batch_size // MIN_MICRO_BATCH + 1)
+    return (config.accumulate, *(count for count in larger if config.batch_size % count == 0))

@@ -1,0 +1,201 @@
+"""Decides whether a command asks for the run that a folder holds, and if not, what differs.
+
+Defaults improve and options are added between releases, and neither may strand a run. So what the
+user left to a default keeps its stored value, and both recipes are parsed through today's schemas
+before they are compared.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from dml import data, losses, nets
+from dml.config import Config
+from dml.errors import InputError
+from dml.plan.blocks import Blocks
+from dml.plan.code_digest import are_comparable
+from dml.plan.datasets import DatasetCache
+from dml.plan.inputs import Fetch
+from dml.plan.plan import Plan
+from dml.plan.resolution import resolve
+from dml.runs.folder import RunFolder
+
+Raw = dict[str, Any]
+
+# These may change when a run resumes. Data and models are compared by their content instead.
+_FREE_KEYS = {
+    "": {"checkpoint_every", "keep_checkpoints", "tensorboard"},
+    "data": {"source", "test", "unlabelled"},
+    "peers": {"init"},
+    "teachers": {"path"},
+}
+# Leaving one of these out is a choice, such as "no teacher", and not a default that may improve.
+_CHOICES = {
+    "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed"},
+    "data": {"seed", "hold_out", "template", "orientations"},
+    "peers": {"net", "name", "seed", "init_only", "sparsity"},
+}
+_LOSS_BLOCKS = ("loss", "mutual", "distill")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What a run folder says about the run that was begun in it.
+
+    Attributes:
+        recipe: Every value of the run.
+        request: The keys that the user gave then. It is empty where no record of them was kept.
+        fingerprint: The digest of its images, labels and splits.
+        inputs: The digests of its other inputs.
+    """
+
+    recipe: Config
+    request: Raw
+    fingerprint: str
+    inputs: Mapping[str, str]
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "StoredRun | None":
+        """Returns None if no run was begun in the folder."""
+        if not (run.summary_file.exists() and run.config_file.exists()):
+            return None
+        summary = run.run_summary()
+        return cls(run.config(), summary.request or {}, summary.fingerprint, summary.inputs)
+
+
+def request_of(config: Config) -> Raw:
+    """Returns the keys that the user gave, as JSON."""
+    return config.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+def resolve_against(
+    stored: StoredRun | None, config: Config, datasets: DatasetCache, fetch: Fetch
+) -> tuple[Plan, list[str]]:
+    """Returns the plan of `config`, and a phrase for each way in which it differs from `stored`.
+
+    With no differences, the plan continues the stored run. With any, it is of no further use.
+    """
+    if stored is None:
+        return resolve(config, datasets, fetch), []
+    try:
+        plan = resolve(_with_stored_defaults(config, stored), datasets, fetch)
+    except InputError:  # a stored default may not suit a changed setting, which is not its fault
+        plan = resolve(config, datasets, fetch)
+    differences = list(_differences(resume_key(stored.recipe), resume_key(plan.recipe), ""))
+    if not differences and stored.fingerprint != plan.dataset.fingerprint:
+        differences.append("the images or their labels have changed")
+    return plan, differences + list(_changed_inputs(stored.inputs, plan.inputs))
+
+
+def resume_key(recipe: Config) -> Raw:
+    """Returns the typed values of a resolved recipe that affect what is learned."""
+    blocks = Blocks.parse(recipe)
+    augment = data.Augmentation.resolve(recipe.data.augment, "none").to_recipe()
+    peers = [
+        _fields(peer, "peers")
+        | {"optimizer": own_blocks.optimizer, "pretrained": peer.init == "imagenet"}
+        | {"distill": None if peer.distill is None else own_blocks.distill}
+        for peer, own_blocks in zip(recipe.peers, blocks.peers, strict=True)
+    ]
+    return _fields(recipe, "") | {
+        "data": _fields(recipe.data, "data") | {"seed": recipe.split_seed, "augment": augment},
+        "peers": dict(enumerate(peers)),
+        "teachers": dict(enumerate(_fields(teacher, "teachers") for teacher in recipe.teachers)),
+        "sampler": blocks.sampler,
+        "optimizer": blocks.optimizer,
+        "loss": blocks.loss,
+        "mutual": blocks.mutual,
+        "distill": blocks.distill,
+        "the leading loss": losses.leader(blocks.loss),
+    }
+
+
+def _fields(block: BaseModel, kind: str) -> Raw:
+    return {key: value for key, value in block if key not in _FREE_KEYS[kind]}
+
+
+def _differences(before: Any, after: Any, key: str) -> Iterator[str]:
+    """Yields a phrase for each dotted key below `key` whose value differs."""
+    before, after = (dict(v) if isinstance(v, BaseModel) else v for v in (before, after))
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            inner_key = f"{key}.{name}" if key else name
+            yield from _differences(before.get(name), after.get(name), inner_key)
+    elif before != after:
+        yield f"{key} was {_text(before)} and is now {_text(after)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return str(value.get("net") or "set")
+    return "not set" if value is None else str(list(value) if isinstance(value, tuple) else value)
+
+
+def _changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    for name in {**before, **after}:
+        old, new = before.get(name, ""), after.get(name, "")
+        if old != new and are_comparable(old, new):
+            yield f"{name} has changed"
+
+
+def _with_stored_defaults(config: Config, stored: StoredRun) -> Config:
+    """Returns `config` with the stored value of each key that the user left to a default."""
+    now, then = request_of(config), stored.request
+    values = stored.recipe.model_dump(mode="json")
+    merged = _inherit(now, then, values, "")
+    if {"epochs", "steps"} & {*now, *then}:  # either one stands for both
+        merged |= {"epochs": config.epochs, "steps": config.steps}
+    merged["data"] = _inherit(now.get("data", {}), then.get("data", {}), values["data"], "data")
+    for index, peer in enumerate(now.get("peers", [])[: len(values["peers"])]):
+        peer_then = then["peers"][index] if then else {}
+        stored_net = values["peers"][index]["net"]
+        merged["peers"][index] = _inherit(peer, peer_then, values["peers"][index], "peers")
+        if peer_then.get("net", peer["net"]) == peer["net"] and _may_be(peer["net"], stored_net):
+            merged["peers"][index]["net"] = stored_net
+    inherited = Config.parse(merged)
+    # A run folder may be someone else's, so it must not choose the code that is imported.
+    return inherited if set(inherited.functions()) <= set(config.functions()) else config
+
+
+def _inherit(now: Raw, then: Raw, stored: Raw, kind: str) -> Raw:
+    """Takes each stored value of a block that is still what the user asks for.
+
+    That is so if they give what they gave then, or add only values that the run has anyway.
+    """
+    merged = copy.deepcopy(now)
+    for key, value in stored.items():
+        if key in _FREE_KEYS[kind] | _CHOICES[kind] or value is None:
+            continue
+        asked = _meaning(key, now.get(key))
+        same_request = bool(then) and now.get(key) == then.get(key)
+        same_losses = key not in _LOSS_BLOCKS or asked is None or list(asked) == list(value)
+        if same_request or (
+            same_losses and _is_within(then.get(key), asked) and _is_within(asked, value)
+        ):
+            merged[key] = value
+    return merged
+
+
+def _meaning(key: str, value: Any) -> Any:
+    """Spells out the two requests whose meaning is fixed, whatever the defaults of a release."""
+    if key == "loss" and value is None:
+        return {"softmax": {}}
+    if key == "mutual" and value and "kl" in value:  # what it leaves out is the paper's
+        return value | {"kl": losses.transfers(value, "mutual")["kl"].model_dump(mode="json")}
+    return value
+
+
+def _is_within(part: Any, whole: Any) -> bool:
+    """Returns whether `whole` has every value that `part` gives."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(_is_within(value, whole.get(key)) for key, value in part.items())
+    return part is None or part == whole
+
+
+def _may_be(asked: str, net: str) -> bool:
+    """Returns whether `asked` is a family that picks `net`, or once did."""
+    family = nets.FAMILIES.get(asked.lower())
+    return family is not None and net in family.members

@@ -1,0 +1,184 @@
+"""The typed models of `summary.json`, for a run and for a pipeline. docs/runs.md lists the keys."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+FORMAT = 1
+
+Metrics = dict[str, float]
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Entry(BaseModel):
+    """A JSON object of a summary. Keys that a later release has added are kept."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    @model_serializer(mode="wrap")
+    def _without_absent_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An optional key with no value is left out. A required one is written as null."""
+        optional = {
+            key for key, field in type(self).model_fields.items() if not field.is_required()
+        }
+        return {
+            key: value
+            for key, value in serialize(self).items()
+            if key not in optional or (value is not None and key in self.model_fields_set)
+        }
+
+
+class Scores(Entry):
+    """The metrics of one model on each split. They are empty until it has been measured."""
+
+    validation: Metrics = {}
+    test: Metrics = {}
+
+    def splits(self) -> dict[str, Metrics]:
+        """Returns the metrics of the splits that were measured, by name."""
+        splits = {"validation": self.validation, "test": self.test}
+        return {name: metrics for name, metrics in splits.items() if metrics}
+
+
+class MemberSummary(Scores):
+    """A trained network, as it was at its best step on validation data."""
+
+    name: str
+    best_step: int = 0
+
+
+class TwinSummary(MemberSummary):
+    """A peer's twin, with the peer's gain over it in test accuracy and that gain's 95% interval."""
+
+    gain: float = 0.0
+    interval: tuple[float, float] = (0.0, 0.0)
+
+
+class PruningSummary(Entry):
+    """The share of a peer's kernel weights that are zero, and its compressed size."""
+
+    sparsity: float
+    compressed_bytes: int
+    compressed_bytes_before: int
+
+
+class PeerSummary(MemberSummary):
+    net: str
+    parameters: int
+    baseline: TwinSummary | None = None
+    pruning: PruningSummary | None = None
+
+
+class TeacherSummary(Scores):
+    name: str
+    net: str
+    parameters: int
+
+
+class Tracking(Entry):
+    """Where in MLflow the run is. `run_id` is None until the store has answered."""
+
+    tracking_uri: str
+    run_id: str | None
+
+
+class FolderSummary(Entry):
+    """What the summaries of runs and pipelines have in common."""
+
+    format: int
+    id: str
+    status: Status
+    mlflow: Tracking | None
+    error: str | None = None
+
+
+class Summary(FolderSummary):
+    """The state and the results of one run. It has `peers` once its networks have been built."""
+
+    steps: int
+    resumed_from: int
+    images_per_second: float | None
+    classes: list[str]
+    images: dict[str, int]
+    fingerprint: str
+    inputs: dict[str, str]
+    warnings: list[str] = []
+    request: dict[str, Any] | None = None
+    micro_batches: int | None = None
+    peers: list[PeerSummary] = []
+    teachers: list[TeacherSummary] = []
+    ensemble: Scores | None = None
+
+    @property
+    def members(self) -> list[MemberSummary]:
+        """The peers, and then their twins."""
+        return [*self.peers, *(peer.baseline for peer in self.peers if peer.baseline)]
+
+    @property
+    def final_split(self) -> str:
+        """The split that results are given on: the test images, if there are any."""
+        return "test" if "test" in self.images else "validation"
+
+    @property
+    def best_peer(self) -> PeerSummary:
+        """The peer of a finished run that did best on validation data."""
+        return max(self.peers, key=lambda peer: selection_key(peer.validation))
+
+
+class Results(Entry):
+    """The entries of a `Summary` that a trainer returns when it has finished."""
+
+    steps: int
+    images_per_second: float | None
+    peers: list[PeerSummary]
+    teachers: list[TeacherSummary]
+    ensemble: Scores | None = None
+
+
+class StageRecord(Entry):
+    """One attempt at a pipeline's stage. `key` stands for its inputs, and `result` is by `kind`."""
+
+    name: str
+    kind: str
+    key: str
+    folder: str
+    status: Status
+    result: dict[str, Any] = {}
+    error: str | None = None
+
+
+class SeedMean(Entry):
+    """A mean over seeds with its 95% interval. One seed gives no interval, and no twin no gain."""
+
+    accuracy: float
+    accuracy_interval: tuple[float, float] | None
+    name: str | None = None
+
+
+class SeedGain(SeedMean):
+    gain: float
+    interval: tuple[float, float] | None
+    gains: list[float]
+
+
+class Repeats(Entry):
+    """The results of one run over several seeds, for each peer and for the mean of the peers."""
+
+    count: int
+    split: str
+    peers: list[SeedGain | SeedMean]
+    all: SeedGain | SeedMean
+    warnings: list[str]
+
+
+class PipelineSummary(FolderSummary):
+    """Every attempt at each stage of a pipeline. `current` has the folders of its last pass."""
+
+    stages: list[StageRecord]
+    current: list[str]
+    repeats: Repeats | None = None
+
+
+def selection_key(validation: Metrics) -> tuple[float, float]:
+    """Returns a key that orders validation results from worst to best."""
+    return validation.get("map", validation["accuracy"]), -validation["loss"]

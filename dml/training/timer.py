@@ -1,0 +1,58 @@
+"""Measures how fast a run goes, and from that how long it will take."""
+
+from dml.plan import Plan
+
+WARM_UP_STEPS = 3  # left out of the speed, as they trace the graph and fill caches
+MIN_STEPS_FOR_FORECAST = 3
+FORWARD_SHARE = 1 / 3  # of a training step's time, until a validation has been timed
+
+
+class RunTimer:
+    """The times of a run's steps, and of the validation and saving between them.
+
+    Attributes:
+        totals: The timed `steps` and their `seconds` over the whole run, which checkpoints keep.
+    """
+
+    def __init__(self, plan: Plan, totals: dict[str, float] | None) -> None:
+        self.totals = totals or {"steps": 0, "seconds": 0.0}
+        self._plan = plan
+        self._warm_up_left = min(WARM_UP_STEPS, plan.schedule.steps - 1)
+        self._steps, self._seconds = 0, 0.0  # in this process, which may be on another machine
+        self._validations = 0
+        self._validation_seconds: float | None = None
+        self._save_seconds = 0.0
+
+    def add_step(self, seconds: float) -> None:
+        if self._warm_up_left:
+            self._warm_up_left -= 1
+            return
+        self._steps += 1
+        self._seconds += seconds
+        self.totals["steps"] += 1
+        self.totals["seconds"] += seconds
+
+    def add_validation(self, seconds: float) -> None:
+        self._validations += 1
+        if self._validations > 1:  # the first one traces its graph and decodes its images
+            self._validation_seconds = seconds
+
+    def add_save(self, seconds: float) -> None:
+        self._save_seconds = seconds
+
+    def images_per_second(self) -> float | None:
+        images = self.totals["steps"] * self._plan.batch_size
+        return images / self.totals["seconds"] if images else None
+
+    def seconds_left(self, done: int) -> float | None:
+        """Returns the expected time from step `done` to the end, once enough steps are timed."""
+        if self._steps < MIN_STEPS_FOR_FORECAST:
+            return None
+        plan, schedule = self._plan, self._plan.schedule
+        step_seconds = self._seconds / self._steps
+        validation_seconds = self._validation_seconds or (
+            FORWARD_SHARE * step_seconds * len(plan.dataset.validation) / plan.batch_size
+        )
+        per_step = step_seconds + self._save_seconds / schedule.checkpoint_every
+        validating = validation_seconds * schedule.validations_after(done)
+        return per_step * (schedule.steps - done) + validating
