@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from dml.evaluation.protocols.retrieval import rank
-from dml.evaluation.similarity import unit
+from dml.evaluation.similarity import l2_normalise
 
 QUERIES, GALLERY, WIDTH, IDENTITIES, CAMERAS = 3368, 19_732, 1024, 750, 6
 
@@ -19,7 +19,7 @@ def draw(count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarra
     """Random embeddings are the slowest case: nearly every rival beats some match."""
     embeddings = np.empty((count, WIDTH), np.float32)
     for block in np.array_split(embeddings, count // 1000):
-        block[:] = unit(random.standard_normal(block.shape, np.float32))
+        block[:] = l2_normalise(random.standard_normal(block.shape, np.float32))
     return embeddings, random.integers(IDENTITIES, size=count), random.integers(CAMERAS, size=count)
 
 

@@ -30,7 +30,7 @@ def identify(
         raise InputError(f"--threshold is a cosine, from -1 to 1, not {threshold:g}.")
     if approximate:
         extras.require("faiss", "faiss", "--approximate")
-    images, known = find_images(paths), galleries.read(gallery)
+    images, known = find_images(paths), galleries.read_gallery(gallery)
     loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
     probes, templates = loaded.embeddings(images), loaded.embed_part(known, template=True)
     found = galleries.identify(probes, templates, known.names, top, threshold, approximate)

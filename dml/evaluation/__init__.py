@@ -1,1 +1,1 @@
-"""Metrics and protocols, on NumPy arrays."""
+"""Metrics on NumPy arrays, and the protocols that measure embeddings on sets of identities."""

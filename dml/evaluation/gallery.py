@@ -1,4 +1,4 @@
-"""Look images up among known identities."""
+"""The look-up of images in a gallery of known identities, for `dml identify`."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from dml.evaluation.identities import join
 from dml.evaluation.protocols.identification import enrol
 
 
-def read(source: str) -> Subset:
-    """Every image of a labelled source, whatever its split."""
+def read_gallery(source: str) -> Subset:
+    """Returns every image of a labelled source, whatever its split."""
     source, layout = locate(source)
     return join(list(layout.read(source).values()))
 
@@ -20,18 +20,34 @@ def read(source: str) -> Subset:
 def identify(
     probes: np.ndarray,
     templates: np.ndarray,
-    ids: np.ndarray,
+    template_names: np.ndarray,
     top: int,
     threshold: float | None,
     approximate: bool,
 ) -> list[dict[str, Any]]:
-    """For each probe, its `nearest` identities, and as `identity` the first, if near enough."""
-    means, names = enrol(templates, ids)
-    find = search.roughly_nearest if approximate else search.nearest
-    answers = []
-    for scores, rows in zip(*find(probes, means, top), strict=True):
-        near = list(zip(names[rows[rows >= 0]].tolist(), scores[rows >= 0].tolist(), strict=True))
-        known = near and (threshold is None or near[0][1] >= threshold)
-        nearest = [{"identity": name, "similarity": score} for name, score in near]
-        answers.append({"identity": near[0][0] if known else None, "nearest": nearest})
-    return answers
+    """Compares each probe with the mean embedding of each known identity.
+
+    Args:
+        probes: The unit embeddings of the images to identify, [p, d].
+        templates: The unit embeddings of the gallery, [t, d].
+        template_names: The identity of each template, [t].
+        top: How many identities to list for a probe.
+        threshold: The lowest cosine at which a probe is given a name. None names every probe.
+        approximate: Whether to search a FAISS index.
+
+    Returns:
+        For each probe, its `nearest` identities and its `identity`, which is None if unknown.
+    """
+    means, names = enrol(templates, template_names)
+    find_nearest = search.approximate_nearest if approximate else search.nearest
+    results = []
+    for cosines, rows in zip(*find_nearest(probes, means, top), strict=True):
+        nearest = [
+            {"identity": names[row].item(), "similarity": cosine}
+            for row, cosine in zip(rows.tolist(), cosines.tolist(), strict=True)
+            if row >= 0
+        ]
+        is_known = nearest and (threshold is None or nearest[0]["similarity"] >= threshold)
+        identity = nearest[0]["identity"] if is_known else None
+        results.append({"identity": identity, "nearest": nearest})
+    return results

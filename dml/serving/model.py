@@ -19,7 +19,7 @@ from dml.evaluation import protocols
 from dml.evaluation.classify import Predictions
 from dml.evaluation.ensemble import ensemble_log_probabilities
 from dml.evaluation.held_out import Matches
-from dml.evaluation.similarity import unit
+from dml.evaluation.similarity import l2_normalise
 from dml.runs.storage import StoragePath, storage_path
 from dml.serving import formats, latency
 
@@ -169,7 +169,9 @@ class Model:
 
         def embed(images: np.ndarray) -> np.ndarray:
             with np.errstate(invalid="ignore"):  # reported below
-                return unit(np.hstack([unit(run(images)["embedding"]) for run in runtimes]))
+                return l2_normalise(
+                    np.hstack([l2_normalise(run(images)["embedding"]) for run in runtimes])
+                )
 
         width = embed(np.zeros((1, *self.shape), np.uint8)).shape[1]
         embeddings = np.empty((count, width), np.float32)

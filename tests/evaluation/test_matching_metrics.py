@@ -15,7 +15,7 @@ from dml.evaluation.protocols import few_shot
 from dml.evaluation.protocols.identification import enrol, open_set
 from dml.evaluation.protocols.retrieval import rank
 from dml.evaluation.protocols.verification import Roc, fold_accuracies
-from dml.evaluation.similarity import unit
+from dml.evaluation.similarity import l2_normalise
 
 SEEDS = st.integers(0, 9999)
 
@@ -23,7 +23,7 @@ SEEDS = st.integers(0, 9999)
 def blobs(identities, each, seed=0, spread=0.7, width=8):
     random, ids = np.random.default_rng(seed), np.arange(identities).repeat(each)
     centres = random.normal(size=(identities, width))
-    return unit(centres[ids] + spread * random.normal(size=(len(ids), width))), ids
+    return l2_normalise(centres[ids] + spread * random.normal(size=(len(ids), width))), ids
 
 
 @given(SEEDS, st.sampled_from([1, 8]), st.floats(0.001, 0.999))
@@ -44,7 +44,7 @@ def test_roc_eer_and_tar_match_scikit_learn_with_and_without_ties(seed, digits, 
 
 
 def test_all_pairs_count_once_and_no_image_pairs_with_itself(monkeypatch):
-    monkeypatch.setattr(similarity, "BLOCK", 200)
+    monkeypatch.setattr(similarity, "MAX_SCORES", 200)
     x, ids = blobs(10, 5)
     even, odd = np.arange(0, 50, 2), np.arange(1, 50, 2)
     for roc, pairs in [
@@ -60,7 +60,7 @@ def test_all_pairs_count_once_and_no_image_pairs_with_itself(monkeypatch):
 
 @pytest.mark.parametrize("measure", [Roc.between, rank])
 def test_memory_stays_below_a_score_for_every_pair(measure, monkeypatch):
-    monkeypatch.setattr(similarity, "BLOCK", 2**18)
+    monkeypatch.setattr(similarity, "MAX_SCORES", 2**18)
     x = np.random.default_rng(0).choice(np.float32([-0.5, 0.5]), (100_000, 4))
     ids = np.arange(len(x))
     tracemalloc.start()
@@ -127,7 +127,7 @@ def test_the_interval_is_students():
 
 @pytest.mark.parametrize("k", [1, 4, 99])
 def test_exact_search_matches_scikit_learn(k, monkeypatch):
-    monkeypatch.setattr(similarity, "BLOCK", 100)
+    monkeypatch.setattr(similarity, "MAX_SCORES", 100)
     x, _ = blobs(10, 5)
     index = NearestNeighbors(n_neighbors=min(k, 30), metric="cosine").fit(x[20:])
     distances, expected = index.kneighbors(x[:20])
@@ -140,7 +140,7 @@ def test_approximate_search_finds_nearly_all_of_the_nearest():
     pytest.importorskip("faiss")
     x, _ = blobs(4000, 2, spread=0.3, width=32)
     exact, rough = (
-        find(x[:600:2], x[1::2], 1) for find in (search.nearest, search.roughly_nearest)
+        find(x[:600:2], x[1::2], 1) for find in (search.nearest, search.approximate_nearest)
     )
     same = exact[1] == rough[1]
     assert same.mean() > 0.95

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score
 
 from dml.evaluation import similarity
 from dml.evaluation.protocols.retrieval import rank, rank_within
-from dml.evaluation.similarity import unit
+from dml.evaluation.similarity import l2_normalise
 
 
 def walk_the_list(scores, good):
@@ -29,7 +29,7 @@ def test_ranks_match_a_walk_down_the_list_with_ties_cameras_and_any_block(seed, 
     queries, gallery = (random.choice(np.float32([-0.5, 0.5]), (n, 4)) for n in (9, size))
     ids, cameras = ([random.integers(0, top, n) for n in (9, size)] for top in (4, 2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(similarity, "BLOCK", block)
+        patch.setattr(similarity, "MAX_SCORES", block)
         ranks = rank(queries, ids[0], gallery, ids[1], *cameras)
     for i, query in enumerate(queries):
         good = ids[1] == ids[0][i]
@@ -40,7 +40,7 @@ def test_ranks_match_a_walk_down_the_list_with_ties_cameras_and_any_block(seed, 
 
 def test_within_one_set_only_the_query_is_dropped_and_ap_is_that_of_scikit_learn():
     random = np.random.default_rng(0)
-    embeddings, ids = unit(random.normal(size=(41, 8))), np.array([*"abcd"] * 10 + ["lone"])
+    embeddings, ids = l2_normalise(random.normal(size=(41, 8))), np.array([*"abcd"] * 10 + ["lone"])
     ranks = rank_within(embeddings, ids)
     for i in range(40):
         good, scores = np.delete(ids == ids[i], i), np.delete(embeddings @ embeddings[i], i)

@@ -1,6 +1,6 @@
-"""Read sets of identities, and measure embeddings on them.
+"""The registry of matching protocols, which measure embeddings on sets of identities.
 
-A new protocol is a file with a subclass of `Protocol`, and a line here.
+A new protocol is a file with a subclass of `Protocol`, and a line in `PROTOCOLS`.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from dml.evaluation.protocols.identification import Identification
 from dml.evaluation.protocols.retrieval import Retrieval
 from dml.evaluation.protocols.verification import Verification
 
-CLASSIFY = "classify"  # needs no embedding, so `Model` does it alone
+CLASSIFY = "classify"  # uses probabilities and not embeddings, so it is no `Protocol`
 PROTOCOLS: dict[str, type[Protocol]] = {
     "retrieval": Retrieval,
     "verification": Verification,
@@ -23,12 +23,12 @@ PROTOCOLS: dict[str, type[Protocol]] = {
 
 
 def choose(name: str, options: Mapping[str, Any]) -> Protocol | None:
-    """The protocol with its options checked, or None for classification."""
+    """Returns the protocol `name` with its options checked, or None for classification."""
     if name != CLASSIFY and name not in PROTOCOLS:
         raise unknown("protocol", name, [CLASSIFY, *PROTOCOLS])
-    for key in options:
-        takers = [other for other, kind in PROTOCOLS.items() if key in kind.model_fields]
-        if name not in takers:
-            cure = f"It is for {', '.join(takers)}." if takers else "Leave it out."
-            raise InputError(f"The protocol {name} has no option '{key}'. {cure}")
+    for option in options:
+        owners = [owner for owner, protocol in PROTOCOLS.items() if option in protocol.model_fields]
+        if name not in owners:
+            cure = f"It is for {', '.join(owners)}." if owners else "Leave it out."
+            raise InputError(f"The protocol {name} has no option '{option}'. {cure}")
     return None if name == CLASSIFY else PROTOCOLS[name].parse(options)
