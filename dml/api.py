@@ -15,7 +15,7 @@ from dml.data import cache_arrays
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models.locate import locate
-from dml.models.network import all_layers
+from dml.private_api import all_layers
 from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
 from dml.serving.model import Model

@@ -1,35 +1,45 @@
-"""Faster kernels for stock Keras layers, with the same maths.
+"""Faster ways to compute two stock Keras layers, with the same results.
 
-They are set on the instances that train, so a saved model is still made of stock layers.
+They are set on the layer objects that train, so a saved model is still made of stock layers.
 """
 
 import functools
+import math
+from collections.abc import Callable
 
 from dml.backend import Model, Tensor, keras, tf
-from dml.models.network import all_layers
+from dml.private_api import all_layers
+
+MIN_FUSED_EPSILON = 1e-5  # cuDNN's batch norm takes no less
 
 
 def speed_up(network: Model) -> None:
+    """Replaces the computation of a network's batch norms and convolutions, where it can."""
     for layer in all_layers(network):
-        if type(layer) is keras.layers.BatchNormalization and _fusable(layer):
+        if type(layer) is keras.layers.BatchNormalization and _can_fuse(layer):
             layer.call = functools.partial(_fused_batch_norm, layer, layer.call)
-        elif type(layer) is keras.layers.Conv2D and _paddable(layer):
+        elif type(layer) is keras.layers.Conv2D and _can_pad(layer):
             layer.convolution_op = functools.partial(_convolve, layer, layer.convolution_op)
 
 
-def _fusable(layer: Model) -> bool:
+def _can_fuse(layer: Model) -> bool:
     plain = not layer.synchronized and not getattr(layer, "renorm", False)
-    return plain and layer.axis in (-1, 3) and layer.trainable and layer.epsilon >= 1e-5
+    channels_last = layer.axis in (-1, 3)
+    return plain and channels_last and layer.trainable and layer.epsilon >= MIN_FUSED_EPSILON
 
 
 def _fused_batch_norm(
-    layer: Model, stock: Model, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+    layer: Model,
+    stock_call: Callable[..., Tensor],
+    inputs: Tensor,
+    training: bool | None = None,
+    mask: Tensor = None,
 ) -> Tensor:
-    """One kernel forward and one backward, where Keras makes about twenty passes over the data."""
+    """Normalises with one op forward and one backward, where Keras makes about twenty passes."""
     channels = inputs.shape[-1]
     count = (inputs.shape.num_elements() or 0) // channels
     if mask is not None or inputs.shape.rank != 4 or count < 2:
-        return stock(inputs, training=training, mask=mask)
+        return stock_call(inputs, training=training, mask=mask)
     outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
         x=inputs,
         scale=layer.gamma.value if layer.scale else tf.ones(channels),
@@ -41,22 +51,30 @@ def _fused_batch_norm(
     )
     if not training:  # TensorFlow then merges it into the convolution before it
         return outputs
-    variance *= (count - 1) / count  # the kernel reports the unbiased one, and Keras keeps this
+    variance *= (count - 1) / count  # the op gives the unbiased variance, and Keras keeps this one
     for moving, value in ((layer.moving_mean.value, mean), (layer.moving_variance.value, variance)):
         moving.assign_sub((moving - tf.stop_gradient(value)) * (1 - layer.momentum))
     return outputs
 
 
-def _paddable(layer: Model) -> bool:
+def _can_pad(layer: Model) -> bool:
     plain = layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
     return plain and layer.padding == "same"
 
 
-def _convolve(layer: Model, stock: Model, inputs: Tensor, kernel: Tensor) -> Tensor:
-    """oneDNN's kernel gradient is about 80 times slower on a map smaller than the kernel."""
-    sides = list(zip(inputs.shape[1:3], layer.kernel_size, layer.strides, strict=True))
-    if all(side is None or side >= size for side, size, _ in sides):
-        return stock(inputs, kernel)
-    totals = [max((-(-side // step) - 1) * step + size - side, 0) for side, size, step in sides]
-    padded = tf.pad(inputs, [(0, 0), *((n // 2, n - n // 2) for n in totals), (0, 0)])
+def _convolve(
+    layer: Model, stock_op: Callable[..., Tensor], inputs: Tensor, kernel: Tensor
+) -> Tensor:
+    """Convolves, and pads explicitly a feature map that is smaller than the kernel.
+
+    Left to pad such a map itself, oneDNN takes about 80 times as long over the kernel's gradient.
+    """
+    axes = list(zip(inputs.shape[1:3], layer.kernel_size, layer.strides, strict=True))
+    if all(side is None or side >= size for side, size, _ in axes):
+        return stock_op(inputs, kernel)
+    paddings = []
+    for side, size, stride in axes:
+        total = max((math.ceil(side / stride) - 1) * stride + size - side, 0)
+        paddings.append((total // 2, total - total // 2))
+    padded = tf.pad(inputs, [(0, 0), *paddings, (0, 0)])
     return keras.ops.conv(padded, kernel, layer.strides, "valid")

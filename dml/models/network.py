@@ -1,77 +1,69 @@
-"""Assemble a peer from stock Keras layers: uint8 images, preprocessing, backbone, classifier."""
+"""Assembles a peer's Keras network: uint8 images, preprocessing, backbone and classifier.
+
+A *network* is the model that trains. Its output is a dict of `logits`, `embedding`, `stage_N` and
+`aux_N`, which `read_outputs` reads. `for_serving` cuts it down to the model that is saved.
+"""
 
 from dml import nets
 from dml.backend import Model, Tensor, keras, tf
-from dml.config import Peer
 from dml.data import Shape
 from dml.losses import Outputs
 from dml.models.card import HeadSpec
+from dml.nets.base import Features, Net
 from dml.nets.resize import INPUT_RESIZE, resize
+from dml.private_api import call_named, call_that_made
+from dml.random_state import seeded
 
 
-def build_network(peer: Peer, shape: Shape, classes: int, seed: int, frame: HeadSpec) -> Model:
-    """A model from uint8 [b, *shape] to a dict of everything that `read_outputs` needs."""
-    size = peer.image_size or shape[:2]
-    net = nets.find(peer.net, size)
-    layers = keras.layers
-    keras.utils.set_random_seed(seed)
+def build_network(
+    net: str,
+    shape: Shape,
+    classes: int,
+    head: HeadSpec,
+    *,
+    image_size: tuple[int, int] | None = None,
+    pretrained: bool = False,
+    seed: int = 0,
+) -> Model:
+    """Builds a network from uint8 images [b, *shape] to the dict that `read_outputs` reads.
 
-    images = keras.Input(shape, dtype="uint8", name="images")
-    x = layers.Rescaling(1.0, name="input_float")(images)
-    if size != shape[:2]:
-        x = resize(x, size, INPUT_RESIZE, frame.antialias)
-    if net.rgb and shape[2] == 1:
-        x = layers.Concatenate(name="input_rgb")([x, x, x])
-    x = layers.Rescaling(net.scale, net.offset, name="input_normalise")(x)
-    if frame.align:
-        from dml.nets.align import aligned
-
-        x = aligned(x, frame.antialias)
-    features = net.build(x, classes, peer.init == "imagenet")
-
-    def mark(name: str, tensor: Tensor) -> Tensor:
-        return layers.Activation("linear", name=name, dtype="float32")(tensor)
-
-    def classify(name: str, tensor: Tensor) -> Tensor:
-        return layers.Dense(classes, name=name, dtype="float32")(tensor)
-
-    x = features.embedding
-    if frame.embedding:
-        x = layers.Dense(frame.embedding, name="bottleneck", dtype="float32")(x)
-    outputs = {"embedding": (x := mark("embedding", x))}
-    if frame.classifier in (
-        "cosine",
-        "angular",
-    ):  # a head copies its class weights here
-        if frame.classifier == "cosine":
-            x = layers.UnitNormalization(name="embedding_unit", dtype="float32")(x)
-        fixed = {"use_bias": False, "trainable": False, "dtype": "float32"}
-        outputs["logits"] = layers.Dense(classes, name="logits", **fixed)(x)
-    elif features.logits is None or frame.embedding or frame.classifier == "fitted":
-        outputs["logits"] = classify("logits", x)
-    else:
-        outputs["logits"] = mark("logits", features.logits)
-    for i, stage in enumerate(features.stages):
-        outputs[f"stage_{i}"] = stage
-    for i, auxiliary in enumerate(features.auxiliary):
-        outputs[f"aux_{i}"] = classify(f"aux_{i}", auxiliary)
-    return keras.Model(images, outputs, name="network")
+    Args:
+        net: The name of the backbone.
+        shape: The height, width and channels of the images.
+        classes: The number of classes.
+        head: The layers to build around the backbone.
+        image_size: The height and width that the backbone sees, if not those of the images.
+        pretrained: Whether the backbone starts from ImageNet weights.
+        seed: Draws the initial weights. The caller's random generators are left as they were.
+    """
+    size = image_size or shape[:2]
+    backbone = nets.find(net, size)
+    with seeded(seed):
+        images = keras.Input(shape, dtype="uint8", name="images")
+        features = backbone.build(_preprocess(images, size, backbone, head), classes, pretrained)
+        return keras.Model(images, _add_head(features, classes, head), name="network")
 
 
 def read_outputs(outputs: dict[str, Tensor]) -> Outputs:
+    """Returns what a call of a network gave as `Outputs`, in float32."""
     return as_outputs(outputs).map(lambda tensor: tf.cast(tensor, tf.float32))
 
 
 def as_outputs(outputs: dict[str, Tensor]) -> Outputs:
+    """Returns a network's dict of tensors as `Outputs`. The tensors may be symbolic."""
+
     def series(prefix: str) -> tuple[Tensor, ...]:
         count = sum(name.startswith(prefix) for name in outputs)
-        return tuple(outputs[f"{prefix}{i}"] for i in range(count))
+        return tuple(outputs[f"{prefix}{index}"] for index in range(count))
 
     return Outputs(outputs["logits"], outputs["embedding"], series("stage_"), series("aux_"))
 
 
 def for_serving(network: Model) -> Model:
-    """The same layers without the auxiliary heads, giving `probabilities` and `embedding`."""
+    """Returns a model of the network's own layers that gives `probabilities` and `embedding`.
+
+    It leaves out the auxiliary classifiers.
+    """
     softmax = keras.layers.Softmax(name="probabilities", dtype="float32")
     outputs = {
         "probabilities": softmax(network.output["logits"]),
@@ -80,27 +72,69 @@ def for_serving(network: Model) -> Model:
     return keras.Model(network.input, outputs, name="peer")
 
 
-def all_layers(model: Model) -> list[Model]:
-    """The layers of a model and of the models inside it."""
-    return list(model._flatten_layers())  # `model.layers` does not look inside custom layers
-
-
 def stage_ends(network: Model) -> list[tuple[str, int]]:
-    """Where `with_features` finds the stages again, once the network is saved without them."""
-    ends = [stage._keras_history for stage in as_outputs(network.output).stages]
-    return [(end.operation.name, end.tensor_index) for end in ends]
-
-
-def node_named(model: Model, name: str) -> Model:
-    """The call of a layer in this model. `layer.output` may be that of a call in another."""
-    nodes = (node for row in model._nodes_by_depth.values() for node in row)
-    return next(node for node in nodes if node.operation.name == name)
+    """Returns the layer and the number of its output at which each stage ends, for the card."""
+    ends = []
+    for stage in as_outputs(network.output).stages:
+        call = call_that_made(stage)
+        position = [id(output) for output in call.outputs].index(id(stage))
+        ends.append((call.layer.name, position))
+    return ends
 
 
 def with_features(served: Model, ends: list[tuple[str, int]]) -> Model:
-    """From a saved peer, a model that gives what `read_outputs` needs."""
+    """Turns a saved peer back into a network, given the `stage_ends` that its card holds."""
     outputs = {name: served.get_layer(name).output for name in ("logits", "embedding")}
-    outputs |= {
-        f"stage_{i}": node_named(served, name).outputs[at] for i, (name, at) in enumerate(ends)
-    }
+    for index, (layer_name, position) in enumerate(ends):
+        outputs[f"stage_{index}"] = call_named(served, layer_name).outputs[position]
     return keras.Model(served.input, outputs)
+
+
+def _preprocess(images: Tensor, size: tuple[int, int], net: Net, head: HeadSpec) -> Tensor:
+    """Brings uint8 images to the size, channels and range that the backbone takes."""
+    layers = keras.layers
+    _, height, width, channels = images.shape
+    x = layers.Rescaling(1.0, name="input_float")(images)
+    if size != (height, width):
+        x = resize(x, size, INPUT_RESIZE, head.antialias)
+    if net.rgb and channels == 1:
+        x = layers.Concatenate(name="input_rgb")([x, x, x])
+    x = layers.Rescaling(net.scale, net.offset, name="input_normalise")(x)
+    if head.align:
+        from dml.nets.align import aligned  # importing it loads Keras
+
+        x = aligned(x, head.antialias)
+    return x
+
+
+def _add_head(features: Features, classes: int, head: HeadSpec) -> dict[str, Tensor]:
+    """Adds the bottleneck and the classifiers, all in float32, and returns the outputs by name."""
+    layers = keras.layers
+
+    def named(name: str, tensor: Tensor) -> Tensor:
+        return layers.Activation("linear", name=name, dtype="float32")(tensor)
+
+    def classify(name: str, tensor: Tensor, **options: bool) -> Tensor:
+        return layers.Dense(classes, name=name, dtype="float32", **options)(tensor)
+
+    x = features.embedding
+    if head.embedding:
+        x = layers.Dense(head.embedding, name="bottleneck", dtype="float32")(x)
+    x = named("embedding", x)
+    outputs = {"embedding": x}
+
+    if head.classifier == "cosine":
+        x = layers.UnitNormalization(name="embedding_unit", dtype="float32")(x)
+    if head.classifier in ("cosine", "angular"):
+        # The task loss trains its own class weights, and copies them into this layer.
+        outputs["logits"] = classify("logits", x, use_bias=False, trainable=False)
+    elif features.logits is None or head.embedding or head.classifier == "fitted":
+        outputs["logits"] = classify("logits", x)
+    else:
+        outputs["logits"] = named("logits", features.logits)
+
+    for index, stage in enumerate(features.stages):
+        outputs[f"stage_{index}"] = stage
+    for index, auxiliary in enumerate(features.auxiliary):
+        outputs[f"aux_{index}"] = classify(f"aux_{index}", auxiliary)
+    return outputs

@@ -1,4 +1,4 @@
-"""A net's weights by name: to start from another net's, or to pick some by pattern."""
+"""Names for a net's weights, and what uses them: patterns, and starting from another net."""
 
 import re
 from collections import Counter
@@ -7,74 +7,153 @@ from fnmatch import fnmatchcase
 
 from dml.backend import Model, Variable
 from dml.errors import InputError, format_list
-from dml.models.network import all_layers
+from dml.private_api import all_layers, direct_weights
 
 
 def named_weights(model: Model) -> dict[str, Variable]:
-    """Such as `stage1_block1_conv1/kernel`. Every copy of a net has the same names."""
-    named: dict[str, Variable] = {}
-    seen: Counter[str] = Counter()
-    for layer in _in_order(model):
-        # Keras numbers unnamed layers across the whole process, as in `dense_17`.
-        stem = re.sub(r"_\d+$", "", layer.name)
-        automatic = stem.replace("_", "") == type(layer).__name__.lower()
-        name = stem if automatic else layer.name
-        label = f"{name}_{seen[name]}" if seen[name] else name
-        seen[name] += 1
-        for weight in [*layer._trainable_variables, *layer._non_trainable_variables]:
-            named[f"{label}/{weight.name}"] = weight
-    return named
+    """Returns every weight of a model once, under a name that is the same in every process.
+
+    A name is `LAYER/WEIGHT`, as in `stage1_block1_conv1/kernel`. Keras numbers unnamed layers and
+    weights across the whole process, as in `dense_17`, so they are numbered again within the model:
+    `dense`, `dense_1` and so on. Layers that share a name are numbered likewise. Where two weights
+    would still have one name, the second is `LAYER/2/WEIGHT`, which cannot be any other's name
+    since Keras allows no slash in its own.
+
+    Users' patterns and checkpoints hold these names, so they must not change.
+    """
+    layer_names = _layer_names(model)
+    weights: dict[str, Variable] = {}
+    layer_counts: Counter[str] = Counter()
+    name_counts: Counter[str] = Counter()
+    seen: set[int] = set()
+    unnamed_weights = 0
+    for layer in layers_with_weights(model):
+        layer_name = layer_names[id(layer)]
+        label = _numbered(layer_name, layer_counts[layer_name])
+        layer_counts[layer_name] += 1
+        for weight in direct_weights(layer):
+            if id(weight) in seen:  # it is tied to an earlier layer's
+                continue
+            seen.add(id(weight))
+            weight_name = weight.name
+            if _without_number(weight_name) == "variable":
+                weight_name = _numbered("variable", unnamed_weights)
+                unnamed_weights += 1
+            name = f"{label}/{weight_name}"
+            name_counts[name] += 1
+            if name_counts[name] > 1:
+                name = f"{label}/{name_counts[name]}/{weight_name}"
+            weights[name] = weight
+    return weights
+
+
+def layers_with_weights(model: Model) -> list[Model]:
+    """Returns the layers that hold weights themselves, in the order of `model.weights`."""
+    positions = {id(weight): index for index, weight in enumerate(model.weights)}
+    layers = [layer for layer in all_layers(model) if direct_weights(layer)]
+    return sorted(layers, key=lambda layer: positions[id(direct_weights(layer)[0])])
 
 
 def matching(names: Iterable[str], pattern: str, where: str) -> list[str]:
+    """Returns the names that match a shell pattern, and refuses a pattern that matches none.
+
+    Args:
+        names: The names of the weights.
+        pattern: A pattern such as `stage1*`.
+        where: The recipe key that holds the pattern, for the error message.
+    """
     names = list(names)
-    if found := [name for name in names if fnmatchcase(name, pattern)]:
-        return found
+    if matches := [name for name in names if fnmatchcase(name, pattern)]:
+        return matches
     raise InputError(f"{where}: '{pattern}' matches no weight. They are {format_list(names, 4)}.")
 
 
-def rate_factors(names: Iterable[str], patterns: Mapping[str, float]) -> dict[str, float]:
-    """The multiplier of each weight that a pattern matches."""
-    names, owners = list(names), dict[str, str]()
-    for pattern in patterns:
+def rate_factors(names: Iterable[str], multipliers: Mapping[str, float]) -> dict[str, float]:
+    """Returns the multiplier of the learning rate for each weight that a pattern matches."""
+    names = list(names)
+    pattern_of: dict[str, str] = {}
+    for pattern in multipliers:
         for name in matching(names, pattern, "optimizer.multipliers"):
-            if owners.setdefault(name, pattern) != pattern:
+            if pattern_of.setdefault(name, pattern) != pattern:
                 raise InputError(
-                    f"optimizer.multipliers: both '{owners[name]}' and '{pattern}' match {name}. "
-                    "Narrow one of them."
+                    f"optimizer.multipliers: both '{pattern_of[name]}' and '{pattern}' match "
+                    f"{name}. Narrow one of them."
                 )
-    return {name: patterns[pattern] for name, pattern in owners.items()}
+    return {name: multipliers[pattern] for name, pattern in pattern_of.items()}
+
+
+def is_frozen(name: str, multipliers: Mapping[str, float]) -> bool:
+    """Returns whether a pattern gives the weight `name` a multiplier of 0."""
+    return any(fnmatchcase(name, pattern) for pattern, factor in multipliers.items() if not factor)
 
 
 def copy_weights(
     source: Model, target: Model, patterns: Sequence[str], same_classes: bool, where: str
-) -> tuple[int, int]:
-    """Copy those of equal name and shape. Returns how many were, and how many `target` has."""
-    theirs, ours = named_weights(source), named_weights(target)
-    wanted = {name for pattern in patterns or ["*"] for name in matching(ours, pattern, where)}
-    if not same_classes:  # a classifier of the right shape may still mean other things
+) -> int:
+    """Copies the weights that have the same name and shape in two networks.
+
+    Args:
+        source: The network to copy from.
+        target: The network to copy into.
+        patterns: Patterns over the names of the weights to copy. Empty means all.
+        same_classes: Whether both have the same classes. If not, the classifier is left out,
+            since one of the right shape would still mean other things.
+        where: What is being copied, for error messages.
+
+    Returns:
+        The number of weights that were copied.
+    """
+    sources, targets = named_weights(source), named_weights(target)
+    wanted = {name for pattern in patterns or ["*"] for name in matching(targets, pattern, where)}
+    if not same_classes:
         classifier = {id(weight) for weight in _classifier(target).weights}
-        wanted = {name for name in wanted if id(ours[name]) not in classifier}
-    fitting = [name for name in wanted & set(theirs) if theirs[name].shape == ours[name].shape]
+        wanted = {name for name in wanted if id(targets[name]) not in classifier}
+    fitting = [name for name in wanted & set(sources) if sources[name].shape == targets[name].shape]
     if not fitting:
         raise InputError(
             f"{where}: no weight there fits this net. Start from the same kind of net."
         )
     for name in fitting:
-        ours[name].assign(theirs[name].numpy())
-    return len(fitting), len(ours)
+        targets[name].assign(sources[name].numpy())
+    return len(fitting)
 
 
-def _in_order(model: Model) -> list[Model]:
-    order = {id(weight): index for index, weight in enumerate(model.weights)}
-    owners = [
-        (order[id(own[0])], layer)
-        for layer in all_layers(model)
-        if (own := [*layer._trainable_variables, *layer._non_trainable_variables])
-    ]
-    return [layer for _, layer in sorted(owners, key=lambda owner: owner[0])]
+def _layer_names(model: Model) -> dict[int, str]:
+    """Returns each layer's name without Keras's process-wide numbers, by the layer's `id`."""
+    names: dict[int, str] = {}
+    blocks: dict[str, list[Model]] = {}
+    for layer in all_layers(model):
+        names[id(layer)] = layer.name
+        if _is_unnamed(layer):
+            names[id(layer)] = stem = _without_number(layer.name)
+            blocks.setdefault(stem, []).append(layer)
+
+    # An unnamed block may name its layers after itself, as in `block_17_conv`.
+    for stem, namesakes in blocks.items():
+        oldest_first = sorted(namesakes, key=lambda block: (len(block.name), block.name))
+        for index, block in enumerate(oldest_first):
+            for layer in all_layers(block)[1:]:
+                ending = layer.name.removeprefix(block.name)
+                if ending != layer.name and re.match(r"[_.-]\D", ending) and not _is_unnamed(layer):
+                    names[id(layer)] = _numbered(stem, index) + ending
+    return names
 
 
-def _classifier(model: Model) -> Model:
-    logits = model.get_layer("logits")
-    return logits if logits.weights else _in_order(model)[-1]
+def _is_unnamed(layer: Model) -> bool:
+    """Returns whether a layer has the name that Keras makes from its class, such as `dense_17`."""
+    class_name = type(layer).__name__.lower()
+    return _without_number(layer.name).replace("_", "") == class_name.replace("_", "")
+
+
+def _without_number(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
+def _numbered(name: str, index: int) -> str:
+    return f"{name}_{index}" if index else name
+
+
+def _classifier(network: Model) -> Model:
+    """Returns the layer that makes the logits. A user's classifier has it inside the backbone."""
+    logits = network.get_layer("logits")
+    return logits if logits.weights else layers_with_weights(network)[-1]

@@ -8,6 +8,7 @@ from dml.backend import Tensor, keras
 from dml.errors import InputError
 from dml.nets.base import Features, Net
 from dml.nets.layers import MOMENTUM, pool
+from dml.private_api import all_layers
 
 PREFIX = "hf://"
 
@@ -27,7 +28,7 @@ def hub(name: str) -> Net:
         except Exception as error:
             cause = " ".join(str(error).split())
             raise InputError(f"Cannot load {name} as an image backbone: {cause:.300}") from error
-        for layer in backbone._flatten_layers():
+        for layer in all_layers(backbone):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = MOMENTUM
         rescale = keras.layers.Rescaling(converter.scale or 1.0, converter.offset or 0.0)

@@ -12,20 +12,27 @@ from dml.config import plugins
 from dml.errors import InputError
 from dml.nets.base import Features, Net
 from dml.nets.layers import pool
+from dml.private_api import call_that_made
 
-TINY = 1e-30  # keeps the logarithm finite where a probability underflows
+MIN_PROBABILITY = 1e-30  # keeps the logarithm finite where a probability underflows
 
 
 def own(name: str) -> Net:
-    """The net of `function(input_shape, classes)`, or of the backbone `function(input_shape)`."""
+    """Returns the net that a user's function builds.
+
+    Args:
+        name: The function, as `module:function`. `function(input_shape, classes)` returns a Keras
+            classifier, and `function(input_shape)` returns a backbone.
+    """
 
     def build(images: Tensor, classes: int, pretrained: bool) -> Features:
         function = plugins.resolve(name)
         shape = tuple(images.shape[1:])
         with _blamed_on(name, shape):
             if _takes_classes(function):
-                return _classifier(_graph(name, function(shape, classes), shape), images, classes)
-            return _backbone(_graph(name, function(shape), shape), images)
+                model = _as_functional(name, function(shape, classes), shape)
+                return _classifier_features(model, images, classes)
+            return _backbone_features(_as_functional(name, function(shape), shape), images)
 
     return Net(name, "Your own Keras model", build, min_size=1)
 
@@ -36,6 +43,7 @@ class _WrongOutput(Exception):
 
 @contextlib.contextmanager
 def _blamed_on(name: str, shape: tuple[int, ...]) -> Iterator[None]:
+    """Turns any error in the user's code into a one-line `InputError` that names the function."""
     try:
         yield
     except InputError:
@@ -52,16 +60,17 @@ def _blamed_on(name: str, shape: tuple[int, ...]) -> Iterator[None]:
 
 
 def _takes_classes(function: Callable[..., Any]) -> bool:
-    """Tell `f(shape, n)` and `f(shape, classes=10)` from `f(shape)` and `f(shape, width=32)`."""
-    return any(
-        second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
-        and (second.default is second.empty or "classes" in second.name)
-        for second in list(inspect.signature(function).parameters.values())[1:2]
-    )
+    """Tells `f(shape, n)` and `f(shape, classes=10)` from `f(shape)` and `f(shape, width=32)`."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 2:
+        return False
+    second = parameters[1]
+    positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return positional and (second.default is second.empty or "classes" in second.name)
 
 
-def _graph(name: str, model: Any, shape: tuple[int, ...]) -> Model:
-    """`model` as a functional model with one output. A subclassed model is one layer in it."""
+def _as_functional(name: str, model: Any, shape: tuple[int, ...]) -> Model:
+    """Returns `model` as a functional model with one output. A subclassed one becomes a layer."""
     if not isinstance(model, keras.Model):
         raise InputError(f"{name} returned {type(model).__name__}. It must return a keras.Model.")
     images = keras.Input(shape)
@@ -73,7 +82,8 @@ def _graph(name: str, model: Any, shape: tuple[int, ...]) -> Model:
     return keras.Model(images, outputs[0], name="backbone")
 
 
-def _backbone(model: Model, images: Tensor) -> Features:
+def _backbone_features(model: Model, images: Tensor) -> Features:
+    """Applies a backbone. A feature map is its one stage, and is pooled into the embedding."""
     x = model(images)
     if len(x.shape) == 2:
         return Features(x)
@@ -85,38 +95,38 @@ def _backbone(model: Model, images: Tensor) -> Features:
     )
 
 
-def _classifier(model: Model, images: Tensor, classes: int) -> Features:
+def _classifier_features(model: Model, images: Tensor, classes: int) -> Features:
+    """Applies a classifier without its softmax. The input of its last `Dense` is the embedding."""
     scores = model.output
     if tuple(scores.shape[1:]) != (classes,):
         raise _WrongOutput(
             f"gives shape {scores.shape}, but the data has {classes} classes. "
             "End it with Dense(classes), or take only input_shape to make it a backbone."
         )
-    last, source = _origin(scores)
-    if isinstance(last, keras.layers.Softmax) or (
-        isinstance(last, keras.layers.Activation) and last.activation is keras.activations.softmax
-    ):
-        scores = source
-        last, source = _origin(scores)
+    last = call_that_made(scores)
+    if _is_softmax(last.layer):
+        scores = last.inputs[0]
+        last = call_that_made(scores)
 
-    if isinstance(last, keras.layers.Dense):
-        if last.activation is keras.activations.softmax:
-            last.activation = keras.activations.linear
-        embedding, logits = keras.Model(model.input, [source, scores], name="backbone")(images)
+    if isinstance(last.layer, keras.layers.Dense):
+        if last.layer.activation is keras.activations.softmax:
+            last.layer.activation = keras.activations.linear
+        backbone = keras.Model(model.input, [last.inputs[0], scores], name="backbone")
+        embedding, logits = backbone(images)
         return Features(embedding, logits=logits)
 
     model = keras.Model(model.input, scores, name="backbone")
     logits = model(images)
     if _gives_probabilities(model, images.shape[1:]):
         # This softmax cannot be cut off. Log-probabilities are the logits up to a constant.
-        logits = keras.ops.log(keras.ops.maximum(logits, TINY))
+        logits = keras.ops.log(keras.ops.maximum(logits, MIN_PROBABILITY))
     return Features(logits, logits=logits)
 
 
-def _origin(tensor: Tensor) -> tuple[Any, Tensor]:
-    """The layer that made `tensor`, and its input. `layer.input` is wrong for a reused layer."""
-    layer, node, _ = tensor._keras_history
-    return layer, next(iter(layer._inbound_nodes[node].input_tensors), None)
+def _is_softmax(layer: Model) -> bool:
+    if isinstance(layer, keras.layers.Activation):
+        return layer.activation is keras.activations.softmax
+    return isinstance(layer, keras.layers.Softmax)
 
 
 def _gives_probabilities(model: Model, shape: tuple[int, ...]) -> bool:

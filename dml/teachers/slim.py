@@ -15,6 +15,7 @@ from dml.backend import Tensor, tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.losses import Outputs
+from dml.private_api import restore_tensor_alias
 from dml.runs.storage import LocalPath, StoragePath
 
 NETS = [f"slim/resnet_v{v}_{depth}" for v in (1, 2) for depth in (50, 101, 152, 200)]
@@ -90,7 +91,7 @@ def load(teacher: Teacher) -> tuple[int, tuple[Any, ...], Callable[[Tensor], Out
 def wrap(function: Callable[[Tensor], Any], shape: tuple[int, ...]) -> Any:
     """A function with variables of its own, from TensorFlow 1 code on float images."""
     spec = tf.TensorSpec((None, *shape))
-    importlib.import_module("tensorflow.python.framework.ops").Tensor = tf.Tensor  # type: ignore[attr-defined]
+    restore_tensor_alias()
     with warnings.catch_warnings(action="ignore"):
         return tf.compat.v1.wrap_function(function, [spec])
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from dml.backend import keras
 from dml.data import Split
-from dml.models.network import node_named
+from dml.private_api import call_named
 from dml.training.member import Member
 
 SAMPLES = 12
@@ -18,8 +18,8 @@ def alignment_sheet(member: Member, split: Split) -> bytes:
     images = split.read(np.linspace(0, len(split) - 1, SAMPLES).astype(int))
     rows: list[np.ndarray] = []
     for network in member.trunks.for_saving():
-        node = node_named(network, "align_warp")
-        before, after = keras.Model(network.input, [node.input_tensors[0], node.outputs[0]])(images)
+        warp = call_named(network, "align_warp")
+        before, after = keras.Model(network.input, [warp.inputs[0], warp.outputs[0]])(images)
         rows += [before.numpy()] * (not rows) + [after.numpy()]
     sheet = np.concatenate([np.concatenate(row, axis=1) for row in rows])
     sheet = 255 * (sheet - sheet.min()) / max(np.ptp(sheet), 1e-6)

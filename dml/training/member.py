@@ -45,7 +45,16 @@ class Member:
         )
         classes = len(dataset.classes)
         self.trunks = Trunks(
-            lambda: build_network(peer, dataset.shape, classes, seed, frame), config
+            lambda: build_network(
+                peer.net,
+                dataset.shape,
+                classes,
+                frame,
+                image_size=peer.image_size,
+                pretrained=peer.init == "imagenet",
+                seed=seed,
+            ),
+            config,
         )
         self.network, self.weights = self.trunks.networks[0], self.trunks.weights
         self.card = Card(
@@ -174,7 +183,8 @@ class Member:
                 card = formats.card_of(path)
                 source = keras_file.load(path, card, allow_code)
             same, where = card.classes == self.card.classes, f"The init of {self.name}"
-            loaded, total = copy_weights(source, network, peer.init_only, same, where)
+            total = len(network.weights)
+            loaded = copy_weights(source, network, peer.init_only, same, where)
         logger.info(
             f"{self.name} starts with {loaded} of its {total} weight tensors from {peer.init}."
         )

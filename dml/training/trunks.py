@@ -8,8 +8,9 @@ from dml.config import Config, Siblings
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.fast_layers import speed_up
-from dml.models.network import all_layers, read_outputs
+from dml.models.network import read_outputs
 from dml.models.weights import matching, named_weights
+from dml.private_api import all_layers
 
 
 class Trunks:

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dml.backend import keras
-from dml.config import Peer
 from dml.models.card import HeadSpec
 from dml.models.network import build_network
 from dml.nets.resize import resize
@@ -38,11 +37,11 @@ def test_any_two_sizes_give_what_pillow_gives(old_size, new_size, channels):
 
 @pytest.mark.parametrize("name", ["input_resize", "align_resize"])
 def test_a_peer_shrinks_a_fine_pattern_as_pillow_does_and_gains_no_weights(name):
-    peer = Peer(net=PLAIN, image_size=(32, 32) if name == "input_resize" else None)
+    size = (32, 32) if name == "input_resize" else None
     image, errors, weight_shapes = stripes(96, 120), {}, {}
     for antialias in (True, False):
         spec = HeadSpec(align=True, antialias=antialias)
-        network = build_network(peer, image.shape, 3, 0, spec)
+        network = build_network(PLAIN, image.shape, 3, spec, image_size=size)
         resized = network.get_layer(name)(np.float32(image[None]))[0]
         errors[antialias] = np.abs(resized - pillow(image, (32, 32))).max()
         weight_shapes[antialias] = [(weight.name, weight.shape) for weight in network.weights]

@@ -5,7 +5,7 @@ import pytest
 
 import dml
 from dml.backend import keras
-from dml.models.network import all_layers
+from dml.private_api import all_layers
 from tests.helpers import (
     LINEAR,
     NORMED,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dml.backend import Model, keras, tf
-from dml.config import Peer, plugins
+from dml.config import plugins
 from dml.errors import InputError
 from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.network import build_network, for_serving
@@ -44,8 +44,9 @@ def load(path: Path, card: Card, allow_code: bool) -> Model:
                 f"{card.name} has layers that only the Python function {card.net} can make. "
                 "If you trust it to run, add --allow-code."
             ) from error
-    peer = Peer(net=card.net, image_size=card.image_size)
-    model = for_serving(build_network(peer, card.shape, len(card.classes), 0, card.frame))
+    classes = len(card.classes)
+    network = build_network(card.net, card.shape, classes, card.frame, image_size=card.image_size)
+    model = for_serving(network)
     model.load_weights(path)
     return model
 

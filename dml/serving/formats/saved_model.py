@@ -13,6 +13,7 @@ import numpy as np
 from dml.backend import Model, keras, tf
 from dml.errors import InputError, format_list
 from dml.models.card import FILE, Card
+from dml.private_api import is_stateless_op
 
 SUFFIX = ""
 # The ops with state that inference and restoring need.
@@ -64,9 +65,8 @@ def load(path: Path, allow_code: bool) -> Any:
 
 
 def _with_effects(path: Path) -> Iterator[str]:
-    tf.Tensor  # noqa: B018  loads TensorFlow with our settings, before the imports below
+    tf.Tensor  # noqa: B018  loads TensorFlow with our settings, before the import below
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-    from tensorflow.python.framework import op_def_registry
 
     for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
         functions = graph.graph_def.library.function
@@ -77,8 +77,7 @@ def _with_effects(path: Path) -> Iterator[str]:
         if graph.HasField("object_graph_def"):  # then the main graph only calls, the saver too
             main = [node for node in main if node.op != "StatefulPartitionedCall"]
         for node in [*called, *main]:
-            known = op_def_registry.get(node.op)
-            stateful = node.op not in _HARMLESS and (known is None or known.is_stateful)
+            stateful = node.op not in _HARMLESS and not is_stateless_op(node.op)
             saves = any(name.startswith(_SAVER) for name in _calls(node))
             if stateful or saves or node.op in _STATELESS_BUT_NOT:
                 yield node.op

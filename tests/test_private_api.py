@@ -1,0 +1,82 @@
+"""Each use of a private part of Keras or TensorFlow, against what their public parts show."""
+
+import numpy as np
+import pytest
+
+from dml import private_api
+from dml.backend import keras, tf
+
+
+def scaled_dense():
+    class ScaledDense(keras.layers.Layer):
+        def __init__(self):
+            super().__init__(name="outer")
+            self.inner = keras.layers.Dense(2, name="inner")
+            self.calls = self.add_weight((), name="calls", trainable=False)
+            self.scale = self.add_weight((), name="scale")
+
+        def call(self, x):
+            return self.scale * self.inner(x)
+
+    return keras.Sequential([keras.Input((3,), name="input"), ScaledDense()], name="model")
+
+
+def test_all_layers_looks_inside_a_custom_layer():
+    names = {layer.name for layer in private_api.all_layers(scaled_dense())}
+    assert names == {"model", "input", "outer", "inner"}
+
+
+def test_direct_weights_leave_out_those_of_inner_layers():
+    layer = scaled_dense().get_layer("outer")
+    assert len(layer.weights) == 4
+    assert [weight.name for weight in private_api.direct_weights(layer)] == ["scale", "calls"]
+
+
+def test_the_call_of_a_reused_layer_is_the_one_that_was_asked_for():
+    layer = keras.layers.Dense(2, name="reused")
+    layer(keras.Input((3,)))
+    inputs = keras.Input((3,))
+    outputs = layer(inputs)
+    model = keras.Model(inputs, outputs)
+
+    for call in private_api.call_that_made(outputs), private_api.call_named(model, "reused"):
+        assert call.layer is layer
+        assert call.inputs[0] is inputs and call.outputs[0] is outputs
+
+
+@pytest.mark.parametrize(
+    ("preserved", "draw"),
+    [
+        (private_api.preserved_keras_generator, lambda: keras.random.normal((3,))),
+        (private_api.preserved_tensorflow_generators, lambda: tf.random.normal((3,))),
+        (
+            private_api.preserved_tensorflow_generators,
+            lambda: tf.random.get_global_generator().normal((3,)),
+        ),
+    ],
+)
+def test_a_preserved_generator_goes_on_where_it_was(preserved, draw):
+    def seed(number):
+        keras.utils.set_random_seed(number)
+        tf.random.set_global_generator(tf.random.Generator.from_seed(number))
+
+    seed(1)
+    expected = [draw(), draw()]
+    seed(1)
+    first = draw()
+    with preserved():
+        seed(2)
+        draw()
+    np.testing.assert_array_equal([first, draw()], expected)
+
+
+def test_only_a_known_op_without_state_is_stateless():
+    names = ("MatMul", "RandomUniform", "NoSuchOp")
+    assert [private_api.is_stateless_op(name) for name in names] == [True, False, False]
+
+
+def test_tf_slim_finds_the_tensor_class():
+    from tensorflow.python.framework import ops
+
+    private_api.restore_tensor_alias()
+    assert isinstance(tf.constant(1), ops.Tensor)
