@@ -1,4 +1,4 @@
-"""The faster kernels against the stock layers that they stand in for."""
+"""The faster layers against the stock layers that they stand in for."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,12 @@ import pytest
 from dml.backend import keras, tf
 from dml.models.fast_layers import speed_up
 
+FUSED, PADDED, STOCK = {"FusedBatchNormV3"}, {"Pad"}, set()
+
 
 def effects(model, x):
+    """The outputs, gradients and statistics of a training call, and which fast ops it runs."""
+
     @tf.function
     def run():
         with tf.GradientTape() as tape:
@@ -18,23 +22,28 @@ def effects(model, x):
             )
         return y, tape.gradient(loss, [x, *model.trainable_weights])
 
-    return tf.nest.flatten([run(), model.get_weights(), model(x, training=False)])
+    values = tf.nest.flatten([run(), model.get_weights(), model(x, training=False)])
+    ops = {op.type for op in run.get_concrete_function().graph.get_operations()}
+    return values, ops & (FUSED | PADDED)
 
 
 @pytest.mark.parametrize(
-    ("shape", "kind", "options"),
+    ("shape", "kind", "options", "fast_ops"),
     [
-        ((3, 2, 2, 4), "BatchNormalization", {"momentum": 0.6}),
-        ((1, 1, 1, 4), "BatchNormalization", {}),
-        ((5, 4), "BatchNormalization", {}),
-        ((3, 4, 2, 4), "BatchNormalization", {"scale": False, "center": False}),
-        ((3, 4, 2, 4), "BatchNormalization", {"trainable": False}),
-        ((3, 2, 2, 4), "Conv2D", {"filters": 5, "kernel_size": 3}),
-        ((3, 2, 7, 4), "Conv2D", {"filters": 5, "kernel_size": 3, "strides": 2}),
-        ((3, 1, 1, 4), "Conv2D", {"filters": 6, "kernel_size": (4, 5), "groups": 2}),
+        ((3, 2, 2, 4), "BatchNormalization", {"momentum": 0.6}, FUSED),
+        ((1, 1, 1, 4), "BatchNormalization", {}, STOCK),
+        ((5, 4), "BatchNormalization", {}, STOCK),
+        ((3, 4, 2, 4), "BatchNormalization", {"scale": False, "center": False}, FUSED),
+        ((3, 4, 2, 4), "BatchNormalization", {"trainable": False}, STOCK),
+        ((3, 3, 3, 4), "Conv2D", {"filters": 5, "kernel_size": 3}, STOCK),
+        ((3, 2, 2, 4), "Conv2D", {"filters": 5, "kernel_size": 3}, PADDED),
+        ((3, 2, 7, 4), "Conv2D", {"filters": 5, "kernel_size": 3, "strides": 2}, PADDED),
+        ((3, 1, 1, 4), "Conv2D", {"filters": 6, "kernel_size": (4, 5), "groups": 2}, PADDED),
     ],
 )
-def test_outputs_gradients_and_statistics_are_unchanged(shape, kind, options):
+def test_the_fast_op_gives_the_same_outputs_gradients_and_statistics(
+    shape, kind, options, fast_ops
+):
     padding = {"padding": "same"} if kind == "Conv2D" else {}
     layer = getattr(keras.layers, kind)(**options, **padding)
     stock = keras.Sequential([keras.Input(shape[1:]), layer])
@@ -42,5 +51,10 @@ def test_outputs_gradients_and_statistics_are_unchanged(shape, kind, options):
     fast.set_weights(stock.get_weights())
     speed_up(fast)
     x = tf.constant(np.random.default_rng(0).normal(1, 2, shape), tf.float32)
-    for actual, expected in zip(effects(fast, x), effects(stock, x), strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+    actual, actual_ops = effects(fast, x)
+    expected, stock_ops = effects(stock, x)
+
+    assert (actual_ops, stock_ops) == (fast_ops, STOCK)
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
