@@ -68,7 +68,13 @@ def train(
     else:
         raw = _plain(recipe or {}, taken)
     config = recipes.make_config(raw, _plain(keys, taken))
-    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    setup = Setup.of(
+        tracking_uri=tracking_uri,
+        workers=workers,
+        gpus_per_worker=gpus_per_worker,
+        address=address,
+        allow_code=allow_code,
+    )
     with printed_messages(), ProgressDisplay() as display:
         run = pipeline.train(config, repeats, out, setup, display)
     return Run(str(run), run.summary().model_dump(mode="json"))

@@ -45,7 +45,7 @@ def compat(
     given = flags.parse(arguments, flags.TRAIN)
     config = recipe.make_config(training.recipe(given), {}, settings or ())
     on_cpu = given.num_gpus == 1 and not tf.config.list_physical_devices("GPU")
-    setup = Setup.of(tracking_uri, None, None if on_cpu else given.num_gpus, None, False)
+    setup = Setup.of(tracking_uri=tracking_uri, gpus_per_worker=None if on_cpu else given.num_gpus)
     file = shlex.quote(f"{given.checkpoint_dir}/config.yaml")
     logger.info(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
     with ProgressDisplay() as display:

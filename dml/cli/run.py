@@ -44,7 +44,13 @@ def run(
         else:
             tables.print_scores(folder.run_summary())
 
-    setup = Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    setup = Setup.of(
+        tracking_uri=tracking_uri,
+        workers=workers,
+        gpus_per_worker=gpus_per_worker,
+        address=address,
+        allow_code=allow_code,
+    )
     source = [f"data.source={json.dumps(data, ensure_ascii=False)}"] if data else []
     steps = pipeline.read(file, [*source, *(settings or ())], setup)
     with ProgressDisplay() as display:

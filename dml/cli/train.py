@@ -88,7 +88,13 @@ def train(
     }
     raw = recipes.read(recipe, allow_code) if recipe else {}
     config = recipes.make_config(raw, flags, settings or ())
-    setup = launch.Setup.of(tracking_uri, workers, gpus_per_worker, address, allow_code)
+    setup = launch.Setup.of(
+        tracking_uri=tracking_uri,
+        workers=workers,
+        gpus_per_worker=gpus_per_worker,
+        address=address,
+        allow_code=allow_code,
+    )
     if dry_run:
         first = config if repeats is None else repeated_configs(config, repeats)[0]
         print(launch.dry_run(first, out if repeats is None else None, setup))

@@ -30,8 +30,9 @@ class Setup(Options):
     allow_code: bool = False
 
     @classmethod
-    def of(cls, *values: object) -> Self:
-        return cls.parse(dict(zip(cls.model_fields, values, strict=True)))
+    def of(cls, **values: object) -> Self:
+        """Returns the setup with these fields, and refuses a bad value with an `InputError`."""
+        return cls.parse(values)
 
     def check(self, out: object) -> None:
         """What can be refused before anything is read or written."""
