@@ -6,7 +6,7 @@ The embedding has no dropout, because transfer and metric losses read it too.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from dml.backend import Tensor, keras
 from dml.nets.base import Features, Net
@@ -27,8 +27,9 @@ class Module:
 
     def at_width(self, width: float) -> Self:
         """Returns the module with the filters of every branch multiplied by `width`."""
-        branches = {name: count for name, count in vars(self).items() if name != "auxiliary"}
-        return replace(self, **{name: scaled(count, width) for name, count in branches.items()})
+        branches = (name for name in vars(self) if name != "auxiliary")
+        filters: dict[str, Any] = {name: scaled(getattr(self, name), width) for name in branches}
+        return replace(self, **filters)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class Augmentation:
 
     def to_recipe(self) -> dict[str, Any]:
         """Returns the block with the preset and every operation's value, on or off."""
-        return _schema()(preset=self.preset, **dict(self.values)).model_dump()
+        return _schema().parse({"preset": self.preset, **dict(self.values)}).model_dump()
 
     def describe(self) -> str:
         """Returns a short line such as `photo (shift 0.125, flip)`."""
