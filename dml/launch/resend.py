@@ -1,8 +1,5 @@
 """Brings MLflow up to date with a run that is not training."""
 
-import threading
-from typing import Any
-
 from dml.errors import InputError, TrainingError
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
@@ -24,12 +21,10 @@ def resend(folder: str, tracking_uri: str | None) -> Tracking:
                 resend(str(stage), uri)
     elif not summary.peers:
         raise InputError(f"{run} has not trained yet, so there is nothing to send.")
-    ended = threading.Event()
-    ended.set()
-    state: dict[str, Any] = {}
-    with run.root.lock(), store.using(uri):
-        if not sender.send(run, uri, ended, state.update):
-            raise TrainingError(f"MLflow at {store.redact(uri)} failed: {state['problem']}.")
-        tracking = Tracking(tracking_uri=store.redact(uri), run_id=state["run_id"])
+    with run.root.lock():
+        state = sender.send_now(run, uri)
+        if state.problem is not None:
+            raise TrainingError(f"MLflow at {store.redact(uri)} failed: {state.problem}.")
+        tracking = Tracking(tracking_uri=store.redact(uri), run_id=state.run_id)
         SummaryWriter(run, run.summary()).update(mlflow=tracking)
     return tracking

@@ -1,1 +1,1 @@
-"""Recording runs in MLflow. No other package imports it."""
+"""Records runs in MLflow. No other package imports MLflow itself."""

@@ -1,4 +1,4 @@
-"""Add a file or a folder, and metrics, to the MLflow run of a finished run or pipeline."""
+"""Adds a file or a folder, and metrics, to the MLflow run of a finished run or pipeline."""
 
 import logging
 import os
@@ -17,15 +17,23 @@ def attach(
     tracking_uri: str | None,
     metrics: Mapping[str, float] = {},
 ) -> None:
-    """A failure is only reported, since the file itself is safe."""
+    """Logs a file and metrics to MLflow. A failure is only reported, since the file is safe.
+
+    Args:
+        run: The run or pipeline whose MLflow run gets them.
+        file: A file or a folder, which keeps its name among the artifacts.
+        tracking_uri: The store that the user named, if any.
+        metrics: Values to log, by name.
+    """
     summary = run.summary()
-    run_id, uri = summary.mlflow and summary.mlflow.run_id, store.choose(tracking_uri, summary)
-    database = store.sqlite_file(uri)
-    if not run_id or uri == store.OFF or (database and not database.exists()):
+    run_id = summary.mlflow.run_id if summary.mlflow else None
+    uri = store.choose(tracking_uri, summary)
+    if not run_id or store.is_absent(uri):
         logger.info(f"{run} is in no MLflow store here, so {file.name} is not logged.")
         return
     # A run folder may be someone else's, and its server would get the user's credentials too.
-    if not database and not (tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")):
+    named_by_user = tracking_uri or os.environ.get(store.URI_VARIABLE)
+    if not store.sqlite_file(uri) and not named_by_user:
         logger.info(
             f"{file.name} is not logged, since only {run} names its store. "
             f"If you trust that, add --tracking-uri {store.redact(uri)}"
@@ -34,8 +42,8 @@ def attach(
     try:
         with store.using(uri), file.local() as path:
             client = store.connect(uri)
-            for key, value in metrics.items():
-                client.log_metric(run_id, key, value)
+            for name, value in metrics.items():
+                client.log_metric(run_id, name, value)
             if path.is_dir():
                 client.log_artifacts(run_id, str(path), path.name)
             else:

@@ -1,4 +1,4 @@
-"""A pipeline as one tree of MLflow runs: itself, its stages, and their peers."""
+"""Shows a pipeline as one tree of MLflow runs: the pipeline, its stages, and their peers."""
 
 from typing import Any
 
@@ -6,74 +6,105 @@ from dml.config import flatten
 from dml.errors import TrainingError
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
-from dml.runs.summary import FolderSummary, PipelineSummary, SeedGain, StageRecord
+from dml.runs.summary import FolderSummary, PipelineSummary, Repeats, SeedGain, StageRecord
 from dml.tracking import logged_model, registry, store
-from dml.tracking.mlflow_run import MlflowRun, experiment, find
+from dml.tracking.mlflow_run import PARENT_TAG, MlflowRun, find_run, open_experiment
 
 
 class PipelineSync:
-    """A stage that trains is tracked like any run, and only adopted here."""
+    """Brings MLflow up to date with a pipeline's folder.
 
-    def __init__(self, run: RunFolder, summary: FolderSummary, uri: str) -> None:
-        self._run = run
+    A stage that trains is tracked like any other run, and is only nested under the pipeline here.
+
+    Attributes:
+        parent: The MLflow run of the pipeline itself.
+    """
+
+    def __init__(self, pipeline: RunFolder, summary: FolderSummary, uri: str) -> None:
+        self._pipeline = pipeline
         client = store.connect(uri)
-        self.parent = MlflowRun(client, experiment(client, uri), summary.id, run.root.name)
-        self.parent.set_tag("dml.folder", run)
-        self._sent: dict[str, str] = {}
+        self.parent = MlflowRun(
+            client, open_experiment(client, uri), summary.id, pipeline.root.name
+        )
+        self.parent.set_tag("dml.folder", pipeline)
+        self._sent_statuses: dict[str, str] = {}  # by the folder of the stage
 
     def sync(self, summary: PipelineSummary) -> None:
+        """Sends the stages whose status has changed, the means over seeds, and the status."""
         for record in summary.stages:
             status = summary.status if record.status == "running" else record.status
-            if self._sent.get(record.folder) != status and self._send(summary, record, status):
-                self._sent[record.folder] = status
-        if repeats := summary.repeats:
-            for entry in [*repeats.peers, repeats.all]:
-                values = {"accuracy": entry.accuracy}
-                if isinstance(entry, SeedGain):
-                    values["gain"] = entry.gain
-                    values |= zip(("gain_low", "gain_high"), entry.interval or (), strict=False)
-                named = {f"{entry.name or 'all'}/{key}": value for key, value in values.items()}
-                self.parent.log_results(named, repeats.count)
+            if self._sent_statuses.get(record.folder) == status:
+                continue
+            if record.kind not in ("train", "distil", "prune"):
+                self._send_stage(record, status)
+            elif not self._adopt(self._pipeline.stage(record.folder)):
+                continue
+            self._sent_statuses[record.folder] = status
+        if summary.repeats:
+            self._send_repeats(summary.repeats)
         self.parent.set_status(summary.status)
 
-    def _send(self, summary: PipelineSummary, record: StageRecord, status: str) -> bool:
-        client, folder = self.parent.client, self._run.stage(record.folder)
-        if record.kind in ("train", "distil", "prune"):
-            exists = folder.summary_file.exists()
-            found = exists and find(client, self.parent.experiment_id, folder.summary().id)
-            if found:
-                client.set_tag(found.info.run_id, "mlflow.parentRunId", self.parent.id)
-            return bool(found)
-        tracked = _stage(self.parent, summary, record.folder)
+    def _adopt(self, run: RunFolder) -> bool:
+        """Nests a training stage under the pipeline. Returns False if it is not in MLflow yet."""
+        if not run.summary_file.exists():
+            return False
+        client = self.parent.client
+        stage_run = find_run(client, self.parent.experiment_id, run.summary().id)
+        if stage_run:
+            client.set_tag(stage_run.info.run_id, PARENT_TAG, self.parent.id)
+        return bool(stage_run)
+
+    def _send_stage(self, record: StageRecord, status: str) -> None:
+        """Sends a stage that does not train: numbers as metrics, the rest as tags, and files."""
+        stage_run = self.parent.child(record.folder)
         values = flatten(record.result)
-        numbers = {k: v for k, v in values.items() if type(v) in (int, float)}
-        tracked.log_results({key.replace(".", "/"): value for key, value in numbers.items()})
-        for name, value in ({k: values[k] for k in values.keys() - numbers.keys()}).items():
-            tracked.set_tag(f"dml.{name}", value)
+        numbers = {key: value for key, value in values.items() if type(value) in (int, float)}
+        stage_run.log_results({key.replace(".", "/"): value for key, value in numbers.items()})
+        for key in values.keys() - numbers.keys():
+            stage_run.set_tag(f"dml.{key}", values[key])
         if record.error:
-            tracked.set_tag("dml.error", record.error)
-        for name in folder.root.children() if status == "finished" else []:
-            tracked.log_file(folder.root / name)
-        tracked.set_status(status)
-        return True
+            stage_run.set_tag("dml.error", record.error)
+        if status == "finished":
+            folder = self._pipeline.stage(record.folder).root
+            for name in folder.children():
+                stage_run.log_file(folder / name)
+        stage_run.set_status(status)
+
+    def _send_repeats(self, repeats: Repeats) -> None:
+        for mean in [*repeats.peers, repeats.all]:
+            metrics = {"accuracy": mean.accuracy}
+            if isinstance(mean, SeedGain):
+                metrics["gain"] = mean.gain
+                if mean.interval:
+                    metrics["gain_low"], metrics["gain_high"] = mean.interval
+            prefixed = {f"{mean.name or 'all'}/{name}": value for name, value in metrics.items()}
+            self.parent.log_results(prefixed, repeats.count)
 
 
 def register(
-    run: RunFolder, stage: str, uri: str, file: StoragePath, name: str, measured: dict[str, Any]
+    pipeline: RunFolder, stage: str, uri: str, file: StoragePath, name: str, tags: dict[str, Any]
 ) -> str:
-    """Log `file` under a stage's run, and make it a version of `name`. Returns its URI."""
-    summary = run.summary()
+    """Logs a model under the MLflow run of a pipeline's stage, and registers it.
+
+    Args:
+        pipeline: The running pipeline.
+        stage: The name of the stage's folder.
+        uri: The store.
+        file: The model.
+        name: The registered model that gets a new version.
+        tags: The tags of that version.
+
+    Returns:
+        The version's `models:/` URI.
+    """
+    summary = pipeline.summary()
     try:
         with store.using(uri):
-            tracked = _stage(PipelineSync(run, summary, uri).parent, summary, stage)
-            source = logged_model.log(tracked, file)
-            return registry.register(tracked.client, name, source, tracked.id, measured)
+            stage_run = PipelineSync(pipeline, summary, uri).parent.child(stage)
+            source = logged_model.log(stage_run, file)
+            return registry.register(stage_run.client, name, source, stage_run.id, tags)
     except Exception as error:
         raise TrainingError(
             f"Cannot register in MLflow at {store.redact(uri)}: {store.explain(error, uri)}. "
             "The same command tries again."
         ) from error
-
-
-def _stage(parent: MlflowRun, summary: FolderSummary, folder: str) -> MlflowRun:
-    return MlflowRun(parent.client, parent.experiment_id, f"{summary.id}/{folder}", folder, parent)

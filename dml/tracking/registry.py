@@ -1,4 +1,4 @@
-"""MLflow's model registry: `models:/` URIs in, and new versions out."""
+"""Downloads the models that `models:/` URIs name, and adds versions to MLflow's model registry."""
 
 import functools
 import hashlib
@@ -16,53 +16,79 @@ PREFIX = "models:/"
 
 
 def cached(model: str, tracking_uri: str | None) -> str:
-    """As `fetch`, into the cache."""
+    """Does as `fetch`, into dml's cache and from the store that the user's settings choose."""
     if not model.startswith(PREFIX):
         return model
     return fetch(model, store.choose(tracking_uri), storage_path(cache_path("models")))
 
 
 def fetch(model: str, uri: str, folder: StoragePath) -> str:
-    """A MODEL that needs no MLflow: a `models:/` URI is downloaded into `folder`, once.
+    """Turns a MODEL argument into one that can be opened without MLflow.
 
     Only the model's own file is used. The code that an MLflow model carries is never run.
+
+    Args:
+        model: A `models:/` URI, or any other MODEL, which is returned as it is.
+        uri: The store to download from.
+        folder: Keeps one copy of each model, under a digest of its content.
+
+    Returns:
+        The path of the copy.
     """
     if not model.startswith(PREFIX):
         return model
-    file = store.sqlite_file(uri)
-    if uri == store.OFF or (file and not file.exists()):
+    if store.is_absent(uri):
         raise InputError(f"{model} needs an MLflow store. Name it with --tracking-uri.")
     with tempfile.TemporaryDirectory() as scratch, store.using(uri):
+        from mlflow.artifacts import download_artifacts
+
         try:
-            download = store.import_mlflow().artifacts.download_artifacts
-            root = Path(download(model, dst_path=scratch))
+            download = Path(download_artifacts(model, dst_path=scratch))
         except Exception as error:
             raise InputError(
                 f"Cannot get {model} from {store.redact(uri)}: {store.explain(error, uri)}."
             ) from error
-        files = [path for kind in ("keras", "tflite", "onnx") for path in root.rglob(f"*.{kind}")]
-        found = [*files, *(path.parent for path in root.rglob("saved_model.pb"))]
-        if not found:
+        paths = [
+            path for kind in ("keras", "tflite", "onnx") for path in download.rglob(f"*.{kind}")
+        ]
+        paths += [path.parent for path in download.rglob("saved_model.pb")]
+        if not paths:
             raise InputError(f"{model} holds no Keras file or SavedModel.")
-        parts = {p: p.read_bytes() for p in sorted([found[0], *found[0].rglob("*")]) if p.is_file()}
-        copy = folder / hashlib.sha256(b"".join(parts.values())).hexdigest()[:16] / found[0].name
-        for path, content in parts.items():
-            target = functools.reduce(operator.truediv, path.relative_to(found[0]).parts, copy)
-            if not target.exists():
-                target.write(content)
-    return str(copy)
+        return str(_copy_once(paths[0], folder))
+
+
+def _copy_once(source: Path, folder: StoragePath) -> StoragePath:
+    """Copies a file or a SavedModel's folder to `folder/DIGEST/NAME`, and returns that path."""
+    files = [path for path in sorted([source, *source.rglob("*")]) if path.is_file()]
+    contents = {path: path.read_bytes() for path in files}
+    copy = folder / hashlib.sha256(b"".join(contents.values())).hexdigest()[:16] / source.name
+    for path, content in contents.items():
+        target = functools.reduce(operator.truediv, path.relative_to(source).parts, copy)
+        if not target.exists():
+            target.write(content)
+    return copy
 
 
 def register(client: Any, name: str, source: str, run_id: str, tags: dict[str, Any]) -> str:
-    """Make the logged model `source` a version of `name`, once. Returns its `models:/` URI."""
-    if not client.search_registered_models(f"name = '{name}'"):
+    """Makes a logged model a version of a registered model, unless it is one already.
+
+    Args:
+        client: An `MlflowClient`.
+        name: The registered model, which is created if it is new.
+        source: The `models:/` URI of the logged model.
+        run_id: The MLflow run that logged it.
+        tags: The tags of the version.
+
+    Returns:
+        The version's URI, `models:/NAME/NUMBER`.
+    """
+    query = f"name = '{name}'"
+    if not client.search_registered_models(query):
         client.create_registered_model(name)
-    versions = [v for v in client.search_model_versions(f"name = '{name}'") if v.source == source]
+    for version in client.search_model_versions(query):
+        if version.source == source:
+            return f"{PREFIX}{name}/{version.version}"
     texts = {key: str(value) for key, value in tags.items()}
     model_id = source.removeprefix(PREFIX)
-    version = (
-        versions[0]
-        if versions
-        else client.create_model_version(name, source, run_id, texts, model_id=model_id)
-    )
+    version = client.create_model_version(name, source, run_id, texts, model_id=model_id)
     return f"{PREFIX}{name}/{version.version}"

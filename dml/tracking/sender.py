@@ -1,18 +1,19 @@
-"""Keep MLflow up to date from a process of its own.
+"""Keeps MLflow up to date with a run folder, from a process of its own: the sender.
 
 So a slow or absent server cannot hold up training, and when training is killed outright, someone
-is left to mark its runs KILLED. The sender finishes when its standard input closes, and reports
-on its standard output, one JSON object a line.
+is left to mark its runs KILLED. The sender finishes when its standard input closes. On its
+standard output it reports each new `SyncState`, as one line of JSON.
 """
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,41 +28,46 @@ logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SYNCS = 3
 
-Report = Callable[[dict[str, Any]], None]
+
+@dataclasses.dataclass(frozen=True)
+class SyncState:
+    """The outcome of one attempt to sync. It has neither field while there is nothing to send.
+
+    Attributes:
+        run_id: The id of the parent run in MLflow, if everything arrived.
+        problem: The reason why it did not.
+    """
+
+    run_id: str | None = None
+    problem: str | None = None
 
 
 @contextlib.contextmanager
-def sending(run: RunFolder, uri: str, found: Callable[[Tracking], None]) -> Iterator[None]:
-    """Mirror `run` while the block runs. `found` gets the summary's `mlflow` entry."""
+def sending(run: RunFolder, uri: str, on_synced: Callable[[Tracking], None]) -> Iterator[None]:
+    """Runs a sender while the block runs, and then waits for it to finish.
+
+    Args:
+        run: The folder of a run or a pipeline.
+        uri: The store. With `store.OFF`, nothing is started.
+        on_synced: Gets the summary's `mlflow` entry, in another thread, when the store first has
+            the run and after each outage.
+    """
     if uri == store.OFF:
         yield
         return
-    where, problem = store.redact(uri), None
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(run)],
-        env=os.environ | {"MLFLOW_TRACKING_URI": uri},  # unlike an argument, others cannot see it
+        # The URI may hold a password. Other users can see an argument, but not the environment.
+        env=os.environ | store.settings() | {store.URI_VARIABLE: uri},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # out of reach of Ctrl-C
     )
-
-    def listen() -> None:
-        nonlocal problem
-        for line in process.stdout or ():
-            report = json.loads(line)
-            if "problem" in report:
-                if not problem:
-                    logger.info(f"MLflow at {where} failed: {report['problem']}. The run goes on.")
-                problem = report["problem"]
-                continue
-            if problem:
-                logger.info(f"MLflow at {where} is back, and up to date.")
-            problem = None
-            with contextlib.suppress(OSError):  # the run reports a full disk itself
-                found(Tracking(tracking_uri=where, run_id=report["run_id"]))
-
-    listener = threading.Thread(target=listen, daemon=True)
+    public_uri = store.redact(uri)
+    listener = threading.Thread(
+        target=_listen, args=(process.stdout, public_uri, on_synced), daemon=True
+    )
     listener.start()
     try:
         yield
@@ -71,59 +77,92 @@ def sending(run: RunFolder, uri: str, found: Callable[[Tracking], None]) -> Iter
             failed = process.wait() != 0
             listener.join()
             if failed:
-                logger.info(f"MLflow at {where} lacks part of this run. To send it: dml sync {run}")
+                logger.info(
+                    f"MLflow at {public_uri} lacks part of this run. To send it: dml sync {run}"
+                )
 
 
-def send(run: RunFolder, uri: str, ended: threading.Event, report: Report) -> bool:
-    """Mirror `run` until `ended` is set, and once more. Returns whether everything arrived."""
-    here = Path.cwd()
-    with contextlib.suppress(Exception):  # slow, so done while the nets are built
+def _listen(lines: Iterable[bytes], public_uri: str, on_synced: Callable[[Tracking], None]) -> None:
+    """Reads the sender's reports, and tells the user when an outage begins and when it ends."""
+    in_outage = False
+    for line in lines:
+        state = SyncState(**json.loads(line))
+        if state.run_id is None:
+            if not in_outage:
+                logger.info(f"MLflow at {public_uri} failed: {state.problem}. The run goes on.")
+            in_outage = True
+            continue
+        if in_outage:
+            logger.info(f"MLflow at {public_uri} is back, and up to date.")
+        in_outage = False
+        with contextlib.suppress(OSError):  # the run reports a full disk itself
+            on_synced(Tracking(tracking_uri=public_uri, run_id=state.run_id))
+
+
+def send_now(run: RunFolder, uri: str) -> SyncState:
+    """Sends all that the store lacks of a run that is not training, from this process."""
+    ended = threading.Event()
+    ended.set()
+    with store.using(uri):
+        return _send_until(ended, run, uri, report=lambda state: None)
+
+
+def _send_until(
+    ended: threading.Event, run: RunFolder, uri: str, report: Callable[[SyncState], None]
+) -> SyncState:
+    """Syncs until `ended` is set, and once more. Reports each new state, and returns the last."""
+    working_folder = Path.cwd()
+    with contextlib.suppress(Exception):  # connecting is slow, so do it while the nets are built
         store.connect(uri)
-    sync: Any = None  # of a run or of a pipeline, whichever the folder holds
-    reported = None
+    syncer: Any = None  # an `MlflowSync` or a `PipelineSync`, whichever the folder needs
+    reported = SyncState()
     # The sender of a killed process must be done before that of the resumed one begins.
     with store.lock(f"sender of {run.summary().id}"):
         while True:
-            last = ended.is_set()
-            if not run.summary_file.exists():  # it was refused before it began
-                return True
+            is_last = ended.is_set()
+            if not run.summary_file.exists():  # the run was refused before it began
+                return SyncState()
             try:
-                os.chdir(here)  # Ray nodes that share a disk replace a job's folder with a copy
+                # Ray nodes that share a disk replace a job's folder with a copy.
+                os.chdir(working_folder)
                 summary = run.summary()
-                if last and summary.status == "running":
+                if is_last and summary.status == "running":
                     summary = summary.model_copy(update={"status": "interrupted"})
                 if isinstance(summary, PipelineSummary):
-                    sync = sync or PipelineSync(run, summary, uri)
-                    sync.sync(summary)
+                    syncer = syncer or PipelineSync(run, summary, uri)
+                    syncer.sync(summary)
                 elif summary.peers:
-                    sync = sync or MlflowSync(run, summary, uri)
-                    sync.sync(summary)
-                state = {"run_id": sync.parent.id} if sync else {}
+                    syncer = syncer or MlflowSync(run, summary, uri)
+                    syncer.sync(summary)
+                state = SyncState(run_id=syncer.parent.id if syncer else None)
             except Exception as error:
-                sync, state = None, {"problem": store.explain(error, uri)}
-            if state and state != reported:
-                report(reported := state)
-            if last:
-                return "problem" not in state
+                syncer, state = None, SyncState(problem=store.explain(error, uri))
+            if state not in (reported, SyncState()):
+                report(state)
+                reported = state
+            if is_last:
+                return state
             ended.wait(SECONDS_BETWEEN_SYNCS)
 
 
 def _main() -> None:
+    """Runs as the sender, for the folder that the first argument names."""
     reports = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # MLflow prints links to stdout
     ended = threading.Event()
 
-    def wait() -> None:
+    def wait_for_stdin_to_close() -> None:
         os.read(0, 1)
         ended.set()
 
-    def report(state: dict[str, Any]) -> None:
+    def report(state: SyncState) -> None:
         with contextlib.suppress(BrokenPipeError):
-            reports.write(json.dumps(state).encode() + b"\n")
+            reports.write(json.dumps(dataclasses.asdict(state)).encode() + b"\n")
 
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=wait_for_stdin_to_close, daemon=True).start()
     run = RunFolder(storage_path(sys.argv[1]))
-    sys.exit(not send(run, os.environ["MLFLOW_TRACKING_URI"], ended, report))
+    state = _send_until(ended, run, os.environ[store.URI_VARIABLE], report)
+    sys.exit(0 if state.problem is None else 1)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
-"""Which MLflow store to use, and how to open it. MLflow itself is imported only when needed."""
+"""Chooses and opens an MLflow store.
+
+MLflow is slow to import, so it is imported only inside functions. In the user's process, every
+call to it belongs inside a `using` block.
+"""
 
 import contextlib
 import hashlib
 import io
+import logging
 import os
 import re
 import tempfile
@@ -14,29 +19,40 @@ from urllib.parse import unquote
 
 import filelock
 
+from dml import environment
 from dml.errors import InputError
 from dml.runs.folder import default_tracking_uri
 from dml.runs.summary import FolderSummary
 
 OFF = "none"
 SQLITE = "sqlite:///"
+URI_VARIABLE = "MLFLOW_TRACKING_URI"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
-# The user's own values win. MLflow's defaults wait four minutes for a server that is down.
-QUIET_AND_IMPATIENT = {
+_MLFLOW_LOGGERS = ("mlflow", "alembic")
+# With its own defaults, MLflow sends telemetry and waits four minutes for a server that is down.
+_QUIET_AND_IMPATIENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
 }
 
 
 def choose(
-    given: str | None, summary: FolderSummary | None = None, fallback: str | None = None
+    tracking_uri: str | None, summary: FolderSummary | None = None, fallback: str | None = None
 ) -> str:
-    """The flag, else the environment, else where this run was recorded, else the local store."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or recorded(summary)
+    """Chooses the store: the first that is named by the arguments or by the environment.
+
+    Args:
+        tracking_uri: The user's flag. $MLFLOW_TRACKING_URI comes next.
+        summary: The summary of a run, which may name the store that it was recorded in.
+        fallback: The last resort, in place of the local default store.
+
+    Returns:
+        `OFF`, or a URI. That of a SQLite file is absolute.
+    """
+    uri = tracking_uri or os.environ.get(URI_VARIABLE) or recorded(summary)
     uri = uri or fallback or default_tracking_uri()
     if uri.lower() == OFF:
         return OFF
@@ -51,79 +67,130 @@ def choose(
 
 
 def recorded(summary: FolderSummary | None) -> str | None:
+    """Returns the URI of the store that a run was recorded in, if it was recorded."""
     return summary.mlflow.tracking_uri if summary and summary.mlflow else None
 
 
 def sqlite_file(uri: str) -> Path | None:
+    """Returns the file of a SQLite store, or None for any other store."""
     return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
 
 
+def is_absent(uri: str) -> bool:
+    """Returns whether tracking is off, or `uri` names a SQLite file that does not exist."""
+    file = sqlite_file(uri)
+    return uri == OFF or (file is not None and not file.exists())
+
+
+def artifact_root(file: Path) -> str:
+    """Returns the URI of the folder for artifacts that lies beside a SQLite store."""
+    return file.with_name(f"{file.stem}-artifacts").as_uri()
+
+
 def redact(uri: str) -> str:
-    """The URI without a user, a password or a query, which can each hold a credential."""
-    return re.sub(r"^(\w[\w+]*://)?.*@", r"\1", uri).split("?")[0] if not sqlite_file(uri) else uri
+    """Returns the URI without its user, password and query, which can each hold a credential."""
+    if sqlite_file(uri):
+        return uri
+    return re.sub(r"^(\w[\w+]*://)?.*@", r"\1", uri).partition("?")[0]
 
 
 def explain(error: BaseException, uri: str) -> str:
-    """One line on a failed call, without the URI's credentials."""
-    while error.__cause__ or error.__context__:
-        error = error.__cause__ or error.__context__  # type: ignore[assignment]
+    """Returns the root cause of a failed call in one line, without the credentials in `uri`."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
     text = " ".join(str(error).split()) or type(error).__name__
     if not sqlite_file(uri):
-        user = uri.rpartition("@")[0].partition("://")[2]
-        for secret in [*user.split(":", 1), *re.findall(r"[?&][^=&]*=([^&]+)", uri)]:
+        login = uri.rpartition("@")[0].partition("://")[2]
+        for secret in [*login.split(":", 1), *re.findall(r"[?&][^=&]*=([^&]+)", uri)]:
             for spelling in {secret, unquote(secret)} - {""}:
                 text = text.replace(spelling, "***")
     return text[:300].rstrip(".")
 
 
-def import_mlflow() -> Any:
-    for name, value in QUIET_AND_IMPATIENT.items():
-        os.environ.setdefault(name, value)
-    import mlflow
-
-    return mlflow
+def settings() -> dict[str, str]:
+    """Returns the environment variables that dml's calls to MLflow get. The user's values win."""
+    return {name: os.environ.get(name, value) for name, value in _QUIET_AND_IMPATIENT.items()}
 
 
 @contextlib.contextmanager
 def using(uri: str) -> Iterator[None]:
-    """For calls to MLflow from the user's own process, whose settings are put back afterwards.
+    """Sets MLflow up for dml's calls to the store `uri`, and then puts the caller's settings back.
 
-    `models:/` URIs are looked up in MLflow's global store, whatever client is used. MLflow also
-    prints links to stdout, which is for results, and warns of its own internals.
+    Inside the block MLflow is also silent. It would print links to stdout, which is for results,
+    and warn of its own internals.
     """
-    mlflow = import_mlflow()
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        mlflow.set_tracking_uri(uri)
-        try:
+    with environment.restoring("MLFLOW_"):
+        os.environ.update(settings())  # before the import, which starts MLflow's telemetry
+        with (
+            _global_store(uri),
+            _errors_only(),
+            contextlib.redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
             yield
-        finally:
-            mlflow.set_tracking_uri(before)
+
+
+@contextlib.contextmanager
+def _global_store(uri: str) -> Iterator[None]:
+    """Points MLflow's global store at `uri`: it resolves `models:/` URIs, whatever the client.
+
+    MLflow prefers a URI from `set_tracking_uri` to the environment's. That function is called only
+    to outrank a call of the user's, since it also resets their tracing configuration.
+    """
+    import mlflow
+
+    os.environ.pop(URI_VARIABLE, None)  # so that MLflow answers for `set_tracking_uri` alone
+    users_uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    os.environ[URI_VARIABLE] = uri
+    if users_uri is None:
+        yield
+        return
+    mlflow.set_tracking_uri(uri)
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(users_uri)
+
+
+@contextlib.contextmanager
+def _errors_only() -> Iterator[None]:
+    """Raises the level of MLflow's loggers for a while, unless the user's environment sets it."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, _MLFLOW_LOGGERS)}
+    if "MLFLOW_LOGGING_LEVEL" not in os.environ:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def lock(purpose: str) -> filelock.BaseFileLock:
-    """Among this user's processes on this machine."""
+    """Returns the lock for `purpose` that all of this user's processes on this machine share."""
     name = hashlib.sha256(purpose.encode()).hexdigest()[:32]
     return filelock.FileLock(Path(tempfile.gettempdir(), f"dml-locks-{os.getuid()}", name))
 
 
 def connect(uri: str) -> Any:
-    """An `MlflowClient`. A new SQLite store appears whole, so that two first runs cannot race."""
-    mlflow = import_mlflow()
-    if (file := sqlite_file(uri)) and not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            filelock.FileLock(file.with_name(f".{file.name}.lock")),
-            tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as folder,
-        ):
-            if not file.exists():
-                from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    """Returns an `MlflowClient` for the store `uri`, after creating a missing SQLite store."""
+    import mlflow
 
-                draft = Path(folder, file.name)
-                SqlAlchemyStore(SQLITE + str(draft), artifact_root(file)).engine.dispose()
-                draft.replace(file)
+    if (file := sqlite_file(uri)) and not file.exists():
+        _create_sqlite_store(file)
     return mlflow.MlflowClient(uri, uri)
 
 
-def artifact_root(file: Path) -> str:
-    return file.with_name(f"{file.stem}-artifacts").as_uri()
+def _create_sqlite_store(file: Path) -> None:
+    """Makes the store appear whole, so that two first runs cannot race on its migrations."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        filelock.FileLock(file.with_name(f".{file.name}.lock")),
+        tempfile.TemporaryDirectory(prefix=".", dir=file.parent) as scratch,
+    ):
+        if not file.exists():
+            draft = Path(scratch, file.name)
+            SqlAlchemyStore(SQLITE + str(draft), artifact_root(file)).engine.dispose()
+            draft.replace(file)

@@ -41,9 +41,11 @@ def test_the_parent_has_the_config_the_tables_and_the_throughput(trained):
 
 
 def test_the_logged_model_answers_by_its_signature(trained, shapes):
+    import mlflow
+
     _, _, children = mlflow_runs(trained.folder)
     with store.using(trained.summary["mlflow"]["tracking_uri"]):
-        model = store.import_mlflow().pyfunc.load_model(children["big"].data.tags["dml.model"])
+        model = mlflow.pyfunc.load_model(children["big"].data.tags["dml.model"])
     path = shapes / "test/down/0.png"
     (expected,) = dml.load(f"{trained.folder}:big").predict(path)
 
@@ -109,15 +111,15 @@ def test_what_an_outage_held_back_arrives_when_the_server_returns(shapes, traine
 
 
 @pytest.mark.parametrize(
-    ("uri", "shown"),
+    ("uri", "redacted"),
     [
         ("https://ann:p@ss/w%40rd@host:5000/mlflow", "https://host:5000/mlflow"),
         ("postgresql+psycopg2://db/runs?password=secret", "postgresql+psycopg2://db/runs"),
         ("sqlite:////home/ann@work/mlflow.db", "sqlite:////home/ann@work/mlflow.db"),
     ],
 )
-def test_credentials_are_cut_from_uris(uri, shown):
-    assert store.redact(uri) == shown
+def test_credentials_are_cut_from_uris(uri, redacted):
+    assert store.redact(uri) == redacted
 
 
 def test_ui_without_a_store_says_where_it_looked():
