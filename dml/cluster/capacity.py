@@ -1,44 +1,76 @@
-"""Whether a cluster could ever hold the workers. Ray would wait for them for ever."""
+"""Checks that a cluster could ever hold the workers. Ray would wait for room for ever."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import ray
 
 from dml.errors import InputError
 
 
-def gpus_per_worker(workers: int, asked: int | None) -> int:
-    nodes = [(node["Resources"], 1.0) for node in ray.nodes() if node["Alive"]]
-    if autoscaling := ray._private.state.state.get_cluster_config():
-        groups = [
-            (dict(group.resources), group.max_count if group.max_count >= 0 else math.inf)
-            for group in autoscaling.node_group_configs
-        ]
-        return check([nodes, groups], workers, asked)
-    return check([nodes], workers, asked)
+@dataclass(frozen=True)
+class NodeGroup:
+    """Nodes of one kind. `count` is how many there are or may become, and may be infinite."""
+
+    cpus: float
+    gpus: float
+    count: float
+
+    def room(self, gpus_per_worker: int) -> float:
+        """Returns how many workers fit on these nodes. Each needs a CPU beside its GPUs."""
+        per_node = self.cpus // 1
+        if gpus_per_worker:
+            per_node = min(per_node, self.gpus // gpus_per_worker)
+        return per_node * self.count if per_node else 0  # 0 times infinity is NaN
+
+
+def gpus_per_worker(workers: int, requested_gpus: int | None) -> int:
+    """Does as `check`, on the cluster that this process has joined."""
+    running = [_node_group(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    autoscaled = []
+    if autoscaler := ray._private.state.state.get_cluster_config():
+        for group in autoscaler.node_group_configs:
+            count = group.max_count if group.max_count >= 0 else math.inf
+            autoscaled.append(_node_group(dict(group.resources), count))
+    return check(workers, requested_gpus, running, autoscaled)
+
+
+def _node_group(resources: dict[str, float], count: float) -> NodeGroup:
+    return NodeGroup(cpus=resources.get("CPU", 0), gpus=resources.get("GPU", 0), count=count)
 
 
 def check(
-    views: list[list[tuple[dict[str, float], float]]], workers: int, asked: int | None
+    workers: int,
+    requested_gpus: int | None,
+    running: Sequence[NodeGroup],
+    autoscaled: Sequence[NodeGroup] = (),
 ) -> int:
-    """A view lists each kind of node's resources and how many there are, or may become."""
-    has_gpus = any(node.get("GPU") and count for view in views for node, count in view)
-    gpus = int(has_gpus) if asked is None else asked
+    """Refuses workers that fit neither on the cluster as it is nor as it may become.
 
-    def room(node: dict[str, float]) -> float:
-        return min(node.get("CPU", 0) // 1, node.get("GPU", 0) // gpus if gpus else math.inf)
+    Args:
+        workers: The number of workers.
+        requested_gpus: The GPUs of each. None means one, if the cluster has or can get any.
+        running: The nodes that are up.
+        autoscaled: The nodes of the largest cluster that the autoscaler may make.
 
-    most = max(sum(room(node) * count for node, count in view if room(node)) for view in views)
-    if most < workers:
-        each = f"a CPU and {gpus} GPU{'s' * (gpus > 1)}" if gpus else "a CPU"
-        none = "" if has_gpus or not gpus else " It has no GPU."
+    Returns:
+        The number of GPUs that each worker gets.
+    """
+    has_gpus = any(group.gpus and group.count for group in [*running, *autoscaled])
+    gpus = int(has_gpus) if requested_gpus is None else requested_gpus
+    room = max(sum(group.room(gpus) for group in groups) for groups in (running, autoscaled))
+    if room < workers:
+        needs = {0: "a CPU", 1: "a CPU and 1 GPU"}.get(gpus, f"a CPU and {gpus} GPUs")
+        remark = " It has no GPU." if gpus and not has_gpus else ""
         raise InputError(
-            f"The cluster has room for {most:.0f} workers with {each} each, not {workers}.{none} "
-            "Lower --workers or --gpus-per-worker."
+            f"The cluster has room for {room:.0f} workers with {needs} each, not {workers}."
+            f"{remark} Lower --workers or --gpus-per-worker."
         )
     return gpus
 
 
-def waiting() -> bool:
+def is_waiting_for_room() -> bool:
+    """Returns whether any request for a group of workers is still unmet."""
     groups = ray.util.placement_group_table().values()
     return any(group["state"] in ("PENDING", "RESCHEDULING") for group in groups)

@@ -1,4 +1,8 @@
-"""The Ray driver: join or start a Ray, run Ray Train, and pass its events on."""
+"""The Ray driver: a process that joins or starts a Ray, runs Ray Train, and passes events on.
+
+`training.fit` starts it with two arguments: the file descriptor of a channel to the user's process,
+and a scratch folder. The channel brings a `Job`, and later perhaps a request to stop.
+"""
 
 import logging
 import os
@@ -24,18 +28,19 @@ from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError
 from dml.training.devices import cores
 
-RESTARTS = 5
+MAX_RESTARTS = 5
 SECONDS_BETWEEN_POLLS = 0.5
 SECONDS_BEFORE_COMPLAINT = 30
 
 
 def _join(job: Job, folder: Path) -> None:
+    """Joins the job's cluster, or else starts a private Ray with its files in `folder`."""
     if job.address:
         try:
             ray.init(job.address, log_to_driver=False)
         except Exception as error:
-            if "authenticat" in repr(error).lower():
-                raise InputError(f"Ray at {job.address} refused us. {guard.TOKEN_CURE}") from error
+            if refusal := guard.refused_token(error, job.address):
+                raise refusal from error
             raise InputError(f"Cannot join Ray at {job.address}: {error!s:.300}") from error
         return
     ray.init(
@@ -49,46 +54,51 @@ def _join(job: Job, folder: Path) -> None:
 
 
 def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -> Ended:
+    """Runs the workers, and sends their messages down `channel` until one of them is the last."""
     gpus = capacity.gpus_per_worker(job.workers, job.gpus_per_worker)
-    needs = {"CPU": 1} | ({"GPU": gpus} if gpus else {})  # GPU workers reserve no CPU unasked
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    event_queue: Any = ray.remote(num_cpus=0, label_selector=here)(EventQueue).remote()
+    resources = {"CPU": 1}  # GPU workers reserve no CPU unasked
+    if gpus:
+        resources["GPU"] = gpus
+    this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    event_queue: Any = ray.remote(num_cpus=0, label_selector=this_node)(EventQueue).remote()
     trainer = DataParallelTrainer(
         worker.work,
         backend_config=Rendezvous(),
-        train_loop_config={"job": ray.put(job), "event_queue": event_queue, "gpus": gpus},
+        train_loop_config={"assignment": worker.Assignment(ray.put(job), event_queue, gpus)},
         scaling_config=ScalingConfig(
-            num_workers=job.workers, use_gpu=gpus > 0, resources_per_worker=needs
+            num_workers=job.workers, use_gpu=gpus > 0, resources_per_worker=resources
         ),
         # The run folder has the checkpoints, so Ray's own storage stays empty and is never reused.
         run_config=RunConfig(
             name=f"dml-{uuid.uuid4().hex}",
             storage_path=str(folder),
-            failure_config=FailureConfig(max_failures=RESTARTS),
+            failure_config=FailureConfig(max_failures=MAX_RESTARTS),
         ),
     )
     fitting = ThreadPoolExecutor(1).submit(trainer.fit)
-    heard: float | None = time.monotonic()
+    silent_since: float | None = time.monotonic()  # None once the user has been told why
     while True:
-        over = fitting.done()
+        has_ended = fitting.done()  # asked first, so that no last message is missed
         for message in ray.get(event_queue.collect.remote(stop.is_set())):
             if isinstance(message, Ended):
                 return message
             channel.send(message)
-            heard = time.monotonic()
-        if over:
+            silent_since = time.monotonic()
+        if has_ended:
             cause = str(fitting.exception()).strip().splitlines()[-1]
             raise TrainingError(
-                f"The workers were restarted {RESTARTS} times in vain: {cause:.400}"
+                f"The workers were restarted {MAX_RESTARTS} times in vain: {cause:.400}"
             )
-        if heard and time.monotonic() - heard > SECONDS_BEFORE_COMPLAINT and capacity.waiting():
-            text = f"Waiting for the cluster to have room for {job.workers} × {needs}."
+        is_overdue = silent_since and time.monotonic() - silent_since > SECONDS_BEFORE_COMPLAINT
+        if is_overdue and capacity.is_waiting_for_room():
+            text = f"Waiting for the cluster to have room for {job.workers} × {resources}."
             channel.send(LogMessage(logging.INFO, text))
-            heard = None
+            silent_since = None
         time.sleep(SECONDS_BETWEEN_POLLS)
 
 
 def _main(channel: Connection, folder: Path) -> None:
+    """Runs the job that arrives on `channel`, and answers with `Ended` whatever happens."""
     job: Job = channel.recv()
     stop = threading.Event()
 
@@ -96,7 +106,7 @@ def _main(channel: Connection, folder: Path) -> None:
         try:
             while channel.recv():
                 stop.set()
-        except (EOFError, OSError):
+        except (EOFError, OSError):  # the user's process is gone
             signal.raise_signal(signal.SIGINT)
 
     threading.Thread(target=listen, daemon=True).start()

@@ -1,8 +1,10 @@
-"""Keep Ray from calling out, and a private Ray from being reachable."""
+"""Keeps Ray from calling out, and a private Ray from being reachable."""
 
 import secrets
 import site
 from pathlib import Path
+
+from dml.errors import InputError
 
 NO_CALLS_HOME = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -12,7 +14,11 @@ NO_CALLS_HOME = {
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """For the process that starts a private Ray. `home` is an empty folder of its own."""
+    """Returns the environment variables for the process that starts a private Ray.
+
+    Args:
+        home: An empty folder, which becomes the home folder of Ray's daemons.
+    """
     # A head asks cloud metadata services where it runs, unless its home folder has this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return NO_CALLS_HOME | {
@@ -28,4 +34,8 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
-TOKEN_CURE = "Put the cluster's token in RAY_AUTH_TOKEN."
+def refused_token(error: Exception, address: str) -> InputError | None:
+    """Returns the error to raise if `error` is Ray's refusal of a missing or wrong token."""
+    if "authenticat" not in repr(error).lower():
+        return None
+    return InputError(f"Ray at {address} refused us. Put the cluster's token in RAY_AUTH_TOKEN.")

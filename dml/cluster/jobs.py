@@ -1,7 +1,8 @@
-"""Send a `dml` command to a cluster through the Ray Jobs API."""
+"""Sends a `dml` command to a cluster through the Ray Jobs API."""
 
 import argparse
 import asyncio
+import contextlib
 import logging
 import os
 import shlex
@@ -10,24 +11,36 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from dml import environment
 from dml.cluster import guard
 from dml.cluster.training import reachable
 from dml.errors import InputError, Interrupted, TrainingError
 
 logger = logging.getLogger(__name__)
 
-_WRITE_RUNS = ("train", "run")
+_COMMANDS_THAT_TRAIN = ("train", "run")
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three
 
 
 def submit(address: str, arguments: list[str], working_dir: str | None, wait: bool) -> int:
-    """Returns the job's exit status, or 0 without waiting."""
+    """Runs a `dml` command as a Ray job.
+
+    Args:
+        address: The address of the cluster's dashboard.
+        arguments: The command and its arguments, as in `["train", "--out", "/runs/a"]`.
+        working_dir: A folder to upload and run the job in. Without one, only recipes are uploaded.
+        wait: Whether to stream the job's log until it ends. Otherwise its id is printed.
+
+    Returns:
+        The job's exit status, or 0 without waiting.
+    """
     flags = {argument.split("=")[0] for argument in arguments}
-    if arguments[0] in _WRITE_RUNS and "--out" not in flags:
+    if arguments[0] in _COMMANDS_THAT_TRAIN and "--out" not in flags:
         raise InputError(
             "A job needs a durable --out: a folder that every node has, or s3://BUCKET/PATH."
         )
@@ -40,53 +53,78 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
     tracking, arguments = parser.parse_known_args(arguments)
     if tracking.tracking_uri:
         variables["MLFLOW_TRACKING_URI"] = tracking.tracking_uri
-    client = _connect(address)
-    with tempfile.TemporaryDirectory() as upload:
-        if not working_dir:
-            arguments = [_carried(argument, Path(upload)) for argument in arguments]
-        environment = {"working_dir": working_dir or upload, "env_vars": variables}
+    with _ray_settings():
+        client = _connect(address)
+        job_id = _start(client, arguments, working_dir, variables)
+        if not wait:
+            print(job_id)
+            return 0
+        logger.info(f"Submitted job {job_id}.")
         try:
-            job = client.submit_job(
-                entrypoint=shlex.join(["dml", *arguments]), runtime_env=environment
-            )
-        except Exception as error:
-            raise InputError(f"Ray did not take the job: {error!s:.400}") from error
-    if not wait:
-        print(job)
-        return 0
-    logger.info(f"Submitted job {job}.")
-    try:
-        return _follow(client, job)
-    except KeyboardInterrupt:
-        stop = f"ray job stop --address {address} {job}"
-        raise Interrupted(f"The job goes on. To save and stop it: {stop}", signal.SIGINT) from None
+            return _follow(client, job_id)
+        except KeyboardInterrupt:
+            command = f"ray job stop --address {address} {job_id}"
+            message = f"The job goes on. To save and stop it: {command}"
+            raise Interrupted(message, signal.SIGINT) from None
+
+
+@contextlib.contextmanager
+def _ray_settings() -> Iterator[None]:
+    """Sets the environment variables for Ray's client, and afterwards puts them back."""
+    with environment.restoring("RAY_"):
+        os.environ.update(guard.NO_CALLS_HOME)
+        os.environ.pop("RAY_ADDRESS", None)  # Ray would prefer it to the address that it is given
+        yield
 
 
 def _connect(address: str) -> Any:
+    """Returns a `JobSubmissionClient` for the dashboard at `address`."""
     url = urlsplit(address if "://" in address else f"http://{address}")
     cure = "Give the address of its dashboard, as in http://HOST:8265."
     default_port = {"http": 80, "https": 443}.get(url.scheme)
     has_port = url.netloc.rpartition(":")[2].isdecimal()
-    if not default_port or not reachable(
-        url.netloc if has_port else f"{url.netloc}:{default_port}"
-    ):
+    host_and_port = url.netloc if has_port else f"{url.netloc}:{default_port}"
+    if not default_port or not reachable(host_and_port):
         raise InputError(f"No Ray cluster answers at {address}. {cure}")
-    os.environ.update(guard.NO_CALLS_HOME)
-    os.environ.pop("RAY_ADDRESS", None)  # Ray would prefer it to the address that it is given
     from ray.job_submission import JobSubmissionClient
 
-    logging.disable(logging.INFO)  # Ray narrates its uploads
     try:
-        client = JobSubmissionClient(url.geturl())
+        return JobSubmissionClient(url.geturl())
     except Exception as error:
-        if "authenticat" in repr(error).lower():
-            raise InputError(f"Ray at {address} refused us. {guard.TOKEN_CURE}") from error
+        if refusal := guard.refused_token(error, address):
+            raise refusal from error
         raise InputError(f"{address} is not Ray's Jobs API. {cure}") from error
-    return client
 
 
-def _carried(argument: str, upload: Path) -> str:
-    """A recipe on this machine travels with the job."""
+def _start(
+    client: Any, arguments: list[str], working_dir: str | None, variables: dict[str, str]
+) -> str:
+    """Uploads the job's files, submits it with these environment variables, and returns its id."""
+    with tempfile.TemporaryDirectory() as upload, _warnings_only():  # Ray narrates its uploads
+        if not working_dir:
+            arguments = [_upload_if_recipe(argument, Path(upload)) for argument in arguments]
+        try:
+            return client.submit_job(
+                entrypoint=shlex.join(["dml", *arguments]),
+                runtime_env={"working_dir": working_dir or upload, "env_vars": variables},
+            )
+        except Exception as error:
+            raise InputError(f"Ray did not take the job: {error!s:.400}") from error
+
+
+@contextlib.contextmanager
+def _warnings_only() -> Iterator[None]:
+    """Hides every log message below a warning, for a while."""
+    disabled_level = logging.root.manager.disable
+    logging.disable(max(disabled_level, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.disable(disabled_level)
+
+
+def _upload_if_recipe(argument: str, upload: Path) -> str:
+    """Copies a recipe on this machine into `upload`. Returns the argument as the job needs it."""
     path = Path(argument)
     if path.suffix.lower() not in (".yaml", ".yml") or not path.is_file():
         return argument
@@ -94,19 +132,21 @@ def _carried(argument: str, upload: Path) -> str:
     return path.name
 
 
-def _follow(client: Any, job: str) -> int:
+def _follow(client: Any, job_id: str) -> int:
+    """Copies the job's log to stdout until the job ends, and returns a shell's exit status."""
+
     async def stream() -> None:
-        async for lines in client.tail_job_logs(job):
+        async for lines in client.tail_job_logs(job_id):
             sys.stdout.write(lines)
             sys.stdout.flush()
 
     try:
         asyncio.run(stream())
-        while not (info := client.get_job_info(job)).status.is_terminal():
+        while not (info := client.get_job_info(job_id)).status.is_terminal():
             time.sleep(1)
     except Exception as error:
         raise TrainingError(
-            f"Lost touch with job {job}, which may go on: {error!s:.300}"
+            f"Lost touch with job {job_id}, which may go on: {error!s:.300}"
         ) from error
     if info.status == "SUCCEEDED":
         return 0
@@ -115,4 +155,4 @@ def _follow(client: Any, job: str) -> int:
     if info.driver_exit_code is None:  # it never ran, so its log is empty
         logger.info(str(info.message))
     status = info.driver_exit_code or 1
-    return status if status > 0 else 128 - status
+    return status if status > 0 else 128 - status  # a negative status is the number of a signal

@@ -1,4 +1,4 @@
-"""What passes between the user's process, the Ray driver and the workers."""
+"""The messages that pass between the user's process, the Ray driver and the workers."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,33 @@ from dml.runs.summary import Results
 
 @dataclass(frozen=True)
 class Job:
-    source: str  # of the data, for messages
+    """The first message, from the user's process: what to train, and where.
+
+    Attributes:
+        source: The source of the data, for error messages.
+        out: The address of the run folder.
+        run_id: The id in its summary, by which a worker knows that it sees the same folder.
+        cwd: The user's current folder, from which their modules are imported.
+        plan: The `Plan`. It stays pickled on the way, since only workers should open its data.
+        functions: The functions that were passed from Python, pickled likewise.
+        address: The Ray head to join. None starts a private Ray.
+        workers: The number of workers.
+        gpus_per_worker: None means one, if the cluster has any.
+        allow_code: Whether the Python functions that a model names may be run.
+        environment: The variables that each worker sets.
+    """
+
+    source: str
     out: str
     run_id: str
     cwd: str
-    plan: bytes  # pickled, since only workers should open its data
-    functions: bytes  # likewise: those that were handed over from Python
-    address: str | None  # None starts a private Ray
+    plan: bytes
+    functions: bytes
+    address: str | None
     workers: int
-    gpus_per_worker: int | None  # None is one if the cluster has any
+    gpus_per_worker: int | None
     allow_code: bool
-    environment: dict[str, str]  # for the workers
+    environment: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +46,7 @@ class LogMessage:
 
 @dataclass(frozen=True)
 class Connected:
-    pass
+    """The driver has joined or started its Ray."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Train on Ray, as the user's process sees it: start the driver and relay what it says."""
+"""Trains on Ray, from the user's process: starts the driver and relays what it says."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ SECONDS_TO_LEAVE = 30
 
 
 def check_address(address: str) -> None:
-    """Ray itself would keep trying for many minutes."""
+    """Refuses an address at which no Ray head answers. Ray would keep trying for many minutes."""
     if "://" in address:
         raise InputError(
             f"{address} is not the HOST:PORT of a Ray head, whose port is usually 6379. "
@@ -47,6 +47,7 @@ def check_address(address: str) -> None:
 
 
 def reachable(address: str) -> bool:
+    """Returns whether anything accepts a connection at HOST:PORT."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_REACH).close()
@@ -66,8 +67,24 @@ def fit(
     gpus_per_worker: int | None,
     allow_code: bool,
 ) -> Results | None:
-    """As `Trainer.fit`, on `workers` Ray workers."""
+    """Runs `Trainer.fit` on Ray workers.
+
+    Args:
+        plan: What to train.
+        run: The run's folder, which every node must see at the same path.
+        listener: Gets the trainer's events, in this process.
+        should_stop: Asked several times a second. Once it is true, the workers save and stop.
+        address: The HOST:PORT of a Ray head, or None to start a private Ray on this machine.
+        workers: The number of workers that share each batch.
+        gpus_per_worker: None means one, if the cluster has any.
+        allow_code: Whether the Python functions that a model names may be run.
+
+    Returns:
+        The results, or None if the run was stopped before its end.
+    """
     environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+    if not address:  # a private Ray has a home folder of its own, but its workers need the user's
+        environment["HOME"] = str(Path.home())
     job = Job(
         source=plan.dataset.spec.source,
         out=str(run),
@@ -79,16 +96,17 @@ def fit(
         workers=workers,
         gpus_per_worker=gpus_per_worker,
         allow_code=allow_code,
-        environment=environment | ({} if address else {"HOME": str(Path.home())}),
+        environment=environment,
     )
-    with _driver(private=not address) as (channel, log):
+    with _driver(private=not address) as (channel, log_file):
         deadline = time.monotonic() + SECONDS_TO_JOIN if address else None
         stopping = False
         try:
             channel.send(job)
             while True:
                 if should_stop() and not stopping:
-                    channel.send(stopping := True)
+                    stopping = True
+                    channel.send(True)
                 if deadline and time.monotonic() > deadline:
                     raise InputError(
                         f"Ray at {address} did not let this machine join. Run this on a node of "
@@ -108,29 +126,32 @@ def fit(
                     case event:
                         listener(event)
         except (EOFError, ConnectionError):
-            said = " ".join(log.read_text(errors="replace").splitlines()[-3:])
-            raise TrainingError(f"Ray ended without a result. {said:.600}") from None
+            last_lines = " ".join(log_file.read_text(errors="replace").splitlines()[-3:])
+            raise TrainingError(f"Ray ended without a result. {last_lines:.600}") from None
 
 
 @contextlib.contextmanager
 def _driver(private: bool) -> Iterator[tuple[Connection, Path]]:
-    """The driver ends when its channel closes, which it does however this process ends."""
+    """Starts the driver, and yields the channel to it and its log file.
+
+    The driver ends when its channel closes, which happens however this process ends.
+    """
     folder = Path(tempfile.mkdtemp(prefix="dml-"))  # the driver removes it
     environment = guard.private_environment(folder) if private else guard.NO_CALLS_HOME
-    ours, theirs = Pipe()
-    with theirs, (folder / "driver.log").open("w") as log:
+    channel, drivers_end = Pipe()
+    with drivers_end, (folder / "driver.log").open("w") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dml.cluster.driver", str(theirs.fileno()), folder],
+            [sys.executable, "-P", "-m", "dml.cluster.driver", str(drivers_end.fileno()), folder],
             env=os.environ | environment,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[drivers_end.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,  # out of reach of Ctrl-C, so that the workers can save
         )
     try:
-        with ours:
-            yield ours, folder / "driver.log"
+        with channel:
+            yield channel, folder / "driver.log"
     finally:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(SECONDS_TO_LEAVE)

@@ -1,4 +1,4 @@
-"""What each Ray Train worker runs: the same loop as a lone process."""
+"""A Ray Train worker, which runs the same `Trainer` as a lone process does."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -26,30 +27,60 @@ from dml.training.towers import Towers
 from dml.training.trainer import Trainer
 
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
-_LOST_PEER = r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
+_LOST_WORKER = (
+    r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
+)
 
 
-class _Relay(logging.Handler):
-    """Posts the chief's messages towards the user's process."""
+@dataclass(frozen=True)
+class Assignment:
+    """What the driver gives each worker.
+
+    Attributes:
+        job: Ray's reference to the `Job`, which may be large.
+        event_queue: The handle of the `EventQueue` actor.
+        gpus: The number of GPUs that each worker has.
+    """
+
+    job: Any
+    event_queue: Any
+    gpus: int
+
+
+class LogRelay(logging.Handler):
+    """Posts the chief worker's log messages towards the user's process.
+
+    The counts of `logs.count_progress` are left out. They are many, and each post waits for Ray.
+    """
 
     def __init__(self, post: Callable[[object], None]) -> None:
         super().__init__()
         self._post = post
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._post(LogMessage(record.levelno, record.getMessage()))
+        if not hasattr(record, "done"):
+            self._post(LogMessage(record.levelno, record.getMessage()))
 
 
-def work(given: dict[str, Any]) -> None:
-    job: Job = ray.get(given["job"])
-    event_queue, context, stop = given["event_queue"], ray.train.get_context(), False
+def work(train_loop_config: dict[str, Assignment]) -> None:
+    """Trains this worker's share of every batch, and posts events and the outcome to the driver.
+
+    It raises only when another worker was lost, which makes Ray Train restart all of them.
+
+    Args:
+        train_loop_config: Ray Train's dictionary of arguments, whose one key is `assignment`.
+    """
+    assignment = train_loop_config["assignment"]
+    job: Job = ray.get(assignment.job)
+    event_queue, context = assignment.event_queue, ray.train.get_context()
+    should_stop = False
     is_chief = context.get_world_rank() == 0
 
     def post(message: object) -> None:
-        nonlocal stop
-        stop = ray.get(event_queue.post.remote(message))
+        nonlocal should_stop
+        should_stop = ray.get(event_queue.post.remote(message))
 
-    if is_chief and ray.get(event_queue.begin.remote()) > 1:
+    if is_chief and ray.get(event_queue.begin_attempt.remote()) > 1:
         text = "A worker was lost, so all of them restart from the last checkpoint."
         post(LogMessage(logging.INFO, text))
     os.environ.update(job.environment)
@@ -57,24 +88,26 @@ def work(given: dict[str, Any]) -> None:
     try:
         run, plan = _open(job)
         threads = min(devices.cores(), _cpus_of_this_node()) // context.get_local_world_size()
-        devices.set_up(max(threads, 1), given["gpus"])
+        devices.set_up(max(threads, 1), assignment.gpus)
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
         towers = Towers(strategy, context.get_world_rank(), job.workers)
-        with logs.handled_by(_Relay(post) if is_chief else logging.NullHandler()):
-            results = Trainer(plan, run, towers, post, job.allow_code).fit(lambda: stop)
+        with logs.handled_by(LogRelay(post) if is_chief else logging.NullHandler()):
+            results = Trainer(plan, run, towers, post, job.allow_code).fit(lambda: should_stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:
         post(Ended(error=error))
     except Exception as error:
-        if re.fullmatch(_LOST_PEER, type(error).__name__):
+        if re.fullmatch(_LOST_WORKER, type(error).__name__):
             raise
         post(Ended(error=TrainingError(f"A worker failed.\n{traceback.format_exc()}")))
 
 
 def _open(job: Job) -> tuple[RunFolder, Plan]:
-    def unseen(what: str, error: Exception) -> InputError:
+    """Returns the run folder and the plan, after checking that this node can see their files."""
+
+    def not_visible(what: str, error: Exception) -> InputError:
         return InputError(
             f"The worker on {socket.gethostname()} cannot see {what}. Put it on storage that "
             f"every node has at the same path. ({error})"
@@ -85,15 +118,16 @@ def _open(job: Job) -> tuple[RunFolder, Plan]:
         if run.summary().id != job.run_id:
             raise InputError("Another run is there.")
     except (InputError, OSError) as error:
-        raise unseen(f"the run folder {job.out}", error) from error
+        raise not_visible(f"the run folder {job.out}", error) from error
     try:
         plan = pickle.loads(job.plan)
         plan.dataset.probe()
     except (InputError, OSError) as error:
-        raise unseen(f"the data {job.source}", error) from error
+        raise not_visible(f"the data {job.source}", error) from error
     return run, plan
 
 
 def _cpus_of_this_node() -> int:
-    here = ray.get_runtime_context().get_node_id()
-    return int(next(node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == here))
+    node_id = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == node_id)
+    return int(node["Resources"]["CPU"])

@@ -1,5 +1,7 @@
 """Against a real Ray cluster with a token."""
 
+import logging
+import os
 import pickle
 import signal
 from pathlib import Path
@@ -8,7 +10,10 @@ import numpy as np
 import pytest
 
 import dml
-from dml.cluster import capacity
+from dml import logs
+from dml.cluster import capacity, worker
+from dml.cluster.capacity import NodeGroup
+from dml.cluster.messages import LogMessage
 from dml.data import Batches
 from tests import helpers
 from tests.helpers import LINEAR, refusal, started, summary, wait_for
@@ -92,11 +97,37 @@ def test_mistakes_are_refused_before_ray_starts(shapes):
 
 
 def test_room_is_counted_node_by_node_and_includes_what_an_autoscaler_can_add():
-    now = [({"CPU": 8, "GPU": 3}, 2), ({"CPU": 4}, 1)]
-    assert capacity.check([now], 6, None) == 1
+    running = [NodeGroup(cpus=8, gpus=3, count=2), NodeGroup(cpus=4, gpus=0, count=1)]
+    autoscaled = [NodeGroup(cpus=8, gpus=3, count=3), NodeGroup(cpus=4, gpus=0, count=np.inf)]
+    assert capacity.check(6, None, running) == 1
     with pytest.raises(dml.InputError, match="room for 2 workers with a CPU and 2 GPUs each"):
-        capacity.check([now], 3, 2)
-    assert capacity.check([now, [({"CPU": 8, "GPU": 3}, 3), ({"CPU": 4}, np.inf)]], 3, 2) == 2
+        capacity.check(3, 2, running)
+    assert capacity.check(3, 2, running, autoscaled) == 2
+
+
+def test_the_chief_relays_its_messages_but_not_its_counts():
+    posted, logger = [], logging.getLogger("dml.data")
+    with logs.handled_by(worker.LogRelay(posted.append)):
+        logs.count_progress(logger, "Reading", 1, 2)
+        logger.log(logs.PROGRESS, "Building.")
+        logger.warning("Few images.")
+    assert posted == [
+        LogMessage(logs.PROGRESS, "Building."),
+        LogMessage(logging.WARNING, "Few images."),
+    ]
+
+
+@pytest.mark.slow
+def test_submitting_leaves_the_callers_settings(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
+    monkeypatch.delenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", raising=False)
+    before = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+
+    result = helpers.cli("submit", "--address", cluster.url, "--", "nets", "--help")
+
+    assert result.exit_code == 0 and "Submitted job" in result.stderr
+    assert {name: value for name, value in os.environ.items() if name.startswith("RAY_")} == before
+    assert logging.root.manager.disable == logging.NOTSET
 
 
 def test_a_worker_gets_the_index_and_decodes_only_its_share(shapes):
