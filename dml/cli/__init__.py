@@ -1,6 +1,6 @@
-"""The `dml` command. Each module parses, calls and prints.
+"""The `dml` command. Each subcommand has a module, which parses, calls and prints.
 
-They import the rest of the package inside their functions, so that `--help` answers at once.
+These import the rest of the package inside their functions, so that `--help` answers at once.
 """
 
 import functools
@@ -40,6 +40,8 @@ app = typer.Typer(
 
 
 def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a command so that it prints its messages, and ends a known error with no traceback."""
+
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
         from dml.report.messages import printed_messages
@@ -84,5 +86,6 @@ app.command(context_settings={"ignore_unknown_options": True})(_with_exit_status
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="dml")

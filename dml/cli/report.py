@@ -1,3 +1,5 @@
+"""`dml report`: writes the HTML page on finished runs."""
+
 from typing import Annotated
 
 import typer
@@ -19,18 +21,18 @@ def report(
     from dml.runs.storage import storage_path
     from dml.tracking.attach import attach
 
-    given = [RunFolder(storage_path(run)) for run in runs]
-    file = storage_path(out) if out else given[0].root / "report.html"
+    folders = [RunFolder(storage_path(run)) for run in runs]
+    file = storage_path(out) if out else folders[0].root / "report.html"
     if not file.name.lower().endswith((".html", ".htm")):
         raise InputError(f"The name of the report must end in .html, unlike {file}.")
-    trained = [(folder, folder.trainings()) for folder in given]
-    if not any(stages for _, stages in trained):
+    if not any(folder.trainings() for folder in folders):
         raise InputError("No training has finished there yet.")
-    found = []
-    for folder, stages in trained:
-        found += (own := [report_data.gather(run, allow_code) for run in stages])
-        report_data.add_exports(folder, own)
-    file.write(render(found).encode(errors="replace"))
-    for folder in given:
+    reports = []
+    for folder in folders:
+        stage_reports = [report_data.gather(run, allow_code) for run in folder.trainings()]
+        report_data.add_exports(folder, stage_reports)
+        reports += stage_reports
+    file.write(render(reports).encode(errors="replace"))
+    for folder in folders:
         attach(folder, file, tracking_uri)
     print(file)

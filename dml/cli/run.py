@@ -1,3 +1,5 @@
+"""`dml run`: runs a pipeline file, and prints the result of each stage."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +32,7 @@ def run(
     from dml.runs.folder import RUNS, RunFolder
     from dml.runs.summary import StageRecord
 
-    def finished(record: StageRecord, folder: RunFolder) -> None:
+    def print_stage(record: StageRecord, folder: RunFolder) -> None:
         result = record.result
         print(f"\n{record.name}")
         if record.kind == "export":
@@ -51,8 +53,11 @@ def run(
         address=address,
         allow_code=allow_code,
     )
-    source = [f"data.source={json.dumps(data, ensure_ascii=False)}"] if data else []
-    steps = pipeline.read(file, [*source, *(settings or ())], setup)
+    settings = settings or []
+    if data:
+        settings = [f"data.source={json.dumps(data, ensure_ascii=False)}", *settings]
+    stages = pipeline.read(file, settings, setup)
+    out = out or f"{RUNS}/{Path(file).stem}"
     with ProgressDisplay() as display:
-        done = pipeline.run(steps, out or f"{RUNS}/{Path(file).stem}", setup, display, finished)
-    tables.print_places(done)
+        pipeline_folder = pipeline.run(stages, out, setup, display, print_stage)
+    tables.print_places(pipeline_folder)

@@ -5,8 +5,16 @@ from typing import Annotated, Any
 import typer
 
 
-def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **more)
+def option(help: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    """Returns a Typer option that leaves it to `help` to state the default.
+
+    Args:
+        help: The text in `--help`.
+        metavar: What stands for its value there, such as `DIR`.
+        names: Its flags, where they differ from what Typer makes of the parameter's name.
+        settings: Further arguments of `typer.Option`.
+    """
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **settings)
 
 
 ModelArgument = Annotated[

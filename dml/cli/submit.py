@@ -1,3 +1,5 @@
+"""`dml submit`: runs another dml command as a Ray job."""
+
 from typing import Annotated
 
 import typer
@@ -21,4 +23,4 @@ def submit(
     """
     from dml.cluster import jobs
 
-    raise typer.Exit(jobs.submit(address, arguments, working_dir, not no_wait))
+    raise typer.Exit(jobs.submit(address, arguments, working_dir, wait=not no_wait))

@@ -1,3 +1,5 @@
+"""`dml sync`: brings MLflow up to date with a run that is not training."""
+
 from typing import Annotated
 
 import typer
@@ -11,5 +13,5 @@ def sync(
     """Send MLflow whatever it lacks of a run."""
     from dml.launch import resend
 
-    tracked = resend(run, tracking_uri)
-    print(f"MLflow at {tracked.tracking_uri} has all of {run}, as run {tracked.run_id}.")
+    tracking = resend(run, tracking_uri)
+    print(f"MLflow at {tracking.tracking_uri} has all of {run}, as run {tracking.run_id}.")

@@ -1,3 +1,5 @@
+"""`dml ui`: starts MLflow's server on a local store."""
+
 from typing import Annotated
 
 from dml.cli.shared import TrackingUri, option

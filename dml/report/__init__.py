@@ -1,1 +1,1 @@
-"""All that people read: progress, tables of results and the HTML page."""
+"""Makes all that people read: progress, tables of results and the HTML page."""

@@ -1,68 +1,111 @@
-"""Lay the findings out."""
+"""Renders the HTML report, one file with its pictures inside, from the template `page.html`."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from dml.data import Split
 from dml.evaluation.classify import Predictions
 from dml.report import evaluations, plots
 from dml.report.report_data import ReportData
 from dml.report.tables import gain_text, verdict
 
 MAX_CLASSES_IN_A_MATRIX = 20
-LISTED = 15
-MISTAKES = 24
+MAX_LISTED_CLASSES = 15
+MAX_MISTAKES = 24
 
 
-def render(runs: Sequence[ReportData]) -> str:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
-    pages.filters |= {"percent": "{:.1%}".format, "gain": gain_text, "verdict": verdict}
-    models = [m | {"run": f.run.root.name, "split": f.split} for f in runs for m in f.models]
-    return pages.get_template("page.html").render(
-        runs=[_section(found) for found in runs],
+@dataclass(frozen=True)
+class Mistake:
+    """An image that got the wrong class. `picture` is its thumbnail, and `source` its name."""
+
+    picture: str
+    source: str
+    label: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """How many images of the class `label` were taken for the class `predicted`."""
+
+    label: str
+    predicted: str
+    images: int
+
+
+def render(reports: Sequence[ReportData]) -> str:
+    """Returns the page: a comparison of all models, and then a section for each run."""
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
+    templates.filters |= {"percent": "{:.1%}".format, "gain": gain_text, "verdict": verdict}
+    models = [model for report in reports for model in report.models]
+    return templates.get_template("page.html").render(
+        runs=[_run_section(report) for report in reports],
         models=models,
         trade_off=plots.trade_off(models),
-        comparable=len({found.summary.fingerprint for found in runs}) == 1,
+        comparable=len({report.summary.fingerprint for report in reports}) == 1,
     )
 
 
-def _section(found: ReportData) -> dict[str, Any]:
-    section = {"found": found, "name": found.run.root.name, "curves": plots.curves(found)}
-    section["evaluations"] = evaluations.sections(found.evaluations)
-    if not found.images:
+def _run_section(report: ReportData) -> dict[str, Any]:
+    """Returns the template's variables for one run. Some of them need the run's images."""
+    section = {
+        "report": report,
+        "name": report.run.root.name,
+        "curves": plots.curves(report),
+        "evaluations": evaluations.sections(report.evaluations),
+    }
+    if not report.images:
         return section
-    answers, classes = found.answers[found.best], found.summary.classes
-    wrong = np.flatnonzero(~answers.correct)
-    worst = wrong[np.argsort(-answers.loss[wrong], kind="stable")[:MISTAKES]]
-    section["mistakes"] = [
-        {
-            "picture": plots.thumbnail(found.images.read(np.array([index]))[0]),
-            "source": found.images.name(index),
-            "label": classes[answers.labels[index]],
-            "said": classes[answers.predicted[index]],
-            "confidence": answers.confidence[index],
-        }
+    best, classes = report.predictions[report.summary.best_peer.name], report.summary.classes
+    section["mistakes"] = _worst_mistakes(best, report.images, classes)
+    section["agreement"] = _agreement(report.predictions)
+    return section | _confusions(best, classes)
+
+
+def _worst_mistakes(predictions: Predictions, images: Split, classes: list[str]) -> list[Mistake]:
+    """Returns the misclassified images with the highest loss."""
+    wrong = np.flatnonzero(~predictions.correct)
+    worst = wrong[np.argsort(-predictions.loss[wrong], kind="stable")[:MAX_MISTAKES]]
+    return [
+        Mistake(
+            picture=plots.thumbnail(images.read(np.array([index]))[0]),
+            source=images.name(index),
+            label=classes[predictions.labels[index]],
+            predicted=classes[predictions.predicted[index]],
+            confidence=predictions.confidence[index],
+        )
         for index in worst
     ]
-    section["agreement"] = {
-        name: [np.mean(own.predicted == other.predicted) for other in found.answers.values()]
-        for name, own in found.answers.items()
-    }
-    return section | _confusion(answers, classes)
 
 
-def _confusion(answers: Predictions, classes: list[str]) -> dict[str, Any]:
-    pairs = Counter(zip(answers.labels.tolist(), answers.predicted.tolist(), strict=True))
-    if len(classes) <= MAX_CLASSES_IN_A_MATRIX:
-        every = range(len(classes))
-        return {"matrix": {classes[i]: [pairs[i, j] for j in every] for i in every}}
-    present = [row for row in answers.per_class(classes) if row["images"]]
-    confused = [(classes[i], classes[j], n) for (i, j), n in pairs.most_common() if i != j]
+def _agreement(by_peer: dict[str, Predictions]) -> dict[str, list[float]]:
+    """Returns, for each two peers, the fraction of the images to which they give the same class."""
     return {
-        "confused": confused[:LISTED],
-        "weakest": sorted(present, key=lambda row: row["recall"])[:LISTED],
-        "recalls": plots.recalls(np.array([row["recall"] for row in present])),
+        name: [np.mean(predictions.predicted == other.predicted) for other in by_peer.values()]
+        for name, predictions in by_peer.items()
+    }
+
+
+def _confusions(predictions: Predictions, classes: list[str]) -> dict[str, Any]:
+    """Returns the template's variables for a confusion matrix, or with many classes a digest."""
+    counts = Counter(zip(predictions.labels.tolist(), predictions.predicted.tolist(), strict=True))
+    if len(classes) <= MAX_CLASSES_IN_A_MATRIX:
+        indices = range(len(classes))
+        return {"matrix": {classes[i]: [counts[i, j] for j in indices] for i in indices}}
+    confusions = [
+        Confusion(classes[label], classes[predicted], count)
+        for (label, predicted), count in counts.most_common()
+        if label != predicted
+    ]
+    class_rows = [row for row in predictions.per_class(classes) if row["images"]]
+    return {
+        "confusions": confusions[:MAX_LISTED_CLASSES],
+        "weakest": sorted(class_rows, key=lambda row: row["recall"])[:MAX_LISTED_CLASSES],
+        "recalls": plots.recalls(np.array([row["recall"] for row in class_rows])),
     }

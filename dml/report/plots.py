@@ -1,10 +1,13 @@
-"""The report's pictures, as data URIs. Class names stay out of them, and in the page's text."""
+"""Draws the report's pictures. Class names stay out of them, and in the page's text."""
 
 import base64
 import io
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import (
     FuncFormatter,
@@ -16,10 +19,11 @@ from matplotlib.ticker import (
 from PIL import Image
 
 from dml.evaluation.figures import subject
-from dml.report.report_data import ReportData
+from dml.evaluation.protocols.base import Result
+from dml.report.report_data import ModelRow, ReportData
 
-THUMBNAIL = 96
-_CURVES = {
+THUMBNAIL_SIDE = 96
+_CURVE_TITLES = {
     "train/loss": "training loss",
     "val/loss": "validation loss",
     "val/accuracy": "validation accuracy",
@@ -27,107 +31,119 @@ _CURVES = {
 _MARKERS = {"peer": "o", "alone": "x", "teacher": "s", "export": "^"}
 
 
-def curves(found: ReportData) -> str:
-    """A twin has its peer's colour, dashed."""
-    figure, records = Figure((11, 3.2), layout="constrained"), found.run.history()
-    for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVES.items(), strict=True):
-        for index, peer in enumerate(found.summary.peers):
-            twin = [(peer.baseline.name, "--")] if peer.baseline else []
-            for name, style in [(peer.name, "-"), *twin]:
-                own = [r for r in records if r["member"] == name and metric in r["metrics"]]
-                steps, values = [r["step"] for r in own], [r["metrics"][metric] for r in own]
-                marker = "o" if len(own) == 1 else ""
-                axes.plot(steps, values, style, color=f"C{index}", marker=marker, label=f" {name}")
-        _tidy(axes, title, "step", percent="accuracy" in metric)
+def curves(report: ReportData) -> str:
+    """Returns a run's curves of loss and accuracy as a data URI. Twins are dashed."""
+    figure, records = Figure((11, 3.2), layout="constrained"), report.run.history()
+    for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVE_TITLES.items(), strict=True):
+        for index, peer in enumerate(report.summary.peers):
+            _draw_curve(axes, records, peer.name, metric, color=f"C{index}")
+            if twin := peer.baseline:
+                _draw_curve(axes, records, twin.name, metric, color=f"C{index}", linestyle="--")
+        _label(axes, title, "step", y_in_percent="accuracy" in metric)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    return _png(figure)
+    return data_uri(_png(figure))
 
 
-def trade_off(models: list[dict[str, Any]]) -> str:
-    """Points carry the numbers of the table's rows, since names would overlap."""
+def _draw_curve(
+    axes: Axes, history: list[dict[str, Any]], member: str, metric: str, **style: Any
+) -> None:
+    records = [row for row in history if row["member"] == member and metric in row["metrics"]]
+    steps = [record["step"] for record in records]
+    values = [record["metrics"][metric] for record in records]
+    marker = "o" if len(records) == 1 else ""  # one point makes no line
+    axes.plot(steps, values, marker=marker, label=_legend_text(member), **style)
+
+
+def trade_off(models: Sequence[ModelRow]) -> str:
+    """Returns the plots of accuracy against parameters and against latency, as a data URI."""
     figure = Figure((11, 3.6), layout="constrained")
-    costs = {"parameters": "parameters", "ms": "milliseconds for one image"}
-    for axes, (key, label) in zip(figure.subplots(1, 2), costs.items(), strict=True):
-        numbers: dict[tuple[float, float], list[str]] = {}
-        for number, model in enumerate(models, 1):
-            point = model[key], round(model["accuracy"], 3)
-            axes.plot(*point, _MARKERS[model["role"]], color=f"C{number - 1}")
-            numbers.setdefault(point, []).append(str(number))
-        for point, together in numbers.items():
-            axes.annotate(",".join(together), point, (5, 3), textcoords="offset points")
-        values = [model[key] for model in models]
-        axes.set(xscale="log", xlim=(min(values) / 2, max(values) * 2))
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.xaxis.set_major_formatter(FuncFormatter(_short))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.margins(y=0.15)
-        _tidy(axes, "accuracy", label, percent=True)
-    return _png(figure)
+    left, right = figure.subplots(1, 2)
+    _draw_costs(left, models, [model.parameters for model in models], "parameters")
+    _draw_costs(right, models, [model.latency_ms for model in models], "milliseconds for one image")
+    return data_uri(_png(figure))
 
 
-def recalls(values: np.ndarray) -> str:
+def _draw_costs(axes: Axes, models: Sequence[ModelRow], costs: list[float], x_label: str) -> None:
+    """Draws a point for each model, with its row number in the table since names would overlap."""
+    row_numbers = defaultdict(list)
+    for index, (model, cost) in enumerate(zip(models, costs, strict=True)):
+        point = cost, round(model.accuracy, 3)
+        axes.plot(*point, _MARKERS[model.role], color=f"C{index}")
+        row_numbers[point].append(str(index + 1))
+    for point, numbers in row_numbers.items():
+        axes.annotate(",".join(numbers), point, (5, 3), textcoords="offset points")
+    axes.set(xscale="log", xlim=(min(costs) / 2, max(costs) * 2))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short_number(value)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.margins(y=0.15)
+    _label(axes, "accuracy", x_label, y_in_percent=True)
+
+
+def recalls(class_recalls: np.ndarray) -> str:
+    """Returns the recalls of all classes, `[classes]`, in rising order, as a data URI."""
     figure = Figure((11, 2.4), layout="constrained")
     axes = figure.subplots()
-    axes.stairs(np.sort(values), fill=True)
-    _tidy(axes, "recall", "classes, from the weakest to the strongest", percent=True)
-    return _png(figure)
+    axes.stairs(np.sort(class_recalls), fill=True)
+    _label(axes, "recall", "classes, from the weakest to the strongest", y_in_percent=True)
+    return data_uri(_png(figure))
 
 
-def matching(results: list[dict[str, Any]]) -> bytes | None:
-    """A PNG file with the CMC or ROC curves of several models on one task, if it has any."""
+def matching(results: list[Result]) -> bytes | None:
+    """Returns a PNG file with the CMC or ROC curves of models on one task, if it has any."""
     figure = Figure((11, 3.2), layout="constrained")
     axes = figure.subplots()
     for result in results:
-        label = " all, concatenated" if result["concatenated"] else f" {subject(result)}"
+        label = _legend_text("all, concatenated" if result["concatenated"] else subject(result))
         if cmc := result.get("cmc"):
             axes.plot(range(1, len(cmc) + 1), cmc, ".-", label=label)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            _tidy(axes, "CMC: matched by this rank", "rank", percent=True)
+            _label(axes, "CMC: matched by this rank", "rank", y_in_percent=True)
         elif roc := result.get("roc"):
             axes.semilogx(roc["far"], roc["tar"], label=label)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda far, _: f"{100 * far:g}%"))
             axes.xaxis.set_minor_formatter(NullFormatter())
-            _tidy(axes, "ROC: true accept rate", "false accept rate", percent=True)
+            _label(axes, "ROC: true accept rate", "false accept rate", y_in_percent=True)
         else:
             return None
     axes.legend(loc="lower right", frameon=False)
-    return _bytes(figure)
+    return _png(figure)
 
 
 def thumbnail(pixels: np.ndarray) -> str:
+    """Returns a small copy of an image, uint8 `[height, width, channels]`, as a data URI."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(buffer := io.BytesIO(), "png")
-    return uri(buffer.getvalue())
+    return data_uri(buffer.getvalue())
 
 
-def uri(png: bytes) -> str:
+def data_uri(png: bytes) -> str:
+    """Returns a PNG file as text that can be the `src` of an image in the page."""
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def _short(value: float, _: object) -> str:
-    return (
-        f"{value / 1e6:g}M"
-        if value >= 1e6
-        else f"{value / 1e3:g}k"
-        if value >= 1e3
-        else f"{value:g}"
-    )
+def _legend_text(name: str) -> str:
+    """Puts a space first, since Matplotlib leaves out a label that starts with an underscore."""
+    return f" {name}"
 
 
-def _tidy(axes: Any, title: str, label: str, percent: bool) -> None:
+def _short_number(value: float) -> str:
+    if value >= 1e6:
+        return f"{value / 1e6:g}M"
+    return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
+
+
+def _label(axes: Axes, title: str, x_label: str, y_in_percent: bool) -> None:
+    """Labels a plot, and gives it the look that all of them have."""
     axes.set_title(title, loc="left", fontsize=11)
-    axes.set_xlabel(label)
+    axes.set_xlabel(x_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if percent:
+    if y_in_percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _png(figure: Figure) -> str:
-    return uri(_bytes(figure))
-
-
-def _bytes(figure: Figure) -> bytes:
+def _png(figure: Figure) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
     return buffer.getvalue()

@@ -1,8 +1,8 @@
-"""Run the models of a finished run again, for what its summary does not hold."""
+"""Gathers what the HTML report shows. It runs a run's models again, for what its summary lacks."""
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -11,100 +11,192 @@ from dml.backend import tf
 from dml.config import Teacher
 from dml.errors import InputError
 from dml.evaluation.classify import Predictions
+from dml.evaluation.protocols.base import Result
 from dml.models.locate import locate
+from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
-from dml.runs.summary import PeerSummary, PipelineSummary, Scores, Summary, TeacherSummary
+from dml.runs.summary import PeerSummary, PipelineSummary, Summary, TeacherSummary, TwinSummary
 from dml.serving import latency
 from dml.serving.model import Model
 
 logger = logging.getLogger(__name__)
 
+Role = Literal["peer", "alone", "teacher", "export"]
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    """One model in the report's table of accuracy against size and latency.
+
+    Attributes:
+        run: The name of its run's folder.
+        name: The name of the peer, twin or teacher, or of the stage that exported it.
+        net: The name of its net, or the format of an export.
+        role: What it is in the run. A twin's role is `alone`.
+        split: The split that `accuracy` is on.
+        latency_ms: The median time for one image.
+    """
+
+    run: str
+    name: str
+    net: str
+    role: Role
+    split: str
+    accuracy: float
+    parameters: int
+    latency_ms: float
+
 
 @dataclass
 class ReportData:
+    """All that the report shows of one finished run.
+
+    Attributes:
+        models: Its peers, twins, teachers and exports.
+        images: The images of the summary's final split, if they are there and of known classes.
+        predictions: What each peer says of `images`, by name.
+        evaluations: The stored results of `dml evaluate`.
+        caveats: What may mislead, and what is left out and why, in sentences.
+    """
+
     run: RunFolder
     summary: Summary
-    split: str  # "test", or "validation" where there is none
-    models: list[dict[str, Any]] = field(default_factory=list)  # accuracy, size and latency
+    models: list[ModelRow] = field(default_factory=list)
     images: data.Split | None = None
-    answers: dict[str, Predictions] = field(default_factory=dict)  # of each peer
-    evaluations: list[dict[str, Any]] = field(default_factory=list)  # from `dml evaluate`
-    gaps: list[str] = field(default_factory=list)  # what is left out, and why
-
-    @property
-    def best(self) -> str:
-        return self.summary.best_peer.name
+    predictions: dict[str, Predictions] = field(default_factory=dict)
+    evaluations: list[Result] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
 
 def gather(run: RunFolder, allow_code: bool) -> ReportData:
+    """Measures the models of a run.
+
+    Args:
+        run: A finished run. Any other is refused.
+        allow_code: Whether the Python functions that its models name may be run.
+
+    Returns:
+        All that could be found. Missing images or an unreadable evaluation only add a caveat.
+    """
     locate(str(run))  # refuses all but a finished run
-    summary, config = run.run_summary(), run.config()
-    found = ReportData(run, summary, summary.final_split)
-    found.gaps += summary.warnings
-    try:
-        dataset = data.of_run(config, summary.fingerprint)
-        if dataset.validation.unseen:
-            found.gaps.append(
-                "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
-            )
-        else:
-            found.images = dataset.splits()[found.split]
-    except InputError as error:
-        dataset = None
-        found.gaps.append(f"Agreement, confusion and mistakes need the run's images. {error}")
-
-    for name in run.evaluations.children():
-        try:
-            found.evaluations += [run.evaluation(name)] if name.endswith(".json") else []
-        except InputError as error:
-            found.gaps.append(f"An evaluation is left out. {error}")
-
-    def add(
-        entry: PeerSummary | TeacherSummary, role: str, milliseconds: float, scores: Scores
-    ) -> None:
-        facts = entry.model_dump(include={"net", "parameters"}) | scores.model_dump(
-            include={"name"}
-        )
-        accuracy = scores.splits()[found.split]["accuracy"]
-        found.models.append(facts | {"role": role, "accuracy": accuracy, "ms": milliseconds})
-
-    for peer in summary.peers:
-        logger.info(f"Measuring {peer.name} of {run.root.name}.")
-        model = Model([run.model_file(peer.name)], allow_code)
-        add(peer, "peer", milliseconds := model.latency_ms(), peer)
-        if twin := peer.baseline:
-            add(peer, "alone", milliseconds, twin)
-        if found.images:
-            found.answers[peer.name] = model.answers(found.images)
-    for entry, teacher in zip(summary.teachers, config.teachers, strict=True) if dataset else ():
-        try:
-            add(entry, "teacher", _latency(teacher, dataset, allow_code), entry)  # type: ignore[arg-type]
-        except InputError as error:
-            found.gaps.append(f"The teacher {teacher.name} could not be timed. {error}")
-    return found
+    summary = run.run_summary()
+    report = ReportData(run, summary, caveats=list(summary.warnings))
+    dataset = _add_images(report)
+    _add_evaluations(report)
+    _add_peers(report, allow_code)
+    if dataset:
+        _add_teachers(report, dataset, allow_code)
+    return report
 
 
-def add_exports(pipeline: RunFolder, runs: list[ReportData]) -> None:
-    """List the exports of a pipeline's last pass beside the peers that they were made from."""
+def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
+    """Lists the exports of a pipeline's last pass beside the peers that they were made from.
+
+    Args:
+        pipeline: A pipeline's folder. That of a single run has no exports.
+        reports: Those of its training stages, which get the new rows.
+    """
     summary = pipeline.summary()
     if not isinstance(summary, PipelineSummary):
         return
     for record in summary.stages:
         if record.kind != "export" or record.folder not in summary.current:
             continue
-        result = record.result
-        for found in runs:
-            peers = [peer for peer in found.summary.peers if peer.name == result["model"]]
-            if peers and found.run.root.name == result.get("stage") and found.split in result:
-                kind = result["format"] + " int8" * result["int8"]
-                facts = {"name": record.name, "net": kind, "parameters": peers[0].parameters}
-                scores = {"accuracy": result[found.split]["accuracy"], "ms": result["latency_ms"]}
-                found.models.append(facts | scores | {"role": "export"})
+        export = record.result
+        for report in reports:
+            run_name, split = report.run.root.name, report.summary.final_split
+            parameters = {peer.name: peer.parameters for peer in report.summary.peers}
+            if (
+                run_name == export.get("stage")
+                and export["model"] in parameters
+                and split in export
+            ):
+                row = ModelRow(
+                    run=run_name,
+                    name=record.name,
+                    net=format_text(export),
+                    role="export",
+                    split=split,
+                    accuracy=export[split]["accuracy"],
+                    parameters=parameters[export["model"]],
+                    latency_ms=export["latency_ms"],
+                )
+                report.models.append(row)
 
 
-def _latency(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
+def _add_images(report: ReportData) -> data.Dataset | None:
+    """Finds the images that the results are on. Returns the data set, if it is still there."""
+    config = report.run.config()
+    try:
+        dataset = data.of_run(config, report.summary.fingerprint)
+    except InputError as error:
+        report.caveats.append(f"Agreement, confusion and mistakes need the run's images. {error}")
+        return None
+    if dataset.validation.unseen:
+        report.caveats.append(
+            "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
+        )
+    else:
+        report.images = dataset.splits()[report.summary.final_split]
+    return dataset
+
+
+def _add_evaluations(report: ReportData) -> None:
+    for name in report.run.evaluations.children():
+        if not name.endswith(".json"):
+            continue
+        try:
+            report.evaluations.append(report.run.evaluation(name))
+        except InputError as error:
+            report.caveats.append(f"An evaluation is left out. {error}")
+
+
+def _add_peers(report: ReportData, allow_code: bool) -> None:
+    """Times each peer and runs it on the images. A twin has its peer's net, and so its latency."""
+    for peer in report.summary.peers:
+        logger.info(f"Measuring {peer.name} of {report.run.root.name}.")
+        model = Model([report.run.model_file(peer.name)], allow_code)
+        latency_ms = model.latency_ms()
+        _add_row(report, "peer", peer, latency_ms)
+        if peer.baseline:
+            _add_row(report, "alone", peer, latency_ms, twin=peer.baseline)
+        if report.images:
+            report.predictions[peer.name] = model.answers(report.images)
+
+
+def _add_teachers(report: ReportData, dataset: data.Dataset, allow_code: bool) -> None:
+    for teacher, block in zip(report.summary.teachers, report.run.config().teachers, strict=True):
+        try:
+            _add_row(report, "teacher", teacher, _teacher_latency_ms(block, dataset, allow_code))
+        except InputError as error:
+            report.caveats.append(f"The teacher {block.name} could not be timed. {error}")
+
+
+def _add_row(
+    report: ReportData,
+    role: Role,
+    model: PeerSummary | TeacherSummary,
+    latency_ms: float,
+    twin: TwinSummary | None = None,
+) -> None:
+    """Adds the row of `model`, or of its twin, which has a name and scores of its own."""
+    split = report.summary.final_split
+    row = ModelRow(
+        run=report.run.root.name,
+        name=(twin or model).name,
+        net=model.net,
+        role=role,
+        split=split,
+        accuracy=(twin or model).splits()[split]["accuracy"],
+        parameters=model.parameters,
+        latency_ms=latency_ms,
+    )
+    report.models.append(row)
+
+
+def _teacher_latency_ms(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
     with logs.quiet():
-        frozen = teachers.load(teacher, dataset, allow_code, needs_classes=False)
-    graph = tf.function(lambda image: frozen.infer(image).logits, autograph=False)
+        model = teachers.load(teacher, dataset, allow_code, needs_classes=False)
+    graph = tf.function(lambda image: model.infer(image).logits, autograph=False)
     image = np.zeros((1, *dataset.shape), np.uint8)
     return latency.median_ms(lambda: graph(image).numpy())

@@ -1,4 +1,4 @@
-"""A finished run's results, for the terminal."""
+"""Prints results to the terminal: those of runs, repeats, exports and matching protocols."""
 
 import shlex
 from typing import Any
@@ -28,15 +28,21 @@ def gain_text(comparison: TwinSummary | SeedGain) -> str:
     return f"{100 * comparison.gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def size_text(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+def size_text(size: int) -> str:
+    """Returns a number of bytes in MB or kB."""
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+
+
+def format_text(export: dict[str, Any]) -> str:
+    """Returns the format in an export's result, as in `tflite` or `tflite int8`."""
+    return f"{export['format']} int8" if export["int8"] else export["format"]
 
 
 def print_export(result: dict[str, Any]) -> None:
+    """Prints the size, latency and accuracy of an export beside those of its source."""
     splits = [split for split in ("validation", "test") if split in result]
     table = new_table(result["model"], "size", "latency", *(f"{s} accuracy" for s in splits))
-    kind = result["format"] + " int8" * result["int8"]
-    for name, row in (("source (keras)", result["source"]), (kind, result)):
+    for name, row in (("source (keras)", result["source"]), (format_text(result), result)):
         scores = (f"{row[split]['accuracy']:.2%}" for split in splits)
         table.add_row(name, size_text(row["bytes"]), f"{row['latency_ms']:.2f} ms", *scores)
     out = console()
@@ -62,13 +68,16 @@ def _print_repeats(repeats: Repeats) -> None:
     has_gains = isinstance(repeats.all, SeedGain)
     columns = ("gains by seed", "mean gain (95%)", "verdict") if has_gains else ("95%",)
     table = new_table("peer", f"{repeats.split} accuracy", *columns)
-    for entry in [*repeats.peers, repeats.all] if len(repeats.peers) > 1 else repeats.peers:
-        if isinstance(entry, SeedGain):
-            by_seed = " ".join(f"{100 * gain:+.1f}" for gain in entry.gains)
-            cells = [by_seed, gain_text(entry), verdict(entry)]
+    means = list(repeats.peers)
+    if len(means) > 1:
+        means.append(repeats.all)
+    for mean in means:
+        if isinstance(mean, SeedGain):
+            by_seed = " ".join(f"{100 * gain:+.1f}" for gain in mean.gains)
+            cells = [by_seed, gain_text(mean), verdict(mean)]
         else:
-            cells = [" to ".join(f"{bound:.2%}" for bound in entry.accuracy_interval or ())]
-        table.add_row(entry.name or "mean of peers", f"{entry.accuracy:.2%}", *cells)
+            cells = [" to ".join(f"{bound:.2%}" for bound in mean.accuracy_interval or ())]
+        table.add_row(mean.name or "mean of peers", f"{mean.accuracy:.2%}", *cells)
     out = console()
     out.print(table, soft_wrap=False)
     note = f"Means and Student's 95% intervals over {repeats.count} seeds, all on the same images."
@@ -80,10 +89,10 @@ def _print_repeats(repeats: Repeats) -> None:
 def print_scores(summary: Summary) -> None:
     """Prints the accuracies of a finished run, its gains, and what may flatter them."""
     out = console()
-    out.print(_accuracies(summary), soft_wrap=False)
+    out.print(_accuracy_table(summary), soft_wrap=False)
     if summary.peers[0].baseline:
         out.print()
-        out.print(_gains(summary), soft_wrap=False)
+        out.print(_gain_table(summary), soft_wrap=False)
         out.print(
             f"Gains are in points, with a paired 95% interval over the "
             f"{summary.images['test']:,} test images. It leaves out the spread between seeds."
@@ -112,21 +121,24 @@ def print_places(run: RunFolder) -> None:
 
 
 def print_matching(result: dict[str, Any]) -> None:
+    """Prints the result of a matching protocol, and the setting that it was measured in."""
     table = new_table(figures.subject(result), result["protocol"], "")
     for measure, cells in figures.rows(result).items():
         table.add_row(measure, *cells)
     console().print(table, "", figures.setting(result), soft_wrap=False)
 
 
-def new_table(first: str, *numeric: str) -> Table:
+def new_table(text_title: str, *number_titles: str) -> Table:
+    """Returns an empty table with one column of text, and then right-aligned columns of numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column(first, overflow="fold")
-    for title in numeric:
+    table.add_column(text_title, overflow="fold")
+    for title in number_titles:
         table.add_column(title, justify="right", overflow="fold")
     return table
 
 
-def _accuracies(summary: Summary) -> Table:
+def _accuracy_table(summary: Summary) -> Table:
+    """Returns a table with a row for each peer, for their ensemble, and for each teacher."""
     splits = summary.peers[0].splits()
     titles = {"accuracy": "accuracy"}
     if "map" in splits["validation"]:  # on held-out identities
@@ -149,7 +161,8 @@ def _accuracies(summary: Summary) -> Table:
     return table
 
 
-def _gains(summary: Summary) -> Table:
+def _gain_table(summary: Summary) -> Table:
+    """Returns a table that compares each peer with its twin on the test images."""
     table = new_table("peer", "alone", "together", "gain (95%)", "verdict")
     for peer in summary.peers:
         if twin := peer.baseline:
@@ -159,8 +172,9 @@ def _gains(summary: Summary) -> Table:
 
 
 def _how_to_open(uri: str) -> str:
+    """Returns the address of a store's pages, or the command that serves them."""
     if uri.startswith(("http", "databricks")):
         return uri
-    return (
-        "dml ui" if uri == default_tracking_uri() else f"dml ui --tracking-uri {shlex.quote(uri)}"
-    )
+    if uri == default_tracking_uri():
+        return "dml ui"
+    return f"dml ui --tracking-uri {shlex.quote(uri)}"
