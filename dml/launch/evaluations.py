@@ -1,4 +1,4 @@
-"""Keep the result of a matching protocol with its run, and in MLflow."""
+"""Keeps the result of a matching protocol with its run, and in MLflow."""
 
 import json
 import logging
@@ -19,24 +19,34 @@ logger = logging.getLogger(__name__)
 
 
 def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None) -> None:
-    """In the run folder and in MLflow. Failures are only reported, since the result stands."""
-    first, *others = locate(model)
-    if not others and str(first) != str(run.model_file(result["model"])):
+    """Saves a result and its plot. Failures are only reported, since the result stands.
+
+    Args:
+        run: The run that made the model. Its folder and its MLflow run get the files.
+        model: The MODEL argument that was evaluated.
+        result: What the protocol returned.
+        tracking_uri: The store that the user named, if any.
+    """
+    model_files = locate(model)
+    path, is_ensemble = str(model_files[0]), len(model_files) > 1
+    if not is_ensemble and path != str(run.model_file(result["model"])):
         # An export or a template net bears its peer's name, and must not replace its results.
-        result = result | {"model": re.sub(r"[^\w.-]", "_", str(first).rpartition("/models/")[2])}
-    name = f"{'all' if others else result['model']}-{task_name(result)}"
-    files = {f"{name}.json": json.dumps({"format": EVALUATION_FORMAT} | result, indent=2).encode()}
+        result = result | {"model": re.sub(r"[^\w.-]", "_", path.rpartition("/models/")[2])}
+    name = f"{'all' if is_ensemble else result['model']}-{task_name(result)}"
+    contents = {
+        f"{name}.json": json.dumps({"format": EVALUATION_FORMAT} | result, indent=2).encode()
+    }
     if plot := plots.matching([result]):
-        files[f"{name}.png"] = plot
+        contents[f"{name}.png"] = plot
     try:
-        for file, content in files.items():
-            (run.evaluations / file).write(content)
+        for file_name, content in contents.items():
+            (run.evaluations / file_name).write(content)
         logger.info(f"Saved as {run.evaluations / name}.json.")
     except OSError as error:
         logger.info(f"The result is not saved in {run}: {error.strerror or error}.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = storage_path(Path(scratch, run.evaluations.name))
-        for file, content in files.items():
-            (folder / file).write(content)
+        for file_name, content in contents.items():
+            (folder / file_name).write(content)
         metrics = {f"{name}/{key}": value for key, value in figures.numbers(result).items()}
         attach(run, folder, tracking_uri, metrics)

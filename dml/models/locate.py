@@ -1,4 +1,8 @@
-"""Turn a MODEL argument into model files."""
+"""Turns a MODEL argument into model files.
+
+A MODEL is a model file, `RUN_DIR` for that run's best peer, `RUN_DIR:PEER` for one of its peers or
+twins, or `RUN_DIR:all` for the ensemble of its peers.
+"""
 
 from dml.errors import InputError, unknown
 from dml.runs.folder import RunFolder
@@ -6,7 +10,7 @@ from dml.runs.storage import StoragePath, storage_path
 
 
 def locate(model: str) -> list[StoragePath]:
-    """The files behind a model file, `RUN_DIR`, `RUN_DIR:PEER` or `RUN_DIR:all`."""
+    """Returns the file of each model that a MODEL names. A run that has not finished is refused."""
     root, member = _parse(model)
     if member is None and _is_model(root):
         return [root]
@@ -26,24 +30,25 @@ def locate(model: str) -> list[StoragePath]:
 
 
 def absolute(model: str) -> str:
-    """The same model, from any current folder."""
+    """Returns a MODEL in a form that holds in any current folder, after checking that it exists."""
     locate(model)
     root, member = _parse(model)
     return f"{root}:{member}" if member else str(root)
 
 
 def run_of(model: str) -> RunFolder | None:
-    """The run that a MODEL names, or whose `models` folder holds it."""
+    """Returns the run that a MODEL names or whose `models` folder holds it, if there is one."""
     root, member = _parse(model)
     if member is None and _is_model(root):
-        folder, found, _ = str(root).rpartition("/models/")
-        if not found or not (storage_path(folder) / "summary.json").exists():
+        folder, separator, _ = str(root).rpartition("/models/")
+        if not separator or not (storage_path(folder) / "summary.json").exists():
             return None
         root = storage_path(folder)
     return RunFolder(root)
 
 
 def _parse(model: str) -> tuple[StoragePath, str | None]:
+    """Splits a MODEL into a path that exists and the name after its colon, if it has one."""
     root, member = storage_path(model), None
     if not root.exists() and ":" in model.removeprefix("s3:"):
         folder, _, member = model.rpartition(":")
@@ -54,5 +59,6 @@ def _parse(model: str) -> tuple[StoragePath, str | None]:
 
 
 def _is_model(root: StoragePath) -> bool:
+    """Returns whether a path is a model file or a SavedModel, rather than a run folder."""
     children = root.children()
     return "saved_model.pb" in children or (not children and "." in root.name)
