@@ -1,4 +1,7 @@
-"""The ways in which a command ends early. Each is shown as a message, without a traceback."""
+"""The errors with which a command ends early, and helpers for their messages.
+
+The command line shows each as a message, without a traceback.
+"""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -13,7 +16,7 @@ class TrainingError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run."""
+    """A signal stopped the run. `signal` is its number, from which the exit status follows."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -21,7 +24,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    """Returns the error to raise for a name that is not among `choices`.
+
+    Args:
+        kind: What the name should have named, such as "sampler".
+        name: What the user wrote.
+        choices: The valid names. The message suggests the nearest one, or else lists them.
+    """
     choices = list(choices)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     cure = (
@@ -30,7 +39,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} '{name}'. {cure}")
 
 
-def format_list(names: Sequence[object], most: int = 3) -> str:
-    """List the first few names, and count the rest."""
-    listed = ", ".join(map(str, names[:most]))
-    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"
+def format_list(items: Sequence[object], limit: int = 3) -> str:
+    """Lists the first `limit` items for a message, and counts the rest: "a, b, c and 2 more"."""
+    text = ", ".join(map(str, items[:limit]))
+    return text if len(items) <= limit else f"{text} and {len(items) - limit} more"

@@ -11,6 +11,7 @@ __all__ = ["LocalPath", "StoragePath", "storage_path"]
 
 
 def storage_path(address: str | os.PathLike[str]) -> StoragePath:
+    """Returns the `StoragePath` of a local path or an `s3://BUCKET/PATH` address."""
     if str(address).startswith("s3://"):
         from dml.runs.storage.s3 import S3Path  # slow to import
 

@@ -1,4 +1,4 @@
-"""The few file operations that a run folder needs."""
+"""The interface of a kind of storage: the few file operations that a run folder needs."""
 
 import contextlib
 from pathlib import Path
@@ -8,32 +8,43 @@ from dml.errors import InputError
 
 
 class StoragePath(Protocol):
-    """A file or a folder. `str()` gives its address. Failures are `OSError`s."""
+    """The path of a file or a folder, which need not exist, on a disk or in a bucket.
+
+    `str()` gives its address, and `/` a path below it. Operations that fail raise `OSError`.
+    """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The last part of the path."""
 
     def __truediv__(self, name: str) -> "StoragePath": ...
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Returns whether there is a file or a folder at this path."""
 
     def children(self) -> list[str]:
-        """The sorted names in this folder, without hidden ones. Empty if there is no folder."""
+        """Returns the sorted names in this folder but hidden ones, or none if it is missing."""
 
-    def read(self) -> bytes: ...
+    def read(self) -> bytes:
+        """Returns the file's content, or raises `FileNotFoundError`."""
 
     def write(self, content: bytes) -> None:
-        """Replace the file atomically, and make its folders."""
+        """Replaces the file atomically, and creates the folders above it."""
 
     def remove(self) -> None:
-        """Delete this file, or this folder and all in it, if it is there."""
+        """Deletes this file, or this folder and all in it, if it is there."""
 
     def local(self) -> contextlib.AbstractContextManager[Path]:
-        """This file's or folder's path on the local disk."""
+        """Gives a local path to read this file or folder from, which is valid inside the block."""
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
-        """Claim this folder for one process, until it lets go or dies."""
+        """Claims this folder for one process, until the block ends or the process dies.
+
+        Raises:
+            InputError: Another process has claimed the folder, or it cannot be written to.
+        """
 
 
-def in_use(folder: StoragePath) -> InputError:
+def in_use_error(folder: StoragePath) -> InputError:
+    """Returns the error to raise when another process holds the lock on `folder`."""
     return InputError(f"Another process is using {folder}. Wait for it, or choose another --out.")

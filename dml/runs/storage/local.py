@@ -9,10 +9,12 @@ from pathlib import Path
 import filelock
 
 from dml.errors import InputError
-from dml.runs.storage.base import in_use
+from dml.runs.storage.base import in_use_error
 
 
 class LocalPath:
+    """A `StoragePath` on a local or mounted disk. `path` is the same place as a `pathlib.Path`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -59,12 +61,12 @@ class LocalPath:
     def lock(self) -> Iterator[None]:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
+            file_lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
         except filelock.Timeout:
-            raise in_use(self) from None
+            raise in_use_error(self) from None
         except OSError as error:
             raise InputError(
                 f"Cannot use {self} as a folder: {error.strerror}. Choose another --out."
             ) from error
-        with held:
+        with file_lock:
             yield

@@ -1,4 +1,4 @@
-"""A run folder in S3, or in any store that speaks its protocol.
+"""Files and folders in S3, or in any service that speaks its protocol.
 
 Credentials, region and endpoint come from the usual AWS settings, such as AWS_ENDPOINT_URL.
 """
@@ -18,12 +18,13 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from dml.errors import InputError
-from dml.runs.storage.base import in_use
+from dml.runs.storage.base import in_use_error
 
 HEARTBEAT_SECONDS = 2
 LEASE_SECONDS = 12
 
-_lost: set[str] = set()  # the folders whose lease was taken over while this process stalled
+# The folders whose lease was taken over while this process stalled. It may not write to them.
+_lost_folders: set[str] = set()
 
 
 @functools.cache
@@ -32,6 +33,8 @@ def _client() -> Any:
 
 
 class S3Path:
+    """A `StoragePath` in a bucket. A folder is the prefix that the keys of its files share."""
+
     def __init__(self, address: str) -> None:
         self._bucket, _, self._key = address.removeprefix("s3://").strip("/").partition("/")
         self._prefix = f"{self._key}/" if self._key else ""
@@ -64,8 +67,10 @@ class S3Path:
         self._call("put_object", Key=self._key, Body=content)
 
     def remove(self) -> None:
-        for key in filter(None, [*self._keys(), self._key]):
+        for key in self._keys():
             self._call("delete_object", Key=key)
+        if self._key:  # the bucket's root has no key
+            self._call("delete_object", Key=self._key)
 
     @contextlib.contextmanager
     def local(self) -> Iterator[Path]:
@@ -82,63 +87,75 @@ class S3Path:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """A lease: its holder keeps rewriting it, and one that stands still may be taken over."""
+        """Claims this folder with a lease, since S3 has no locks that end with their process.
+
+        The lease is a file that its holder rewrites every `HEARTBEAT_SECONDS`. One that has not
+        changed for `LEASE_SECONDS` is taken over.
+        """
         lease, released, holder = self / ".lock", threading.Event(), uuid.uuid4().bytes
         try:
-            version = lease._rewrite(lease._abandoned(self), holder)
+            version = lease._write_lease(lease._abandoned_version(self), holder)
         except FileExistsError:
-            raise in_use(self) from None
+            raise in_use_error(self) from None
         except OSError as error:
             raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
 
         def renew(version: str) -> None:
-            while str(self) not in _lost and not released.wait(HEARTBEAT_SECONDS):
+            while str(self) not in _lost_folders and not released.wait(HEARTBEAT_SECONDS):
                 with contextlib.suppress(OSError):
                     try:
-                        version = lease._rewrite(version, holder)
+                        version = lease._write_lease(version, holder)
                     except FileExistsError:  # taken over, or the answer to our last write was lost
-                        found = self._call("get_object", Key=lease._key)
-                        version = found["ETag"]
-                        if not found["Body"].read().startswith(holder):
-                            _lost.add(str(self))
+                        response = self._call("get_object", Key=lease._key)
+                        version = response["ETag"]
+                        if not response["Body"].read().startswith(holder):
+                            _lost_folders.add(str(self))
 
-        heart = threading.Thread(target=renew, args=[version], daemon=True)
-        heart.start()
+        heartbeat = threading.Thread(target=renew, args=[version], daemon=True)
+        heartbeat.start()
         try:
             yield
         finally:
             released.set()
-            heart.join()
+            heartbeat.join()
             with contextlib.suppress(OSError):
                 lease.remove()
-            _lost.discard(str(self))
+            _lost_folders.discard(str(self))
 
-    def _abandoned(self, folder: "S3Path") -> str | None:
-        """The version of a lease that nobody renews, or None if there is no lease."""
+    def _abandoned_version(self, folder: "S3Path") -> str | None:
+        """Watches this lease, and returns its ETag if nobody renews it, or None if it is absent."""
         try:
             version = self._call("head_object", Key=self._key)["ETag"]
             for _ in range(LEASE_SECONDS):
                 time.sleep(1)
                 if self._call("head_object", Key=self._key)["ETag"] != version:
-                    raise in_use(folder)
+                    raise in_use_error(folder)
         except FileNotFoundError:
             return None
         return version
 
-    def _rewrite(self, version: str | None, holder: bytes) -> str:
+    def _write_lease(self, version: str | None, holder: bytes) -> str:
+        """Writes this lease if its ETag is still `version`, and returns the new ETag.
+
+        Raises:
+            FileExistsError: The lease has changed, or it exists although `version` is None.
+        """
         condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
-        content = holder + uuid.uuid4().bytes
+        content = holder + uuid.uuid4().bytes  # new bytes give a new ETag
         return self._call("put_object", Key=self._key, Body=content, **condition)["ETag"]
 
     def _keys(self) -> list[str]:
+        """Returns the keys of all files below this folder, at any depth."""
         with self._as_os_errors():
-            listing = _client().get_paginator("list_objects_v2")
-            pages = listing.paginate(Bucket=self._bucket, Prefix=self._prefix)
+            paginator = _client().get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix)
             return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        changes = operation in ("put_object", "delete_object")
-        if changes and any(f"{self}/".startswith(f"{folder}/") for folder in set(_lost)):
+        """Calls a boto3 operation on the bucket, unless it would write to a lost folder."""
+        is_write = operation in ("put_object", "delete_object")
+        lost_prefixes = tuple(f"{folder}/" for folder in _lost_folders.copy())
+        if is_write and f"{self}/".startswith(lost_prefixes):
             raise OSError("Another process has taken the folder over")
         with self._as_os_errors():
             return getattr(_client(), operation)(Bucket=self._bucket, **arguments)
@@ -148,8 +165,10 @@ class S3Path:
         try:
             yield
         except ClientError as error:
-            kinds = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
-            kind = kinds.get(error.response["ResponseMetadata"]["HTTPStatusCode"], OSError)
-            raise kind(str(error).rstrip(".")) from error
+            error_types = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
+            error_type = error_types.get(
+                error.response["ResponseMetadata"]["HTTPStatusCode"], OSError
+            )
+            raise error_type(str(error).rstrip(".")) from error
         except BotoCoreError as error:
             raise OSError(str(error).rstrip(".")) from error
