@@ -1,4 +1,4 @@
-"""Time and memory from a folder of JPEG files to the first batch, by file count.
+"""Measures the time and memory from a folder of JPEG files to the first batch, by file count.
 
 Usage: python benchmarks/startup.py [COUNT ...]      (Linux; default: 20000 200000)
 
@@ -23,7 +23,8 @@ from dml.data import Batches, prepare
 CLASSES = 100
 
 
-def write(root: Path, count: int) -> None:
+def write_images(root: Path, count: int) -> None:
+    """Writes about `count` image files, in a folder for each class."""
     random = np.random.default_rng(0)
     for label in range(CLASSES):
         (folder := root / f"class{label}").mkdir(parents=True)
@@ -33,13 +34,15 @@ def write(root: Path, count: int) -> None:
 
 
 def batch_milliseconds(batches: Batches, first: int, count: int = 20) -> float:
+    """Returns the mean CPU time of `count` batches, from step `first` on."""
     cpu = time.process_time()
     for step in range(first, first + count):
         batches.at(step)
     return (time.process_time() - cpu) * 1000 / count
 
 
-def start(source: str) -> None:
+def measure_start(source: str) -> None:
+    """Prints what it costs this process to prepare `source` and to read batches from it."""
     wall, cpu = time.monotonic(), time.process_time()
     batches = Batches(prepare(config.Data(source=source), 0, False), 64, 0)
     batches.at(0)
@@ -52,9 +55,10 @@ def start(source: str) -> None:
 
 
 def compare(counts: list[int]) -> None:
+    """Measures a first and a later start for each number of files, each in a new process."""
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
-            write(Path(folder, "images"), count)
+            write_images(Path(folder, "images"), count)
             for kind in ("first", "later"):
                 print(f"{count:9,} files, {kind} start: ", end="", flush=True)
                 command = [sys.executable, __file__, "--start", f"{folder}/images"]
@@ -63,6 +67,6 @@ def compare(counts: list[int]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--start"]:
-        start(sys.argv[2])
+        measure_start(sys.argv[2])
     else:
         compare([int(count) for count in sys.argv[1:]] or [20_000, 200_000])

@@ -1,3 +1,5 @@
+"""`dml data`, which describes a data source."""
+
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +9,7 @@ import typer
 from dml.cli.shared import Json, option
 from dml.errors import format_list
 
-LISTED = 10  # --json lists everything
+MAX_LISTED = 10  # --json lists everything
 
 
 def data(
@@ -18,36 +20,38 @@ def data(
     """Say what a data source holds, and what is wrong with it."""
     from dml.data.describe import describe_dataset
 
-    found = describe_dataset(source, sheet)
+    description = describe_dataset(source, sheet)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(description, indent=2))
         return
-    print(f"{found['source']}: {found['layout']}")
-    for name, split in found["splits"].items():
+    print(f"{description['source']}: {description['layout']}")
+    for name, split in description["splits"].items():
         _print_split(name, split)
-        known = found["splits"].get("train", split)["classes"]
-        if unseen := [label for label in split["classes"] if label not in known]:
-            print(f"  classes that train lacks: {format_list(unseen, LISTED)}")
-    if len(found["splits"]) > 1:
-        print(f"\nImages that are also in train: {len(found['identical']):,}")
-        _print_some([f"{p['split']} {p['name']} = {p['train']}" for p in found["identical"]])
+        training_classes = description["splits"].get("train", split)["classes"]
+        if unseen_classes := [label for label in split["classes"] if label not in training_classes]:
+            print(f"  classes that train lacks: {format_list(unseen_classes, MAX_LISTED)}")
+    if len(description["splits"]) > 1:
+        print(f"\nImages that are also in train: {len(description['identical']):,}")
+        duplicates = description["identical"]
+        _print_first(["{split} {name} = {train}".format(**pair) for pair in duplicates])
 
 
 def _print_split(name: str, split: dict[str, Any]) -> None:
     counts, kind = split["classes"], "grey" if split["grey"] else "colour"
     print(f"\n{name}: {split['images']:,} {kind} images in {len(counts):,} classes")
     sizes = {key: "{}x{}".format(*size) for key, size in split["sizes"].items()}
-    spread = "{smallest} to {largest}, median {median}".format(**sizes)
-    print(f"  height x width: {spread if len(set(sizes.values())) > 1 else sizes['median']}")
+    size_range = "{smallest} to {largest}, median {median}".format(**sizes)
+    print(f"  height x width: {size_range if len(set(sizes.values())) > 1 else sizes['median']}")
     extremes = sorted({min(counts.values()), max(counts.values())})
     print(f"  images per class: {' to '.join(f'{count:,}' for count in extremes)}")
-    print(f"  classes: {format_list([f'{label} ({n:,})' for label, n in counts.items()], LISTED)}")
+    classes = [f"{label} ({count:,})" for label, count in counts.items()]
+    print(f"  classes: {format_list(classes, MAX_LISTED)}")
     print(f"  unreadable: {len(split['unreadable']):,}")
-    _print_some([f"{bad['name']}: {bad['reason']}" for bad in split["unreadable"]])
+    _print_first([f"{image['name']}: {image['reason']}" for image in split["unreadable"]])
 
 
-def _print_some(lines: list[str]) -> None:
-    for line in lines[:LISTED]:
+def _print_first(lines: list[str]) -> None:
+    for line in lines[:MAX_LISTED]:
         print(f"    {line}")
-    if len(lines) > LISTED:
-        print(f"    and {len(lines) - LISTED:,} more, which --json lists")
+    if len(lines) > MAX_LISTED:
+        print(f"    and {len(lines) - MAX_LISTED:,} more, which --json lists")

@@ -1,4 +1,7 @@
-"""The folder of downloads, scans and unpacked arrays, which processes may share."""
+"""The cache folder, which holds downloads, scan results and unpacked arrays.
+
+Several processes may use it at once, so every file in it is written atomically.
+"""
 
 import os
 import uuid
@@ -13,13 +16,18 @@ from dml.errors import InputError
 
 
 def cache_path(*parts: str) -> Path:
+    """Returns an absolute path below `$DML_CACHE`, or else below the user's cache folder."""
     root = os.environ.get("DML_CACHE") or platformdirs.user_cache_dir("dml")
     return Path(root, *parts).expanduser().absolute()
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """Open a cache file that appears at `path` whole, or not at all."""
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Opens a cache file for writing, which appears at `path` only if the block succeeds.
+
+    Raises:
+        InputError: The block or the write raised an `OSError`, which is blamed on the cache.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

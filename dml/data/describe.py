@@ -1,11 +1,11 @@
-"""What a source holds, for people to check before they train on it."""
+"""Describes what a source holds, for `dml data`: its splits, classes, sizes and duplicates."""
 
 import hashlib
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -15,99 +15,115 @@ from dml.data.layouts import locate, market
 from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
-SHEET_CLASSES, SHEET_IMAGES, TILE, CAPTION = 50, 12, 64, 140
+T = TypeVar("T")
+
+SPLIT_ORDER = ("train", "validation", "test")
+MAX_SHEET_CLASSES, MAX_SHEET_IMAGES = 50, 12
+TILE_SIDE, TILE_GAP, CAPTION_WIDTH = 64, 2, 140  # pixels
 
 
 def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
-    """The splits as they are stored, before any are held out."""
+    """Describes a source's splits as they are stored, before any images are held out.
+
+    Args:
+        source: Anything that `--data` takes.
+        sheet: The .png or .jpg file to draw a contact sheet of the first split in, if any.
+
+    Returns:
+        What `dml data --json` prints: `source`, `layout`, `splits` and `identical`.
+    """
     if sheet and not (sheet.suffix.lower() in (".png", ".jpg", ".jpeg") and sheet.parent.is_dir()):
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
     source, layout = locate(source)
-    found = layout.read(source)
-    parts: Subsets = {s: found[s] for s in ("train", "validation", "test") if s in found}
+    unordered = layout.read(source)
+    subsets = {split: unordered[split] for split in SPLIT_ORDER if split in unordered}
     for split in (market.QUERY, market.GALLERY):
         if market.has(Path(source), market.TRAIN) and market.has(Path(source), split):
-            parts[split] = market.stored(Path(source), split)
+            subsets[split] = market.stored(Path(source), split)
     if sheet:
-        _draw(next(iter(parts.values()))).save(sheet)
+        _contact_sheet(next(iter(subsets.values()))).save(sheet)
     return {
         "source": source,
         "layout": layout.name,
-        "splits": {split: _describe(part) for split, part in parts.items()},
-        "identical": _identical(parts),
+        "splits": {split: _describe_split(subset) for split, subset in subsets.items()},
+        "identical": _duplicates_of_training_images(subsets),
     }
 
 
-def _describe(part: Subset) -> dict[str, Any]:
-    sizes = part.reader.sizes()[part.rows]
+def _describe_split(subset: Subset) -> dict[str, Any]:
+    sizes = subset.reader.sizes()[subset.rows]
     by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
     return {
-        "images": len(part),
-        "classes": _counts(part),
+        "images": len(subset),
+        "classes": _class_counts(subset),
         "sizes": {
             "smallest": by_area[0],
-            "median": by_area[len(part) // 2],
+            "median": by_area[len(subset) // 2],
             "largest": by_area[-1],
         },
-        "grey": part.reader.grey(),
+        "grey": subset.reader.grey(),
         "unreadable": [
-            {"name": name, "reason": why.rpartition(" as an image: ")[2]}
-            for name, why in part.skipped.items()
+            {"name": name, "reason": error.split(" as an image: ")[-1]}
+            for name, error in subset.skipped.items()
         ],
     }
 
 
-def _counts(part: Subset) -> dict[str, int]:
-    counts = Counter(part.names.tolist())
-    numbers = all(name.removeprefix("-").isdecimal() for name in counts)
-    return {name: counts[name] for name in sorted(counts, key=int if numbers else str)}
+def _class_counts(subset: Subset) -> dict[str, int]:
+    """Returns the number of images of each class, in the order that training gives the classes."""
+    counts = Counter(subset.names.tolist())
+    all_numbers = all(name.removeprefix("-").isdecimal() for name in counts)
+    return {name: counts[name] for name in sorted(counts, key=int if all_numbers else str)}
 
 
-def _identical(parts: Subsets) -> list[dict[str, str]]:
-    """The images of other splits that have the pixels of a training image."""
-    if "train" not in parts or len(parts) == 1:
+def _duplicates_of_training_images(subsets: Subsets) -> list[dict[str, str]]:
+    """Lists the images of other splits that have exactly the pixels of a training image."""
+    if "train" not in subsets or len(subsets) == 1:
         return []
-    train, others = parts["train"], {name: part for name, part in parts.items() if name != "train"}
-    twins = {digest: row for row, digest in _hashes(train, others.values()).items()}
-    return [
-        {"split": split, "name": part.reader.name(row), "train": train.reader.name(twins[digest])}
-        for split, part in others.items()
-        for row, digest in _hashes(part, [train]).items()
-        if digest in twins
-    ]
+    train = subsets["train"]
+    others = {split: subset for split, subset in subsets.items() if split != "train"}
+    train_rows = {digest: row for row, digest in _pixel_digests(train, others.values()).items()}
+    duplicates = []
+    for split, subset in others.items():
+        for row, digest in _pixel_digests(subset, [train]).items():
+            if digest in train_rows:
+                name, train_name = subset.reader.name(row), train.reader.name(train_rows[digest])
+                duplicates.append({"split": split, "name": name, "train": train_name})
+    return duplicates
 
 
-def _hashes(part: Subset, others: Iterable[Subset]) -> dict[int, bytes]:
-    """By row, of the full pixels of those images whose size is also found among `others`."""
-    wanted = {tuple(size) for other in others for size in other.reader.sizes().tolist()}
-    sizes = part.reader.sizes().tolist()
-    rows = [row for row in part.rows.tolist() if tuple(sizes[row]) in wanted]
-
-    def digest(row: int) -> bytes:
+def _pixel_digests(subset: Subset, others: Iterable[Subset]) -> dict[int, bytes]:
+    """Returns a hash of the pixels, by row, of the images whose size occurs among `others` too."""
+    other_sizes = {tuple(size) for other in others for size in other.reader.sizes().tolist()}
+    sizes = subset.reader.sizes().tolist()
+    digests = {}
+    for row in subset.rows.tolist():
         height, width = sizes[row]
-        pixels = load_image(part.reader.raw(row), (height, width, 3))
-        return hashlib.sha256(repr(sizes[row]).encode() + pixels.tobytes()).digest()
+        if (height, width) in other_sizes:
+            pixels = load_image(subset.reader.raw(row), (height, width, 3))
+            digests[row] = hashlib.sha256(f"{height}x{width}".encode() + pixels.tobytes()).digest()
+    return digests
 
-    return {row: digest(row) for row in rows}
 
-
-def _draw(part: Subset) -> Image.Image:
-    """A contact sheet, with a row per class. Classes and images are taken from all through."""
+def _contact_sheet(subset: Subset) -> Image.Image:
+    """Draws a row of images for each class. Where there are too many, they are evenly spaced."""
     from matplotlib import get_data_path  # for its font: Pillow's own lacks accents
 
     font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
-    classes = _spread(list(_counts(part)), SHEET_CLASSES)
-    pitch = TILE + 2
-    sheet = Image.new("RGB", (CAPTION + SHEET_IMAGES * pitch, len(classes) * pitch), "#ddd")
+    classes = _evenly_spaced(list(_class_counts(subset)), MAX_SHEET_CLASSES)
+    pitch = TILE_SIDE + TILE_GAP
+    sheet_size = CAPTION_WIDTH + MAX_SHEET_IMAGES * pitch, len(classes) * pitch
+    sheet = Image.new("RGB", sheet_size, "#ddd")
     for y, name in enumerate(classes):
         caption = textwrap.fill(name, 18, max_lines=4, placeholder="…")
         ImageDraw.Draw(sheet).text((4, y * pitch + 4), caption, "black", font)
-        for x, row in enumerate(_spread(part.rows[part.names == name].tolist(), SHEET_IMAGES)):
-            tile = Image.fromarray(load_image(part.reader.raw(row), (TILE, TILE, 3)))
-            sheet.paste(tile, (CAPTION + x * pitch, y * pitch))
+        rows = subset.rows[subset.names == name].tolist()
+        for x, row in enumerate(_evenly_spaced(rows, MAX_SHEET_IMAGES)):
+            tile = Image.fromarray(load_image(subset.reader.raw(row), (TILE_SIDE, TILE_SIDE, 3)))
+            sheet.paste(tile, (CAPTION_WIDTH + x * pitch, y * pitch))
     return sheet
 
 
-def _spread(items: list[Any], most: int) -> list[Any]:
-    count = min(most, len(items))
-    return [items[n * len(items) // count] for n in range(count)]
+def _evenly_spaced(items: list[T], limit: int) -> list[T]:
+    count = min(limit, len(items))
+    return [items[index * len(items) // count] for index in range(count)]

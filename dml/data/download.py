@@ -1,4 +1,4 @@
-"""Fetch a published file once."""
+"""Downloads the files of the named data sets into the cache."""
 
 import hashlib
 import http.client
@@ -8,29 +8,43 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dml import logs
-from dml.data.cache import cache_path, writing
+from dml.data.cache import atomic_write, cache_path
+from dml.data.progress import count_megabytes
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+CHUNK_BYTES = 2**20
+
 
 def fetch(url: str, md5: str, folder: str) -> Path:
-    """The file at `url`, in `folder` of the cache. One that is already there is used as it is."""
+    """Returns the path of a published file in the cache, and downloads it if it is not there.
+
+    Args:
+        url: The file's address, whose last part becomes its name.
+        md5: The published checksum. A file that is already there is not compared with it.
+        folder: The data set's folder among the cache's downloads.
+    """
     path = cache_path("downloads", folder, url.rpartition("/")[2])
     if not path.exists():
         logger.log(logs.PROGRESS, f"Downloading {url} to {path.parent}.")
-        with writing(path) as file:
-            file.writelines(_chunks(url, md5, path))
+        with atomic_write(path) as file:
+            file.writelines(_download_chunks(url, md5, path))
     return path
 
 
-def _chunks(url: str, md5: str, path: Path) -> Iterator[bytes]:
+def _download_chunks(url: str, md5: str, path: Path) -> Iterator[bytes]:
+    """Yields the content of `url`, and raises after the last chunk if its checksum is wrong."""
     digest = hashlib.md5(usedforsecurity=False)
     cure = f"Fetch it by hand and save it as {path}."
     try:
         with urllib.request.urlopen(url, timeout=30) as response:
-            while chunk := response.read(2**20):
+            received, total = 0, getattr(response, "length", None)  # a server need not say
+            while chunk := response.read(CHUNK_BYTES):
                 digest.update(chunk)
+                received += len(chunk)
+                if total:
+                    count_megabytes(logger, f"Downloading {path.name}", received, total)
                 yield chunk
     except (OSError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", error)

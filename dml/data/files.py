@@ -1,4 +1,4 @@
-"""Which files and folders count, and in which order."""
+"""Lists folders and finds the image files in them, in the same order on every machine."""
 
 import os
 from collections.abc import Iterator
@@ -9,47 +9,58 @@ from PIL import Image
 from dml.data.images import FORMATS
 from dml.errors import InputError
 
-CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
-# Pictures that cannot be decoded, such as HEIC, are listed so that they are reported, not missed.
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
-SUFFIXES |= {".pbm", ".pgm", ".ppm", ".heic", ".heif", ".avif"}
+IGNORED_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+# Formats that cannot be decoded, such as HEIC, are listed so that they are reported, not missed.
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
+IMAGE_SUFFIXES |= {".pbm", ".pgm", ".ppm", ".heic", ".heif", ".avif"}
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What is in `folder`, by name, without hidden files and what file managers leave behind."""
+    """Returns a folder's entries by name, without hidden files and file managers' leftovers.
+
+    Raises:
+        InputError: The folder cannot be listed, or has a broken link that may have been a class.
+    """
     try:
         with os.scandir(folder) as listing:
-            kept = [e for e in listing if e.name[0] != "." and e.name.lower() not in CLUTTER]
+            visible = [entry for entry in listing if not _is_ignored(entry.name)]
     except OSError as error:
         raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
-    for entry in kept:  # a lost image is reported as unreadable, but a lost class would vanish
+    for entry in visible:  # a lost image is reported as unreadable, but a lost class would vanish
         if entry.is_symlink() and not Path(entry).exists() and not is_image(entry):
             raise InputError(
                 f"{entry.path} is a link to {Path(entry).readlink()}, which does not exist. "
                 "Mount or restore that, or remove the link."
             )
-    return sorted(kept, key=lambda entry: entry.name)
+    return sorted(visible, key=lambda entry: entry.name)
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Returns the folders among the `entries` of `folder`."""
     return [Path(entry) for entry in entries(folder) if entry.is_dir()]
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The images below `folder`. Links are followed, except round in a circle."""
-    real = folder.resolve()
-    if any(parent.is_relative_to(real) for parent in above):
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Yields the path of every image below `folder`, depth first and by name.
+
+    Args:
+        folder: The folder to search. Links in it are followed.
+        ancestors: The resolved folders that led here. A link to one, or above one, is not followed.
+    """
+    resolved = folder.resolve()
+    if any(ancestor.is_relative_to(resolved) for ancestor in ancestors):
         return
     for entry in entries(folder):
         if entry.is_dir():
-            yield from walk(Path(entry), (*above, real))
+            yield from walk(Path(entry), (*ancestors, resolved))
         elif is_image(entry):
             yield entry.path
 
 
 def is_image(entry: os.DirEntry[str]) -> bool:
-    """Whether a file is named like an image, or else starts like one."""
-    if entry.name[entry.name.rfind(".") :].lower() in SUFFIXES:
+    """Returns whether a file has an image's suffix, or else starts as an image does."""
+    _, dot, extension = entry.name.rpartition(".")
+    if dot + extension.lower() in IMAGE_SUFFIXES:
         return not entry.is_dir()
     if not entry.is_file():
         return False
@@ -60,3 +71,7 @@ def is_image(entry: os.DirEntry[str]) -> bool:
         return True
     except (OSError, ValueError):
         return False
+
+
+def _is_ignored(name: str) -> bool:
+    return name.startswith(".") or name.lower() in IGNORED_NAMES

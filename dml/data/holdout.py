@@ -1,20 +1,36 @@
-"""Stratified splits, for sources that lack one."""
+"""Draws a stratified validation or test split, for a source that lacks one."""
 
 import numpy as np
 
 
 def held_out(labels: np.ndarray, fraction: float, random: np.random.Generator) -> np.ndarray:
-    """A mask [n] that picks `fraction` of each class, and never a class's last image."""
+    """Chooses a fraction of the images of each class, but never a class's last image.
+
+    A finished run's splits are drawn again from its seed, so these draws must never change.
+
+    Args:
+        labels: The class of each image, [n].
+        fraction: The part of all images to choose. At least one is chosen, if any can be spared.
+        random: Chooses the images, and breaks ties between classes.
+
+    Returns:
+        A mask of the chosen images, bool [n].
+    """
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    exact = fraction * counts
-    quotas = np.minimum(exact.astype(int), counts - 1)
+    exact_quotas = fraction * counts
+    quotas = np.minimum(exact_quotas.astype(int), counts - 1)
+
     # Rounding each class alone would hold out nothing of many tiny classes, so the rest of the
     # total goes to those with the largest remainders.
-    order = np.lexsort((random.random(len(counts)), quotas - exact))
-    order = order[(quotas < counts - 1)[order]]
-    quotas[order[: max(1, round(fraction * len(labels))) - quotas.sum()]] += 1
+    shortfall = max(1, round(fraction * len(labels))) - quotas.sum()
+    by_remainder = np.lexsort((random.random(len(counts)), quotas - exact_quotas))
+    can_spare = quotas < counts - 1
+    candidates = by_remainder[can_spare[by_remainder]]
+    quotas[candidates[:shortfall]] += 1
 
-    shuffled = np.lexsort((random.random(len(labels)), classes))
+    # Each image gets a random rank within its class, and the lowest ranks are held out.
+    shuffled_by_class = np.lexsort((random.random(len(labels)), classes))
+    class_starts = counts.cumsum() - counts
     ranks = np.empty(len(labels), int)
-    ranks[shuffled] = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    ranks[shuffled_by_class] = np.arange(len(labels)) - np.repeat(class_starts, counts)
     return ranks < quotas[classes]

@@ -1,7 +1,11 @@
-"""What training an embedding needs of its data: unseen identities, templates and more classes."""
+"""The data preparation that training an embedding needs.
+
+An identity is a class whose images are matched with each other, such as a person. Validation uses
+identities that training never saw. Where images come in two kinds, such as ID photos and selfies,
+the enrolled kind are templates and the others are probes.
+"""
 
 import logging
-from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
@@ -14,42 +18,73 @@ from dml.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Whether the pattern fits the last parts of an image's path, in any letter case."""
-    return bool(pattern.strip("./")) and PurePath(name.lower()).match(pattern.lower())
+def path_matches(path: str, pattern: str) -> bool:
+    """Returns whether a glob pattern fits the last parts of an image's path, in any letter case."""
+    return bool(pattern.strip("./")) and PurePath(path.lower()).match(pattern.lower())
 
 
-def templates(part: Subset, pattern: str | None) -> np.ndarray | None:
-    """A mask [n] of the images on the template side."""
+def templates(subset: Subset, pattern: str | None) -> np.ndarray | None:
+    """Tells the templates of a subset from its probes.
+
+    Args:
+        subset: The images.
+        pattern: The glob pattern that the paths of templates fit, if the data has templates.
+
+    Returns:
+        A mask of the templates, bool [n], or None if there is no pattern.
+
+    Raises:
+        InputError: The pattern fits all of the images, or none.
+    """
     if pattern is None:
         return None
-    mask = np.array([matches(part.reader.name(row), pattern) for row in part.rows.tolist()])
+    paths = [subset.reader.name(row) for row in subset.rows.tolist()]
+    mask = np.array([path_matches(path, pattern) for path in paths])
     if mask.all() or not mask.any():
         raise InputError(
             f"The template pattern '{pattern}' matches {mask.sum():,} of {len(mask):,} images, "
-            f"such as {part.reader.name(int(part.rows[0]))}. It must tell templates from probes."
+            f"such as {paths[0]}. It must tell templates from probes."
         )
     return mask
 
 
 def matchable(names: np.ndarray, template: np.ndarray | None) -> np.ndarray:
-    """The identities that have two images, or a template and a probe."""
+    """Returns the sorted identities for which a search can find a match.
+
+    Args:
+        names: The identity of each image, [n].
+        template: A mask of the templates, bool [n]. With one, an identity needs a template and a
+            probe. Without, it needs any two images.
+    """
     if template is not None:
         return np.intersect1d(names[template], names[~template])
-    found, counts = np.unique(names, return_counts=True)
-    return found[counts > 1]
+    identities, counts = np.unique(names, return_counts=True)
+    return identities[counts > 1]
 
 
 def hold_out(train: Subset, name: str, fraction: float, pattern: str | None, seed: int) -> Subsets:
-    """Move whole identities from `train` to a new split."""
-    usable, total = matchable(train.names, templates(train, pattern)), len(np.unique(train.names))
-    count = min(max(2, round(fraction * total)), len(usable), total - 2)
+    """Moves whole identities from the training images to a new split.
+
+    Args:
+        train: The training images.
+        name: The new split's name.
+        fraction: The part of the identities to move. At least two move, and at least two stay.
+        pattern: The pattern of the templates, if any. Only matchable identities move.
+        seed: Decides which identities move.
+
+    Returns:
+        The remaining training images and the new split, by name.
+    """
+    candidates = matchable(train.names, templates(train, pattern))
+    total = len(np.unique(train.names))
+    count = min(max(2, round(fraction * total)), len(candidates), total - 2)
     if count < 2:
         raise InputError(
-            f"Of {total} identities, {len(usable)} have {_enough(pattern)}. A {name} split needs "
-            "two such, and training two more. Add identities, or set data.hold_out=images."
+            f"Of {total} identities, {len(candidates)} have {_requirement(pattern)}. "
+            f"A {name} split needs two such, and training two more. "
+            "Add identities, or set data.hold_out=images."
         )
-    mask = np.isin(train.names, stream(seed, name).choice(usable, count, replace=False))
+    mask = np.isin(train.names, stream(seed, name).choice(candidates, count, replace=False))
     logger.info(
         f"The data has no {name} split, so {count:,} of {total:,} identities "
         f"({mask.sum():,} images) are held out for it (seed {seed})."
@@ -57,51 +92,76 @@ def hold_out(train: Subset, name: str, fraction: float, pattern: str | None, see
     return {"train": train.where(~mask), name: train.where(mask)}
 
 
-def check(part: Subset, name: str, train: Subset, pattern: str | None) -> None:
-    """Whether retrieval within a validation or test split means anything."""
-    found, usable = np.unique(part.names), matchable(part.names, templates(part, pattern))
-    if len(found) < 2 or not len(usable):
+def check(subset: Subset, name: str, train: Subset, pattern: str | None) -> None:
+    """Refuses a validation or test split in which retrieval would mean nothing.
+
+    It also reports the identities that cannot be matched, and those that are trained on.
+
+    Args:
+        subset: The split's images.
+        name: The split's name.
+        train: The training images.
+        pattern: The pattern of the templates, if any.
+    """
+    identities = np.unique(subset.names)
+    matchable_count = len(matchable(subset.names, templates(subset, pattern)))
+    if len(identities) < 2 or not matchable_count:
         raise InputError(
-            f"The {name} split has {len(found)} identities, and {len(usable)} of them have "
-            f"{_enough(pattern)}. Retrieval needs two identities, one of them such."
+            f"The {name} split has {len(identities)} identities, and {matchable_count} of them "
+            f"have {_requirement(pattern)}. Retrieval needs two identities, one of them such."
         )
-    if lone := len(found) - len(usable):
+    if unmatchable_count := len(identities) - matchable_count:
         logger.info(
-            f"{lone:,} {name} identities lack {_enough(pattern)}, so they are never searched for."
+            f"{unmatchable_count:,} {name} identities lack {_requirement(pattern)}, "
+            "so they are never searched for."
         )
-    if seen := len(np.intersect1d(found, train.names)):
-        logger.warning(f"{seen:,} {name} identities are also trained on, which flatters retrieval.")
+    if overlap := len(np.intersect1d(identities, train.names)):
+        logger.warning(
+            f"{overlap:,} {name} identities are also trained on, which flatters retrieval."
+        )
 
 
 def oriented(train: Subset, orientations: int, preprocessing: Preprocessing) -> Subset:
-    """Each quarter turn of a class, and with 8 its mirror image too, as a class of its own."""
-    shape = preprocessing.shape
-    if shape[0] != shape[1]:
-        raise InputError(f"data.orientations needs square images, not {shape[0]}x{shape[1]}.")
-    turned = [train]
-    for way in range(1, orientations):
-        suffix = f"/{way % 4 * 90}{'m' * (way > 3)}"
-        store = _Turned(train, way, preprocessing)
-        turned.append(Subset.whole(store, np.char.add(train.names, suffix)))
-    return Subset.whole(ConcatReader(turned), np.concatenate([part.names for part in turned]))
+    """Adds rotated and mirrored copies of every class, each as a class of its own.
+
+    Args:
+        train: The training images.
+        orientations: 4 for the quarter turns, or 8 for their mirror images too.
+        preprocessing: How an image is resized before it is turned. The result must be square.
+
+    Returns:
+        The images in every orientation. Class `a` is joined by `a/90`, `a/0m` and so on.
+    """
+    height, width, _ = preprocessing.shape
+    if height != width:
+        raise InputError(f"data.orientations needs square images, not {height}x{width}.")
+    copies = [train]
+    for orientation in range(1, orientations):
+        quarter_turns, mirrored = orientation % 4, orientation >= 4
+        suffix = f"/{90 * quarter_turns}m" if mirrored else f"/{90 * quarter_turns}"
+        reader = _RotatedReader(train, preprocessing, quarter_turns, mirrored)
+        copies.append(Subset.whole(reader, np.char.add(train.names, suffix)))
+    return Subset.whole(ConcatReader(copies), np.concatenate([copy.names for copy in copies]))
 
 
-@dataclass
-class _Turned(ConcatReader):
-    part: Subset
-    way: int
-    preprocessing: Preprocessing
+class _RotatedReader(ConcatReader):
+    """Reads a subset's images resized, turned anticlockwise, and then perhaps mirrored."""
 
-    def __post_init__(self) -> None:
-        super().__init__([self.part])
+    def __init__(
+        self, subset: Subset, preprocessing: Preprocessing, quarter_turns: int, mirrored: bool
+    ) -> None:
+        super().__init__([subset])
+        self._preprocessing = preprocessing
+        self._quarter_turns, self._mirrored = quarter_turns, mirrored
 
     def sizes(self) -> np.ndarray:
-        return np.broadcast_to(self.preprocessing.shape[:2], (len(self), 2))
+        return np.broadcast_to(self._preprocessing.shape[:2], (len(self), 2))
 
     def raw(self, index: int) -> np.ndarray:
-        image = np.rot90(self.preprocessing.load(super().raw(index)), self.way % 4)
-        return np.ascontiguousarray(image[:, ::-1] if self.way > 3 else image)
+        image = np.rot90(self._preprocessing.load(super().raw(index)), self._quarter_turns)
+        return np.ascontiguousarray(image[:, ::-1] if self._mirrored else image)
 
 
-def _enough(pattern: str | None) -> str:
+def _requirement(pattern: str | None) -> str:
+    """Returns what makes an identity matchable, in words."""
     return "two images" if pattern is None else "a template and a probe"

@@ -1,4 +1,4 @@
-"""Load batches while the nets train."""
+"""Loads batches in background threads while the nets train."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -11,7 +11,15 @@ T = TypeVar("T")
 def prefetched(
     load: Callable[[int], T], steps: range, threads: int = 2
 ) -> Generator[T, None, None]:
-    """`load(step)` for each step in order, a few steps ahead. Closing it stops the threads."""
+    """Yields `load(step)` for each step in order, having started to load a few steps ahead.
+
+    Close the generator to stop its threads.
+
+    Args:
+        load: Returns the batch of a step. It is called from several threads at once.
+        steps: The steps to load.
+        threads: The number of threads. Twice as many batches are loaded ahead.
+    """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="dml-prefetch")
     pending: deque[Future[T]] = deque()
     try:

@@ -1,6 +1,11 @@
-"""Which training images make batch t. Each draw depends only on the seed and t."""
+"""Samplers, which choose the training images of each batch.
+
+A batch depends only on the seed and the step, so a sampler has no state to save. A new sampler is
+a subclass of `Sampler` and a line in `SAMPLERS`.
+"""
 
 import logging
+import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -9,137 +14,168 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from dml.config.options import Options
-from dml.data.identities import matches
+from dml.data.identities import path_matches
 from dml.data.seeds import stream
 from dml.data.split import Split
 from dml.errors import InputError, unknown
 
 logger = logging.getLogger(__name__)
 
-Draw = Callable[[int], np.ndarray]  # from the step to indices [batch size]
+# From a step to the indices of its images in the split, int [batch size].
+SampleBatch = Callable[[int], np.ndarray]
+# From the indices of one class's images to those of one group of a batch.
+SampleGroup = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 class Sampler(Options):
+    """The base of all samplers. A subclass's fields are its options in the `sampler` block."""
+
     name: str
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        """Checks that the data suits this sampler, and returns the function that draws batches.
+
+        Args:
+            split: The training images.
+            batch_size: The number of images in a global batch.
+            seed: The run's seed. Take all random numbers from `seeds.stream`.
+
+        Returns:
+            A function from a step, counted from 0, to indices into `split`, int [batch_size].
+            It is called from several threads and in any order of steps.
+
+        Raises:
+            InputError: The batch or the classes are too small for this sampler.
+        """
         raise NotImplementedError
 
 
 class Shuffled(Sampler):
-    """Each epoch is a permutation. Images that do not fill a last batch sit it out."""
+    """Goes through a new permutation in each epoch, and drops the last batch if it is partial."""
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        return in_epochs(len(split), size, seed, "order")
-
-
-def in_epochs(count: int, size: int, seed: int, purpose: str) -> Draw:
-    @lru_cache(maxsize=2)
-    def order(epoch: int) -> np.ndarray:
-        return stream(seed, purpose, epoch).permutation(count)
-
-    def draw(step: int) -> np.ndarray:
-        epoch, place = divmod(step, max(count // size, 1))
-        return order(epoch)[(place * size + np.arange(size)) % count]
-
-    return draw
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        return in_epochs(len(split), batch_size, seed, "order")
 
 
 class Balanced(Sampler):
-    """A class's chance is its number of images to the `power`."""
+    """Draws images with replacement, so as to even out the classes.
+
+    Attributes:
+        power: A class's chance is proportional to its size to this power. 0 makes all classes
+            equally likely, and 1 all images.
+    """
 
     power: float = Field(0.0, ge=-1, le=2)
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        return _by_weight(np.bincount(split.labels)[split.labels] ** (self.power - 1), size, seed)
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        class_sizes = np.bincount(split.labels)
+        return _by_weight(class_sizes[split.labels] ** (self.power - 1), batch_size, seed)
 
 
 class Weighted(Sampler):
-    """An image's chance is the product of the `weights` whose pattern fits its path."""
+    """Draws images with replacement, with chances that depend on their paths.
+
+    Attributes:
+        weights: Factors by glob pattern. An image's weight is the product of those that fit it.
+    """
 
     weights: dict[str, NonNegativeFloat] = Field(min_length=1)
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        names, weights = [split.name(index) for index in range(len(split))], np.ones(len(split))
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        paths = [split.name(index) for index in range(len(split))]
+        image_weights = np.ones(len(split))
         for pattern, weight in self.weights.items():
-            if not (mask := np.array([matches(name, pattern) for name in names])).any():
+            mask = np.array([path_matches(path, pattern) for path in paths])
+            if not mask.any():
                 raise InputError(
-                    f"sampler.weights: '{pattern}' matches no training image, such as {names[0]}."
+                    f"sampler.weights: '{pattern}' matches no training image, such as {paths[0]}."
                 )
-            weights[mask] *= weight
-        if not weights.any():
+            image_weights[mask] *= weight
+        if not image_weights.any():
             raise InputError("sampler.weights gives every image a weight of 0.")
-        return _by_weight(weights, size, seed)
-
-
-def _by_weight(weights: np.ndarray, size: int, seed: int) -> Draw:
-    ends = np.cumsum(weights)
-    return lambda step: np.searchsorted(
-        ends, stream(seed, "sampler", step).random(size) * ends[-1], side="right"
-    )
+        return _by_weight(image_weights, batch_size, seed)
 
 
 class Identities(Sampler):
-    """P classes with `images` each. A smaller class repeats some of its own."""
+    """Draws P classes with K images each: the PK batches of Hermans et al. (2017).
+
+    Attributes:
+        images: K. A class with fewer images repeats some of them.
+    """
 
     images: int = Field(4, ge=2)
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        _check_room(self.name, size, 2 * self.images)
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 2)
-        return _in_groups(pools, self.images, size, seed, lambda p, r: _some(p, self.images, r))
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        _require_batch_size(self.name, batch_size, minimum=2 * self.images)
+        classes = _usable_classes(self.name, split, _has_two_images, "two images", minimum=2)
+        return _in_groups(classes, _any_images(self.images), self.images, batch_size, seed)
 
 
 class Triplets(Sampler):
-    """An anchor, a positive and a negative. The loss then looks for harder ones in the batch."""
+    """Draws triplets: an anchor, a positive of its class, and a negative of any other class."""
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        _check_room(self.name, size, 3)
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) > 1, "two images", 1)
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        _require_batch_size(self.name, batch_size, minimum=3)
+        classes = _usable_classes(self.name, split, _has_two_images, "two images", minimum=1)
         by_class = np.argsort(split.labels, kind="stable")
-        starts = np.searchsorted(split.labels[by_class], np.arange(split.labels.max() + 1))
+        class_starts = np.searchsorted(split.labels[by_class], np.arange(split.labels.max() + 1))
 
-        def triplet(pool: np.ndarray, random: np.random.Generator) -> np.ndarray:
-            place = random.integers(len(split) - len(pool))  # among the other classes' images
-            place += len(pool) * (place >= starts[split.labels[pool[0]]])
-            return np.append(_some(pool, 2, random), by_class[place])
+        def sample_triplet(indices: np.ndarray, random: np.random.Generator) -> np.ndarray:
+            # The negative's position in `by_class` is drawn as if the anchor's class were absent.
+            position = random.integers(len(split) - len(indices))
+            if position >= class_starts[split.labels[indices[0]]]:
+                position += len(indices)
+            return np.append(_choose(indices, 2, random), by_class[position])
 
-        return _in_groups(pools, 3, size, seed, triplet)
+        return _in_groups(classes, sample_triplet, 3, batch_size, seed)
 
 
 class Pairs(Sampler):
-    """A template, and then a probe of the same class. Without templates, any two of its images."""
+    """Draws pairs of one class: a template and then a probe, or without templates any two."""
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        _check_room(self.name, size, 4)
-        if (template := split.template) is None:
-            return Identities(name=self.name, images=2).build(split, size, seed)
-        both = "a template and a probe"
-        pools = _usable(self.name, _pools(split), lambda p: len(set(template[p])) > 1, both, 2)
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        _require_batch_size(self.name, batch_size, minimum=4)
+        if (is_template := split.template) is None:
+            return Identities(name=self.name, images=2).build(split, batch_size, seed)
 
-        def pair(pool: np.ndarray, random: np.random.Generator) -> np.ndarray:
-            return np.array([random.choice(pool[template[pool] == side]) for side in (True, False)])
+        def has_both(indices: np.ndarray) -> bool:
+            return bool(is_template[indices].any() and not is_template[indices].all())
 
-        return _in_groups(pools, 2, size, seed, pair)
+        def sample_pair(indices: np.ndarray, random: np.random.Generator) -> np.ndarray:
+            template = random.choice(indices[is_template[indices]])
+            probe = random.choice(indices[~is_template[indices]])
+            return np.array([template, probe])
+
+        classes = _usable_classes(self.name, split, has_both, "a template and a probe", minimum=2)
+        return _in_groups(classes, sample_pair, 2, batch_size, seed)
 
 
 class Episodes(Sampler):
-    """One episode a batch: distinct classes, each with `shots` supports and then other queries."""
+    """Draws one few-shot episode for each batch, with as many classes (ways) as fill it.
+
+    Attributes:
+        shots: The number of support images of each class, which come first.
+        queries: The number of query images that follow them. No image is drawn twice.
+    """
 
     shots: PositiveInt = 1
     queries: PositiveInt = 3
 
-    def build(self, split: Split, size: int, seed: int) -> Draw:
-        each = self.shots + self.queries
-        _check_room(self.name, size, 2 * each)
-        if size % each:
+    def build(self, split: Split, batch_size: int, seed: int) -> SampleBatch:
+        group_size = self.shots + self.queries
+        _require_batch_size(self.name, batch_size, minimum=2 * group_size)
+        ways, remainder = divmod(batch_size, group_size)
+        if remainder:
             raise InputError(
-                f"An episode has {each} images of each class, so a batch of {size} does not fit. "
-                f"Use --batch-size {size - size % each}."
+                f"An episode has {group_size} images of each class, so a batch of {batch_size} "
+                f"does not fit. Use --batch-size {ways * group_size}."
             )
-        need, ways = f"{each} images", size // each
-        pools = _usable(self.name, _pools(split), lambda pool: len(pool) >= each, need, ways)
-        return _in_groups(pools, each, size, seed, lambda pool, random: _some(pool, each, random))
+
+        def fills_group(indices: np.ndarray) -> bool:
+            return len(indices) >= group_size
+
+        classes = _usable_classes(self.name, split, fills_group, f"{group_size} images", ways)
+        return _in_groups(classes, _any_images(group_size), group_size, batch_size, seed)
 
 
 SAMPLERS: dict[str, type[Sampler]] = {
@@ -153,62 +189,114 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 
 
-def sampler(raw: Mapping[str, Any]) -> Sampler:
-    name = str(raw.get("name", "shuffled")).lower()
+def sampler(block: Mapping[str, Any]) -> Sampler:
+    """Returns the sampler that a recipe's `sampler` block describes. An empty one is `shuffled`."""
+    name = str(block.get("name", "shuffled")).lower()
     if name not in SAMPLERS:
         raise unknown("sampler", name, SAMPLERS)
-    return SAMPLERS[name].parse({**raw, "name": name}, "sampler")
+    return SAMPLERS[name].parse({**block, "name": name}, "sampler")
 
 
-def _pools(split: Split) -> list[np.ndarray]:
-    """The indices of each class."""
-    return np.split(
-        np.argsort(split.labels, kind="stable"), np.bincount(split.labels).cumsum()[:-1]
-    )
+def in_epochs(image_count: int, batch_size: int, seed: int, purpose: str) -> SampleBatch:
+    """Returns a function that draws batches from a new permutation in each epoch.
+
+    Args:
+        image_count: The number of images. If they do not fill one batch, they are repeated.
+        batch_size: The number of indices to draw.
+        seed: The run's seed.
+        purpose: Names the random stream, so that two sets of images are ordered independently.
+    """
+    steps_per_epoch = max(image_count // batch_size, 1)
+
+    @lru_cache(maxsize=2)
+    def permutation(epoch: int) -> np.ndarray:
+        return stream(seed, purpose, epoch).permutation(image_count)
+
+    def sample_batch(step: int) -> np.ndarray:
+        epoch, step_in_epoch = divmod(step, steps_per_epoch)
+        positions = step_in_epoch * batch_size + np.arange(batch_size)
+        return permutation(epoch)[positions % image_count]
+
+    return sample_batch
 
 
-def _usable(
-    name: str,
-    pools: list[np.ndarray],
-    enough: Callable[[np.ndarray], bool],
-    need: str,
-    least: int,
-) -> list[np.ndarray]:
-    kept = [pool for pool in pools if enough(pool)]
-    if len(kept) < least:
-        raise InputError(
-            f"The {name} sampler needs {least} training classes with {need}, and {len(kept):,} of "
-            f"{len(pools):,} have that. Add images, or change the batch size, loss or sampler."
-        )
-    if lacking := len(pools) - len(kept):
-        logger.info(
-            f"The {name} sampler passes over {lacking:,} of {len(pools):,} classes without {need}."
-        )
-    return kept
+def _by_weight(weights: np.ndarray, batch_size: int, seed: int) -> SampleBatch:
+    """Returns a function that draws images with replacement, in proportion to `weights` [n]."""
+    cumulative_weights = np.cumsum(weights)
 
+    def sample_batch(step: int) -> np.ndarray:
+        points = stream(seed, "sampler", step).random(batch_size) * cumulative_weights[-1]
+        return np.searchsorted(cumulative_weights, points, side="right")
 
-def _check_room(name: str, size: int, least: int) -> None:
-    if size < least:
-        raise InputError(f"The {name} sampler needs a batch of at least {least}, not {size}.")
-
-
-def _some(pool: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Without repeats, as far as the pool goes."""
-    return np.resize(random.choice(pool, min(count, len(pool)), replace=False), count)
+    return sample_batch
 
 
 def _in_groups(
-    pools: list[np.ndarray],
-    each: int,
-    size: int,
+    classes: list[np.ndarray],
+    sample_group: SampleGroup,
+    group_size: int,
+    batch_size: int,
     seed: int,
-    group: Callable[[np.ndarray, np.random.Generator], np.ndarray],
-) -> Draw:
-    """A group of `each` rows for class after class. The last one may be cut short."""
+) -> SampleBatch:
+    """Returns a function that fills a batch with one group each from randomly chosen `classes`.
 
-    def draw(step: int) -> np.ndarray:
+    Classes repeat only if there are too few. The last group may be cut short.
+    """
+    group_count = math.ceil(batch_size / group_size)
+
+    def sample_batch(step: int) -> np.ndarray:
         random = stream(seed, "sampler", step)
-        classes = _some(np.arange(len(pools)), -(-size // each), random)
-        return np.concatenate([group(pools[index], random) for index in classes])[:size]
+        class_indices = _choose(np.arange(len(classes)), group_count, random)
+        groups = [sample_group(classes[index], random) for index in class_indices]
+        return np.concatenate(groups)[:batch_size]
 
-    return draw
+    return sample_batch
+
+
+def _usable_classes(
+    sampler_name: str,
+    split: Split,
+    is_usable: Callable[[np.ndarray], bool],
+    requirement: str,
+    minimum: int,
+) -> list[np.ndarray]:
+    """Returns the image indices of each class that `is_usable`, and reports the other classes.
+
+    `requirement` says in words what a usable class has, and `minimum` is how many are needed.
+    """
+    class_ends = np.bincount(split.labels).cumsum()
+    classes = np.split(np.argsort(split.labels, kind="stable"), class_ends[:-1])
+    usable_classes = [indices for indices in classes if is_usable(indices)]
+    if len(usable_classes) < minimum:
+        raise InputError(
+            f"The {sampler_name} sampler needs {minimum} training classes with {requirement}, "
+            f"and {len(usable_classes):,} of {len(classes):,} have that. "
+            "Add images, or change the batch size, loss or sampler."
+        )
+    if skipped_count := len(classes) - len(usable_classes):
+        logger.info(
+            f"The {sampler_name} sampler passes over {skipped_count:,} of {len(classes):,} "
+            f"classes without {requirement}."
+        )
+    return usable_classes
+
+
+def _require_batch_size(sampler_name: str, batch_size: int, minimum: int) -> None:
+    if batch_size < minimum:
+        raise InputError(
+            f"The {sampler_name} sampler needs a batch of at least {minimum}, not {batch_size}."
+        )
+
+
+def _has_two_images(indices: np.ndarray) -> bool:
+    return len(indices) >= 2
+
+
+def _any_images(count: int) -> SampleGroup:
+    """Returns a function that draws a group of any `count` images of a class."""
+    return lambda indices, random: _choose(indices, count, random)
+
+
+def _choose(items: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Draws `count` items without replacement, and repeats them in turn if there are too few."""
+    return np.resize(random.choice(items, min(count, len(items)), replace=False), count)

@@ -1,6 +1,9 @@
-"""Decode every image file before training, and remember what was found."""
+"""Checks image files before training, by decoding each one once.
 
-import hashlib
+So a damaged file is found before the first step and not hours later. The results are kept in the
+cache, and a file with the same path, size and modification time is not decoded again.
+"""
+
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -13,42 +16,31 @@ from pathlib import Path
 import numpy as np
 
 from dml import logs
-from dml.data.cache import cache_path, writing
+from dml.data.cache import atomic_write, cache_path
 from dml.data.files import walk
-from dml.data.images import decode, is_grey
+from dml.data.images import decode
 from dml.data.labels import class_names
+from dml.data.metadata import (
+    METADATA_DTYPE,
+    ScannedImages,
+    file_stamp,
+    inspect_image,
+    is_readable,
+    short_hash,
+)
 from dml.data.subset import Subset
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-# `stamp` hashes a file's path, size and time, and `digest` its bytes. Unreadable files have size 0.
-FACTS = np.dtype([("stamp", "V16"), ("digest", "V16"), ("size", "<i4", 2), ("grey", "?")])
-CHUNK = 256  # files in flight, so that memory does not grow with the folder
+MAX_THREADS = 8
+CHUNK_FILES = 256  # queued at once, so that memory does not grow with the folder
+FILES_PER_COUNT = 16
 
 
 @dataclass(frozen=True)
-class Scanned:
-    """What a store of encoded images knows from a row of FACTS for each."""
-
-    facts: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.facts)
-
-    def sizes(self) -> np.ndarray:
-        return self.facts["size"]
-
-    def grey(self) -> bool:
-        return bool(self.facts["grey"].all())
-
-    def digest(self) -> bytes:
-        return hashlib.sha256(self.facts["digest"].tobytes()).digest()
-
-
-@dataclass(frozen=True)
-class Files(Scanned):
-    """Readable image files."""
+class FileReader(ScannedImages):
+    """Reads images from files of their own, which a scan has found readable."""
 
     paths: Sequence[str]
 
@@ -60,120 +52,125 @@ class Files(Scanned):
 
 
 def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "") -> Subset:
-    """The readable ones among `paths`, which were found in `origin` and have classes `names`.
+    """Checks image files, and reports those that cannot be decoded.
 
-    `key` tells apart the lists that share an origin, so that each is remembered.
+    Args:
+        origin: The folder in which the files were found. Messages name them from there.
+        paths: The image files.
+        names: The class name of each file.
+        key: Tells apart several lists of one `origin`, so that the cache keeps a result for each.
+
+    Returns:
+        The readable images, in the order of `paths`.
+
+    Raises:
+        InputError: Too many of the files are unreadable.
     """
     classes = class_names(names, origin)
-    memo = cache_path("scans", f"{_hash(os.fsencode(f'{origin}{key}')).hex()}.1.npy")
-    facts, problems = _facts(origin, paths, memo)
-    readable = facts["size"][:, 0] > 0
-    skipped = {os.path.relpath(paths[row], origin): problems[row] for row in sorted(problems)}
-    report(skipped, len(paths), origin)
-    files = Files(facts[readable], list(compress(paths, readable)))
-    return Subset(files, classes[readable], np.arange(len(files)), skipped)
+    cache_file = cache_path("scans", f"{short_hash(os.fsencode(f'{origin}{key}')).hex()}.1.npy")
+    metadata, new_rows = _cached_metadata(paths, cache_file)
+    errors = _inspect_files(origin, paths, new_rows, metadata)
+    readable = is_readable(metadata)
+    if readable[new_rows].any():
+        # Failures are not kept, because a repaired permission changes neither size nor time.
+        with suppress(InputError), atomic_write(cache_file) as file:  # a lost scan only costs time
+            np.save(file, metadata[readable])
+    skipped = {os.path.relpath(paths[row], origin): errors[row] for row in sorted(errors)}
+    report_unreadable(skipped, len(paths), origin)
+    reader = FileReader(metadata[readable], list(compress(paths, readable)))
+    return Subset(reader, classes[readable], np.arange(len(reader)), skipped)
 
 
 def find_images(paths: Sequence[str | Path]) -> list[Path]:
-    """Each file in `paths`, which must be readable, and the readable images below each folder."""
+    """Returns the image files that a command's PATH arguments stand for, in their order.
+
+    Args:
+        paths: Image files, which must be readable, and folders. A folder stands for all images
+            below it, and its unreadable ones are reported and left out.
+    """
     if not paths:
         raise InputError("No images were given. Name an image file or a folder.")
-    found, searched, folders = [], [], []
+    images, folder_images, folders = [], [], []
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise InputError(f"{path} does not exist. Name an image file or a folder.")
         if not path.is_dir():
             decode(path, at_least=1)
-            found.append(path)
-        elif images := list(walk(path)):
-            found += map(Path, images)
-            searched += images
+            images.append(path)
+        elif files := list(walk(path)):
+            images += map(Path, files)
+            folder_images += files
             folders.append(str(path.absolute()))
         else:
             raise InputError(f"There are no images in {path} or below it. Check the path.")
-    if not searched:
-        return found
+    if not folder_images:
+        return images
     origin = Path(os.path.commonpath(folders))
-    part = scan(origin, searched, [""] * len(searched), key=repr(folders))
-    bad = set(map(Path, set(searched) - {part.reader.name(row) for row in range(len(part))}))
-    return [path for path in found if path not in bad]
+    reader = scan(origin, folder_images, [""] * len(folder_images), key=repr(folders)).reader
+    readable = {reader.name(row) for row in range(len(reader))}
+    unreadable = {Path(file) for file in folder_images if file not in readable}
+    return [image for image in images if image not in unreadable]
 
 
-def report(skipped: Mapping[str, str], total: int, origin: object) -> None:
-    """Name the unreadable images, and refuse so many that something else must be wrong."""
-    if not (bad := list(skipped)):
+def report_unreadable(skipped: Mapping[str, str], total: int, origin: object) -> None:
+    """Logs the unreadable images, or refuses them if they are so many that more must be wrong.
+
+    Args:
+        skipped: The names of the unreadable images, each with the reason.
+        total: The number of images that were checked.
+        origin: Where they are, for the message.
+    """
+    if not skipped:
         return
-    if len(bad) > min(total / 2, max(10, total / 10)):
+    names, first_reason = list(skipped), next(iter(skipped.values()))
+    if len(names) > min(total / 2, max(10, total / 10)):
         raise InputError(
-            f"{len(bad)} of the {total} images in {origin} cannot be read: {format_list(bad)}. "
-            f"{skipped[bad[0]]} Check that they are complete, and convert other formats to PNG."
+            f"{len(names)} of the {total} images in {origin} cannot be read: {format_list(names)}. "
+            f"{first_reason} Check that they are complete, and convert other formats to PNG."
         )
-    listed = f"{format_list(bad, 20)}. {skipped[bad[0]]}"
-    logger.info(f"Skipping {len(bad)} unreadable of {total} images in {origin}: {listed}")
+    logger.info(
+        f"Skipping {len(names)} unreadable of {total} images in {origin}: "
+        f"{format_list(names, 20)}. {first_reason}"
+    )
 
 
-def workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+def decoding_pool() -> ThreadPoolExecutor:
+    """Returns threads to decode images in. Pillow's decoders release the GIL."""
+    return ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
 
 
-def _facts(origin: Path, paths: Sequence[str], memo: Path) -> tuple[np.ndarray, dict[int, str]]:
-    """A row of FACTS for each path, and what is wrong with the unreadable ones."""
-    known = _recall(memo)
-    rows = {seen: row for row, seen in enumerate(known["stamp"].tolist())}
-    facts = np.zeros(len(paths), FACTS)
-    todo = []
-    for index, path in enumerate(paths):
-        if (row := rows.get(stamp(path))) is None:
-            todo.append(index)
-        else:
-            facts[index] = known[row]
-    problems = {}
-
-    def check(index: int) -> None:
-        try:  # the stamp comes first, so that a file written meanwhile is checked again
-            facts[index] = stamp(paths[index]), *examine(Path(paths[index]))
-        except (OSError, InputError) as error:
-            problems[index] = str(error)
-
-    if len(todo) >= 10_000:
-        logger.log(
-            logs.PROGRESS,
-            f"Checking {len(todo):,} images in {origin}. The next start will be quicker.",
-        )
-    with workers() as pool:
-        for start in range(0, len(todo), CHUNK):
-            list(pool.map(check, todo[start : start + CHUNK]))
-    if facts["size"][todo].any():
-        # Failures are not remembered: a repaired permission changes neither size nor time.
-        # An unwritable cache only costs time.
-        with suppress(InputError), writing(memo) as file:
-            np.save(file, facts[facts["size"][:, 0] > 0])
-    return facts, problems
-
-
-def _recall(memo: Path) -> np.ndarray:
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(memo, allow_pickle=False)
-    return np.zeros(0, FACTS)
-
-
-def examine(source: Path | bytes) -> tuple[bytes, tuple[int, int], bool]:
-    """An image's FACTS, but for the stamp."""
-    image, size = decode(source, at_least=64)
-    grey = image.mode == "L" or is_grey(np.asarray(image))
-    if isinstance(source, bytes):
-        return _hash(source), size, grey
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:16], size, grey
-
-
-def stamp(path: str) -> bytes:
+def _cached_metadata(paths: Sequence[str], cache_file: Path) -> tuple[np.ndarray, list[int]]:
+    """Returns a metadata row for each path, and which rows are blank since the cache lacks them."""
     try:
-        status = Path(path).stat()
-    except (OSError, ValueError):
-        return b""
-    return _hash(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}"))
+        cached = np.load(cache_file, allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        cached = np.zeros(0, METADATA_DTYPE)
+    cached_rows = {stamp: row for row, stamp in enumerate(cached["stamp"].tolist())}
+    metadata, new_rows = np.zeros(len(paths), METADATA_DTYPE), []
+    for row, path in enumerate(paths):
+        if cached_rows and (stamp := file_stamp(path)) in cached_rows:
+            metadata[row] = cached[cached_rows[stamp]]
+        else:
+            new_rows.append(row)
+    return metadata, new_rows
 
 
-def _hash(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:16]
+def _inspect_files(
+    origin: Path, paths: Sequence[str], rows: list[int], metadata: np.ndarray
+) -> dict[int, str]:
+    """Fills in `rows` of `metadata`, and returns the error of each unreadable file by its row."""
+    errors = {}
+
+    def inspect(row: int) -> None:
+        try:
+            metadata[row] = inspect_image(Path(paths[row]), file_stamp(paths[row]))
+        except (OSError, InputError) as error:
+            errors[row] = str(error)
+
+    with decoding_pool() as pool:
+        for start in range(0, len(rows), CHUNK_FILES):
+            results = pool.map(inspect, rows[start : start + CHUNK_FILES])
+            for done, _ in enumerate(results, start + 1):
+                if done % FILES_PER_COUNT == 0 or done == len(rows):
+                    logs.count_progress(logger, f"Checking the images in {origin}", done, len(rows))
+    return errors

@@ -1,4 +1,4 @@
-"""Independent streams of random numbers from one seed."""
+"""Derives independent streams of random numbers from a run's one seed."""
 
 import zlib
 
@@ -6,6 +6,12 @@ import numpy as np
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
-    """The same numbers for the same arguments, and unrelated ones for any others."""
-    key = zlib.crc32(purpose.encode()), index
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+    """Returns a generator that is the same for the same arguments, and unrelated for any others.
+
+    Args:
+        seed: The run's seed.
+        purpose: What the numbers are for, such as "order". Renaming it changes the numbers.
+        index: The step or epoch, where each one needs numbers of its own.
+    """
+    spawn_key = zlib.crc32(purpose.encode()), index
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=spawn_key))

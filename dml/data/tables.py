@@ -1,4 +1,8 @@
-"""The rows of a text file that lists images: a table with a header, or "path label" lines."""
+"""Parses a manifest: a table of images with a header, or a list of "path label" lines.
+
+People edit these files in spreadsheets, so titles, comments, blank rows and any usual separator are
+accepted. Whatever could be read in two ways is an error that names the line.
+"""
 
 import csv
 import logging
@@ -8,149 +12,191 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dml.data.files import SUFFIXES
+from dml.data.files import IMAGE_SUFFIXES
 from dml.data.subset import SPLIT_NAMES
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-# Headings without case, spaces and punctuation. The first of each wins over the others.
-COLUMNS = {
-    "path": "path filepath file filename image img imagepath imgpath imagefile imagename",
-    "label": "label labels class classname classid category target identity",
-    "split": "split set subset partition",
+# The other headings that each column may have, in the form that `_normalise_headings` gives.
+COLUMN_ALIASES = {
+    "path": "filepath file filename image img imagepath imgpath imagefile imagename",
+    "label": "labels class classname classid category target identity",
+    "split": "set subset partition",
 }
 SEPARATORS = ",;\t|"
-AS_TABLE = "Separate the columns by commas or tabs, under the headings path, label and split."
-TITLE_ROWS = 50  # how far down the header is looked for
-ENDING = rf"(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})"
-NAMES_IMAGE = re.compile(rf"{ENDING}\b", re.I)
-LINE = re.compile(rf'"?([^"\t]+?{ENDING})"?[\s,;|]+(?:"([^"]+)"|([^",;|\t]+))', re.I)
+USE_A_TABLE = "Separate the columns by commas or tabs, under the headings path, label and split."
+MAX_TITLE_LINES = 50  # how far down the header is looked for
+MAX_LIST_LINE_LENGTH = 8192  # bounds the backtracking of LIST_LINE
+
+_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
+IMAGE_NAME = re.compile(rf"(?:{_SUFFIX})\b", re.IGNORECASE)
+LIST_LINE = re.compile(
+    rf'"?(?P<path>[^"\t]+?(?:{_SUFFIX}))"?'  # a path may have spaces, so its suffix ends it
+    r"[\s,;|]+"
+    r'(?:"(?P<quoted_label>[^"]+)"|(?P<label>[^",;|\t]+))',
+    re.IGNORECASE,
+)
+SEVERAL_NUMBERS = re.compile(r"[-.\d]+( +[-.\d]+)+")  # a box or several labels, and not one label
 
 
 class Row(NamedTuple):
+    """One image of a manifest. `line` counts from 1, and `split` is None without such a column."""
+
     line: int
     path: str
     label: str
     split: str | None = None
 
 
-def rows(file: Path) -> list[Row]:
+class _Header(NamedTuple):
+    """A table's header. `columns` has the positions of path, label and, if there is one, split."""
+
+    line_index: int
+    separator: str
+    columns: dict[str, int]
+
+
+def read_rows(file: Path) -> list[Row]:
+    """Returns the rows of a manifest as they are written. The files they name are not looked at."""
     try:
         lines = file.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-    comments: list[int] = []
-    found = list(_rows(lines, file, comments))
-    if comments:
+    comment_lines: list[int] = []
+    if header := _find_header(lines, file):
+        rows = list(_table_rows(lines, header, file, comment_lines))
+    else:
+        rows = list(_list_rows(lines, file, comment_lines))
+    if comment_lines:
         logger.info(
-            f"Taking {len(comments):,} lines of {file} for # comments: {format_list(comments)}."
+            f"Taking {len(comment_lines):,} lines of {file} for # comments: "
+            f"{format_list(comment_lines)}."
         )
-    # Without a separator of their own, a label and a split read as one label of several words.
-    words = [set(label.lower().split()) for label in {row.label for row in found}]
-    splits = [SPLIT_NAMES.keys() & own if len(own) > 1 else set() for own in words]
-    if all(splits) and len(set().union(*splits)) > 1:
-        raise InputError(f"The labels of {file} hold splits, as in {found[0].label!r}. {AS_TABLE}")
-    return found
+    if _contain_splits({row.label for row in rows}):
+        raise InputError(
+            f"The labels of {file} hold splits, as in {rows[0].label!r}. {USE_A_TABLE}"
+        )
+    return rows
 
 
-def _rows(lines: list[str], file: Path, comments: list[int]) -> Iterator[Row]:
-    for number, line in enumerate(islice(lines, TITLE_ROWS)):
+def _contain_splits(labels: set[str]) -> bool:
+    """Returns whether labels such as "cat train" and "dog test" each stand for two columns."""
+    splits: set[str] = set()
+    for label in labels:
+        words = set(label.lower().split())
+        if len(words) < 2 or words.isdisjoint(SPLIT_NAMES):
+            return False
+        splits |= words.intersection(SPLIT_NAMES)
+    return len(splits) > 1
+
+
+def _find_header(lines: list[str], file: Path) -> _Header | None:
+    """Returns the first line that names a path and a label column, under any separator."""
+    for line_index, line in enumerate(islice(lines, MAX_TITLE_LINES)):
         for separator in SEPARATORS:
-            if columns := _columns(_headings(line.split(separator)), file):
-                return _table(lines, number, separator, columns, file, comments)
-    return _list(lines, file, comments)
+            if columns := _find_columns(line.split(separator), file):
+                return _Header(line_index, separator, columns)
+    return None
 
 
-def _headings(cells: list[str]) -> list[str]:
+def _normalise_headings(cells: list[str]) -> list[str]:
+    """Returns the cells in lower case, without spaces and punctuation."""
     return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
 
 
-def _columns(headings: list[str], file: Path) -> dict[str, int] | None:
-    """The position of each column, if these are a header's."""
-    found = {
-        column: [h for h in headings if h == column] or [h for h in headings if h in names.split()]
-        for column, names in COLUMNS.items()
-    }
-    if found["path"] and found["split"] and not found["label"]:
+def _find_columns(cells: list[str], file: Path) -> dict[str, int] | None:
+    """Returns the position of each column that is used, or None if the cells are no header."""
+    headings = _normalise_headings(cells)
+    candidates = {}
+    for column, aliases in COLUMN_ALIASES.items():
+        accepted = [column] if column in headings else aliases.split()
+        candidates[column] = [heading for heading in headings if heading in accepted]
+    if candidates["path"] and candidates["split"] and not candidates["label"]:
         raise InputError(f"{file} has no label column. Head the one with the classes 'label'.")
-    if not (found["path"] and found["label"]):
+    if not (candidates["path"] and candidates["label"]):
         return None
-    for column, candidates in found.items():
-        if len(candidates) > 1:
+    for column, names in candidates.items():
+        if len(names) > 1:
             raise InputError(
-                f"{file} has several {column} columns: {format_list(candidates)}. "
+                f"{file} has several {column} columns: {format_list(names)}. "
                 f"Name only the right one '{column}'."
             )
-    return {column: headings.index(names[0]) for column, names in found.items() if names}
+    return {column: headings.index(names[0]) for column, names in candidates.items() if names}
 
 
-def _table(
-    lines: list[str],
-    top: int,
-    separator: str,
-    columns: dict[str, int],
-    file: Path,
-    comments: list[int],
+def _table_rows(
+    lines: list[str], header: _Header, file: Path, comment_lines: list[int]
 ) -> Iterator[Row]:
-    text = (f"{line.rstrip(' ')}\n" for line in islice(lines, top, None))
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    """Yields the rows below a header, and adds the numbers of comments to `comment_lines`."""
+    table_lines = (f"{line.rstrip(' ')}\n" for line in islice(lines, header.line_index, None))
+    reader = csv.reader(table_lines, delimiter=header.separator, skipinitialspace=True)
     try:
-        header = next(reader)
-        if _columns(_headings(header), file) != columns:
+        headings = next(reader)
+        if _find_columns(headings, file) != header.columns:
             raise csv.Error("a heading has a separator in it")
-        only_splits = set(range(len(header))) - set(columns.values())
+        # The unused columns in which every cell so far has been the name of a split.
+        split_like = set(range(len(headings))) - set(header.columns.values())
         for cells in reader:
-            line = top + reader.line_num
-            if not "".join(cells).strip() or cells == header:
+            line_number = header.line_index + reader.line_num
+            if not "".join(cells).strip() or cells == headings:
                 continue
             if _is_comment(" ".join(cells)):
-                comments.append(line)
+                comment_lines.append(line_number)
                 continue
-            if "".join(cells[len(header) :]).strip():
-                raise csv.Error(f"there are {len(cells)} cells under {len(header)} headings")
-            cells += [""] * len(header)
-            values = [cells[position].strip() for position in columns.values()]
-            if any("\n" in value for value in values):
+            if "".join(cells[len(headings) :]).strip():
+                raise csv.Error(f"there are {len(cells)} cells under {len(headings)} headings")
+            cells = [cell.strip() for cell in cells] + [""] * (len(headings) - len(cells))
+            values = {column: cells[position] for column, position in header.columns.items()}
+            if any("\n" in value for value in values.values()):
                 raise csv.Error("a cell has a line break in it, or a quote above is not closed")
-            only_splits = {at for at in only_splits if cells[at].strip().lower() in SPLIT_NAMES}
-            yield Row(line, *values)
+            split_like = {index for index in split_like if cells[index].lower() in SPLIT_NAMES}
+            yield Row(line_number, **values)
     except csv.Error as error:
         raise InputError(
-            f"Line {top + reader.line_num} of {file}: {error}. "
-            f"Check the quotes, which a cell with {separator!r} in it needs."
+            f"Line {header.line_index + reader.line_num} of {file}: {error}. "
+            f"Check the quotes, which a cell with {header.separator!r} in it needs."
         ) from error
-    if only_splits and "split" not in columns:
-        name = header[min(only_splits)]
+    if split_like and "split" not in header.columns:
+        heading = headings[min(split_like)]
         logger.info(
-            f"The column {name!r} of {file} names splits, but is ignored unless headed 'split'."
+            f"The column {heading!r} of {file} names splits, but is ignored unless headed 'split'."
         )
 
 
-def _list(lines: list[str], file: Path, comments: list[int]) -> Iterator[Row]:
-    begun = False
+def _list_rows(lines: list[str], file: Path, comment_lines: list[int]) -> Iterator[Row]:
+    """Yields the rows of a list without a header, and adds comments to `comment_lines`."""
+    rows_have_begun = False
     for number, line in enumerate(lines, 1):
         line = line.strip().strip(SEPARATORS + " ")
-        if not line or _is_comment(line):
-            comments += [number] if line else []
+        if not line:
             continue
-        match = LINE.fullmatch(line) if len(line) < 8192 else None
-        if match and not re.fullmatch(r"[-.\d]+( +[-.\d]+)+", label := match[2] or match[3]):
-            begun = True
-            yield Row(number, match[1], label)
-        elif begun or number > TITLE_ROWS or NAMES_IMAGE.search(line):
+        if _is_comment(line):
+            comment_lines.append(number)
+        elif row := _parse_list_line(number, line):
+            rows_have_begun = True
+            yield row
+        elif rows_have_begun or number > MAX_TITLE_LINES or IMAGE_NAME.search(line):
             raise InputError(
                 f"Line {number} of {file} is not an image file and one label: {line[:80]!r}. "
                 "Correct it, or if this is a table, head its columns 'path' and 'label'."
             )
-        elif len(words := _headings(line.split())) > 2 and {"path", "label"} <= set(words):
-            raise InputError(f"{file} has {len(words)} columns with spaces between. {AS_TABLE}")
+        elif len(words := _normalise_headings(line.split())) > 2 and {"path", "label"} <= {*words}:
+            raise InputError(f"{file} has {len(words)} columns with spaces between. {USE_A_TABLE}")
         else:
             logger.info(f"Taking line {number} of {file} for a title: {line[:80]!r}.")
 
 
-def _is_comment(text: str) -> bool:
-    """A file or a class may be called `#1`, so a line with an image needs "# " to be a comment."""
-    return text.startswith("# " if NAMES_IMAGE.search(text) else "#")
+def _parse_list_line(number: int, line: str) -> Row | None:
+    """Returns the row of a "path label" line, or None if the line is anything else."""
+    if len(line) >= MAX_LIST_LINE_LENGTH or not (match := LIST_LINE.fullmatch(line)):
+        return None
+    label = match["quoted_label"] or match["label"]
+    return None if SEVERAL_NUMBERS.fullmatch(label) else Row(number, match["path"], label)
+
+
+def _is_comment(line: str) -> bool:
+    """Returns whether a line is a comment. One with an image needs "# ", as `#1.jpg` is a name."""
+    return line.startswith("# " if IMAGE_NAME.search(line) else "#")

@@ -1,8 +1,9 @@
-"""Images without labels: any folder, or the training images of any other source."""
+"""Reads a run's unlabelled images: any folder of images, or the training split of any source."""
 
 import hashlib
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,48 +18,71 @@ from dml.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def read(source: str, preprocessing: Preprocessing, held: list[Subset]) -> tuple[str, Split, str]:
-    """The absolute source, its images and their digest.
+class Unlabelled(NamedTuple):
+    """The unlabelled images of a run.
 
-    Its own validation and test splits are left out, and so are the run's, which are `held`.
+    Attributes:
+        source: Their absolute path, or a data set's name.
+        split: The images, all of one class whose name is empty.
+        digest: A hash of their content, by which a resumed run notices that they have changed.
+    """
+
+    source: str
+    split: Split
+    digest: str
+
+
+def read(source: str, preprocessing: Preprocessing, held_out: list[Subset]) -> Unlabelled:
+    """Reads the images of a source, without its labels and its validation and test splits.
+
+    Args:
+        source: A folder of images in any arrangement, or anything that `--data` takes.
+        preprocessing: How the images become the nets' input.
+        held_out: The run's own validation and test images, which are left out as well.
     """
     source, layout = locate(source)
-    root = Path(source)
     if layout.read is folders.read:
-        held_out = [
-            f for f in subfolders(root) if SPLIT_NAMES.get(f.name.lower(), "train") != "train"
-        ]
-        paths = [p for p in walk(root) if not any(Path(p).is_relative_to(f) for f in held_out)]
-        if not paths:
-            raise InputError(f"There are no unlabelled images in {source}.")
-        part = scan(root, paths, [""] * len(paths))
-    elif npz.recognises(root):
-        part = npz.unlabelled(source)
+        subset = _read_folder(Path(source))
+    elif npz.recognises(Path(source)):
+        subset = npz.read_unlabelled(source)
     else:
-        part = layout.read(source)["train"]
-    if (theirs := _among(part, held)).all():
+        subset = layout.read(source)["train"]
+    is_held_out = _occurs_in(subset, held_out)
+    if is_held_out.all():
         raise InputError(f"All images in {source} are validation or test images. Name others.")
-    if theirs.any():
+    if is_held_out.any():
         logger.info(
-            f"{theirs.sum():,} images in {source} are for validation or test, and are left out."
+            f"{is_held_out.sum():,} images in {source} are for validation or test, "
+            "and are left out."
         )
-        part = part.where(~theirs)
-    logger.info(f"Adding {len(part):,} unlabelled images from {source}.")
-    blank = Subset(part.reader, np.full(len(part), ""), part.rows)
-    return (
-        source,
-        Split(blank, [""], preprocessing),
-        hashlib.sha256(part.reader.digest()).hexdigest()[:32],
-    )
+        subset = subset.where(~is_held_out)
+    logger.info(f"Adding {len(subset):,} unlabelled images from {source}.")
+    without_labels = Subset(subset.reader, np.full(len(subset), ""), subset.rows)
+    digest = hashlib.sha256(subset.reader.digest()).hexdigest()[:32]
+    return Unlabelled(source, Split(without_labels, [""], preprocessing), digest)
 
 
-def _among(part: Subset, others: list[Subset]) -> np.ndarray:
-    """A mask of the images that are the same file, or the same row of the same arrays."""
-    files = {other.reader.name(row) for other in others for row in other.rows}
-    names = map(part.reader.name, part.rows)
-    mask = np.array([name in files and Path(name).is_absolute() for name in names])
-    digest = part.reader.digest()
+def _read_folder(root: Path) -> Subset:
+    """Reads every image below `root`, except those in its validation and test folders."""
+    excluded = [
+        folder
+        for folder in subfolders(root)
+        if SPLIT_NAMES.get(folder.name.lower()) in ("validation", "test")
+    ]
+    paths = [path for path in walk(root) if not any(map(Path(path).is_relative_to, excluded))]
+    if not paths:
+        raise InputError(f"There are no unlabelled images in {root}.")
+    return scan(root, paths, [""] * len(paths))
+
+
+def _occurs_in(subset: Subset, others: list[Subset]) -> np.ndarray:
+    """Returns a mask [n] of the images that `others` have too, as a file or a row of an array."""
+    other_names = {other.reader.name(row) for other in others for row in other.rows}
+    names = map(subset.reader.name, subset.rows)
+    # Only a path identifies an image by itself: two archives may each have an `x[0]`.
+    mask = np.array([name in other_names and Path(name).is_absolute() for name in names])
+    digest = subset.reader.digest()
     for other in others:
         if other.reader.digest() == digest:
-            mask |= np.isin(part.rows, other.rows)
+            mask |= np.isin(subset.rows, other.rows)
     return mask

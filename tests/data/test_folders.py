@@ -184,3 +184,26 @@ def test_labelled_takes_the_test_split_or_else_everything(tree, said):
 def test_importing_loads_no_heavy_library():
     code = "import sys, dml.data; print({'tensorflow', 'keras', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_check_counts_its_progress_over_the_new_files_only(tree, load, progress):
+    root = tree({"cat": 20, "dog": 20})
+
+    def counts():
+        progress.clear()
+        load(root)
+        return [line.rpartition(": ")[2] for line in progress if line.startswith("Checking")]
+
+    assert counts() == ["16 of 40", "32 of 40", "40 of 40"]
+    assert counts() == []
+    tree({"fox": 3})
+    assert counts() == ["3 of 3"]
+
+
+@pytest.mark.parametrize(("corner", "channels"), [((9, 9, 9), 1), ((9, 9, 10), 3)])
+def test_one_coloured_pixel_anywhere_makes_the_data_colour(corner, channels, tree, load):
+    root = tree({"cat": 5, "dog": 5}, shape=(6, 8))
+    image = Image.new("RGB", (8, 6), "grey")
+    image.putpixel((0, 0), corner)
+    image.save(root / "cat/rgb.png")
+    assert load(root).shape[2] == channels

@@ -84,8 +84,9 @@ def test_cifar_archives(size, names, batches, coarse, cache, load):
 
 
 def test_a_download_is_checked_and_made_once(tmp_path, cache, progress):
-    (tmp_path / "set.gz").write_bytes(b"content")
-    md5 = hashlib.md5(b"content").hexdigest()
+    content = bytes(2_500_000)
+    (tmp_path / "set.gz").write_bytes(content)
+    md5 = hashlib.md5(content).hexdigest()
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
         threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{web.server_port}/set.gz"
@@ -93,11 +94,14 @@ def test_a_download_is_checked_and_made_once(tmp_path, cache, progress):
             with pytest.raises(InputError, match="wrong checksum"):
                 fetch(url, "0" * 32, "set")
             assert not list((cache / "downloads/set").iterdir())
-            assert fetch(url, md5, "set").read_bytes() == b"content"
+            assert fetch(url, md5, "set").read_bytes() == content
         finally:
             web.shutdown()
-    assert fetch(url, md5, "set").read_bytes() == b"content"
-    assert len(progress) == 2  # the refused download and the good one
+    assert fetch(url, md5, "set").read_bytes() == content
+    assert sum(url in line for line in progress) == 2  # the refused download and the good one
+    assert [line for line in progress[-4:] if "(MB)" in line] == [
+        f"Downloading set.gz (MB): {done} of 3" for done in (1, 2, 3)
+    ]
     with pytest.raises(InputError, match=f"save it as {cache}/downloads/other/set.gz"):
         fetch(url, md5, "other")
 

@@ -50,14 +50,14 @@ def test_what_is_not_understood_is_refused(arrays, message, npz, load):
         load(npz(**arrays))
 
 
-@pytest.mark.parametrize("loaded_whole", [0, 10**6])
-def test_a_damaged_archive_is_refused(loaded_whole, npz):
+@pytest.mark.parametrize("max_loaded_bytes", [0, 10**6])
+def test_a_damaged_archive_is_refused(max_loaded_bytes, npz):
     path = npz(x=X, y=Y)
     whole = path.read_bytes()
     for content in (whole[:500], whole[:500] + b"damage" + whole[506:]):
         path.write_bytes(content)
         with pytest.raises(InputError, match="Cannot read"):
-            read(str(path), loaded_whole)
+            read(str(path), max_loaded_bytes)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -65,17 +65,17 @@ def test_a_damaged_archive_is_refused(loaded_whole, npz):
 def test_large_arrays_are_mapped_and_unpacked_once(save, unpacked, order, npz, progress):
     path = npz(save, y=Y, x=np.asarray(X, order=order))
     for _ in range(2):
-        reader = read(str(path), loaded_whole=500)["train"].reader
+        reader = read(str(path), max_loaded_bytes=500)["train"].reader
         assert isinstance(reader.pixels, np.memmap) and np.array_equal(reader.pixels, X)
     assert len(progress) == unpacked
-    changed = read(str(npz(save, x=X[::-1], y=Y)), loaded_whole=0)["train"].reader
+    changed = read(str(npz(save, x=X[::-1], y=Y)), max_loaded_bytes=0)["train"].reader
     assert changed.digest() != reader.digest()
 
 
 def test_a_large_float_array_is_converted_once(npz, progress):
     path = npz(x=X.transpose(0, 3, 1, 2) / 255, y=Y)
     for _ in range(2):
-        reader = read(str(path), loaded_whole=500)["train"].reader
+        reader = read(str(path), max_loaded_bytes=500)["train"].reader
         assert isinstance(reader.pixels, np.memmap) and np.array_equal(reader.pixels, X)
     assert sum("Converting" in line for line in progress) == 1
 
@@ -90,11 +90,11 @@ class Planted:
         return open, ("ran", "w")
 
 
-@pytest.mark.parametrize("loaded_whole", [0, 10**6])
-def test_nothing_is_unpickled(loaded_whole, npz):
+@pytest.mark.parametrize("max_loaded_bytes", [0, 10**6])
+def test_nothing_is_unpickled(max_loaded_bytes, npz):
     path = npz(x=X, y=np.array([Planted()] * 12))
     with pytest.raises(InputError, match="Object arrays"):
-        read(str(path), loaded_whole)
+        read(str(path), max_loaded_bytes)
     assert not Path("ran").exists()
 
 

@@ -1,14 +1,19 @@
 """TensorFlow writes every file that is read here."""
 
 import io
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from dml.backend import tf
 from dml.data.describe import describe_dataset
+from dml.data.examples import parse_example
 from dml.data.layouts import locate
 from dml.data.records import iter_records, read_records
 from dml.errors import InputError
@@ -141,3 +146,47 @@ def test_a_truncated_file_is_refused(compression, message, load):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(InputError, match=rf"a\.tfrecord: .*{message}"):
         load(path)
+
+
+FEATURES = st.one_of(
+    st.tuples(st.just("bytes_list"), st.lists(st.binary())),
+    st.tuples(st.just("float_list"), st.lists(st.floats(width=32, allow_nan=False))),
+    st.tuples(st.just("int64_list"), st.lists(st.integers(-(2**63), 2**63 - 1))),
+)
+
+
+@given(st.dictionaries(st.text(), FEATURES))
+def test_any_example_parses_to_the_values_that_tensorflow_wrote(features):
+    example = tf.train.Example()
+    for key, (kind, values) in features.items():
+        getattr(example.features.feature[key], kind).value.extend(values)
+    expected = {key: values for key, (_, values) in features.items()}
+    assert parse_example(example.SerializeToString()) == expected
+
+
+def test_a_record_that_is_no_example_is_refused(load):
+    with tf.io.TFRecordWriter("a.tfrecord") as writer:
+        writer.write(png(0))
+    with pytest.raises(InputError, match=r"a\.tfrecord: .*not a tf\.train\.Example"):
+        load("a.tfrecord")
+
+
+def test_records_are_read_without_tensorflow():
+    write("a.tfrecord", plain())
+    program = (
+        "import sys; from dml.data.layouts import tfrecords\n"
+        "print(len(tfrecords.read('a.tfrecord')['train']), 'tensorflow' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "4 False\n"
+
+
+def test_shards_share_one_count_of_progress_and_are_checked_once(progress):
+    rows = [row | {"padding": bytes(20_000)} for row in plain(80)]
+    paths = [write(name, rows) for name in ("a.tfrecord", "b.tfrecord")]
+    read_records(paths)
+    prefix = "Checking the images in a.tfrecord and 1 more (MB): "
+    counts = [line.removeprefix(prefix) for line in progress]
+    assert counts == sorted(counts) and counts.count("4 of 4") == 1
+    assert set(counts) == {f"{done} of 4" for done in range(5)}
+    read_records(paths)
+    assert len(progress) == len(counts)

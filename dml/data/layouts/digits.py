@@ -1,4 +1,4 @@
-"""The 1,797 handwritten 8x8 digits that come with scikit-learn."""
+"""The default data set: the 1,797 handwritten 8x8 digits that come with scikit-learn."""
 
 import logging
 
@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def read(source: str) -> Subsets:
+    """Returns all the digits as training images, with their values scaled from 0..16 to 0..255."""
     from sklearn.datasets import load_digits  # slow to import, and only needed here
 
     digits = load_digits()

@@ -1,4 +1,7 @@
-"""NumPy archives of images and labels. Nothing is ever unpickled."""
+"""The layout of NumPy archives, with arrays such as `x_train` and `y_train`.
+
+Nothing is ever unpickled. Large arrays are memory-mapped.
+"""
 
 import contextlib
 import hashlib
@@ -7,140 +10,193 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from dml.data.cache import cache_path, writing
+from dml.data.cache import atomic_write, cache_path
 from dml.data.images import with_channels
-from dml.data.labels import from_array
+from dml.data.labels import class_names_from_array
 from dml.data.mapped import map_converted, map_member
-from dml.data.pixels import as_bytes, channels_last, value_range
+from dml.data.pixels import channels_last, pixel_range, uint8_chunks
 from dml.data.readers import ArrayReader
 from dml.data.subset import SPLIT_NAMES, Subset, Subsets
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-LOADED_WHOLE = 256 * 2**20  # bytes; a larger array is memory-mapped
-PAIRS = [("train", "x", "y"), ("train", "images", "labels")]
-PAIRS += [(split, f"x_{word}", f"y_{word}") for word, split in SPLIT_NAMES.items()]
-# A MemoryError comes of a header that claims more than the file holds.
-DAMAGE = (OSError, EOFError, ValueError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
+
+class SplitKeys(NamedTuple):
+    """The names of the two arrays of one split."""
+
+    images: str
+    labels: str
+
+
+# The names that are understood, in lower case, with the split that they stand for.
+UNSPLIT_KEYS = [SplitKeys("x", "y"), SplitKeys("images", "labels")]
+KNOWN_KEYS = dict.fromkeys(UNSPLIT_KEYS, "train")
+KNOWN_KEYS |= {SplitKeys(f"x_{word}", f"y_{word}"): split for word, split in SPLIT_NAMES.items()}
+
+MAX_LOADED_BYTES = 256 * 2**20  # a larger array is memory-mapped
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    MemoryError,  # from a header that claims more than the file holds
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def recognises(path: Path) -> bool:
+    """Returns whether `path` is a .npz file."""
     return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
-def read(source: str, loaded_whole: int = LOADED_WHOLE) -> Subsets:
-    with _opened(source) as (archive, keys):
-        pairs = _pairs(keys, source)
-        if unused := [key for key in keys if not any(key in pair for pair in pairs.values())]:
-            logger.info(f"Ignoring the arrays {format_list(unused)} in {source}.")
-        stores = _stores(archive, [x for x, _ in pairs.values()], loaded_whole)
-        parts = {}
-        for split, (x, y) in pairs.items():
-            labels = np.atleast_1d(_load(archive, y, loaded_whole))
-            if len(stores[x]) != len(labels):
+def read(source: str, max_loaded_bytes: int = MAX_LOADED_BYTES) -> Subsets:
+    """Reads the splits of an archive. An array over `max_loaded_bytes` is memory-mapped."""
+    with _open_archive(source) as archive:
+        keys = _array_keys(archive)
+        split_keys = _keys_by_split(keys, source)
+        used_keys = {key for pair in split_keys.values() for key in pair}
+        if unused_keys := [key for key in keys if key not in used_keys]:
+            logger.info(f"Ignoring the arrays {format_list(unused_keys)} in {source}.")
+        image_keys = [pair.images for pair in split_keys.values()]
+        readers = _image_readers(archive, image_keys, max_loaded_bytes)
+        subsets = {}
+        for split, pair in split_keys.items():
+            reader = readers[pair.images]
+            labels = np.atleast_1d(_load_array(archive, pair.labels, max_loaded_bytes))
+            if len(reader) != len(labels):
                 raise InputError(
-                    f"{source} has {len(stores[x])} images in {x} and {len(labels)} labels in {y}. "
-                    "Give one label for each image."
+                    f"{source} has {len(reader)} images in {pair.images} and {len(labels)} labels "
+                    f"in {pair.labels}. Give one label for each image."
                 )
-            parts[split] = Subset.whole(stores[x], from_array(labels, f"{y} in {source}"))
-        return parts
+            names = class_names_from_array(labels, f"{pair.labels} in {source}")
+            subsets[split] = Subset.whole(reader, names)
+        return subsets
 
 
-def unlabelled(source: str) -> Subset:
-    """The training images, or the only array."""
-    with _opened(source) as (archive, keys):
-        names = [x for split, x, _ in PAIRS if split == "train"]
-        found = [key for key in keys if key.lower() in names or len(keys) == 1]
-        if not found:
+def read_unlabelled(source: str) -> Subset:
+    """Reads an archive's training images, or its only array, and gives them empty class names."""
+    training_keys = [pair.images for pair, split in KNOWN_KEYS.items() if split == "train"]
+    with _open_archive(source) as archive:
+        keys = _array_keys(archive)
+        key = next((key for key in keys if key.lower() in training_keys or len(keys) == 1), None)
+        if key is None:
             raise InputError(
                 f"{source} has the arrays [{format_list(keys, 6)}]. Name its images x."
             )
-        [images] = _stores(archive, found[:1], LOADED_WHOLE).values()
-        return Subset.whole(images, np.full(len(images), ""))
+        reader = _image_readers(archive, [key], MAX_LOADED_BYTES)[key]
+        return Subset.whole(reader, np.full(len(reader), ""))
+
+
+def cache_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    """Saves the arrays given to `dml.train` in the cache, so that workers and resumes find them.
+
+    Args:
+        arrays: Images and labels, under the keys that an archive would have.
+
+    Returns:
+        The path of a .npz file, whose name is a hash of the arrays.
+    """
+    arrays = {key: np.asarray(arrays[key]) for key in sorted(arrays)}
+    _keys_by_split(list(arrays), "The data")  # refuses wrong keys before anything is written
+    digest, plain_arrays = hashlib.sha256(), {}
+    for key, array in arrays.items():
+        if array.dtype == object:  # as pandas holds strings
+            if not all(isinstance(item, str) for item in array.flat):
+                raise InputError(f"{key} holds Python objects. Give numbers or strings.")
+            array = array.astype(str)
+        plain_arrays[key] = array
+        digest.update(repr((key, array.dtype.str, array.shape)).encode())
+        digest.update(array.ravel().view(np.uint8).data)
+    path = cache_path("arrays", f"{digest.hexdigest()[:32]}.npz")
+    if not path.exists():
+        with atomic_write(path) as file:
+            np.savez(file, allow_pickle=False, **plain_arrays)
+    return str(path)
 
 
 @contextlib.contextmanager
-def _opened(source: str) -> Iterator[tuple[zipfile.ZipFile, list[str]]]:
+def _open_archive(source: str) -> Iterator[zipfile.ZipFile]:
+    """Opens an archive, and turns the errors of reading a damaged one into an `InputError`."""
     try:
         with zipfile.ZipFile(source) as archive:
-            yield archive, [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            yield archive
     except InputError:
         raise
-    except DAMAGE as error:
+    except READ_ERRORS as error:
         raise InputError(
             f"Cannot read {source}: {str(error).rstrip('.')}. "
             "Save it again with numpy.savez, as arrays of numbers or strings."
         ) from error
 
 
-def cache_arrays(arrays: Mapping[str, np.ndarray]) -> str:
-    """Write `arrays` to a .npz in the cache that is named by its content, and return the path."""
-    plain = {key: np.asarray(arrays[key]) for key in sorted(arrays)}
-    _pairs(list(plain), "The data")
-    digest = hashlib.sha256()
-    for key, array in plain.items():
-        if array.dtype == object:  # as pandas holds strings
-            if not all(isinstance(item, str) for item in array.flat):
-                raise InputError(f"{key} holds Python objects. Give numbers or strings.")
-            array = plain[key] = array.astype(str)
-        digest.update(repr((key, array.dtype.str, array.shape)).encode())
-        digest.update(array.ravel().view(np.uint8).data)
-    path = cache_path("arrays", f"{digest.hexdigest()[:32]}.npz")
-    if not path.exists():
-        with writing(path) as file:
-            np.savez(file, allow_pickle=False, **plain)
-    return str(path)
+def _array_keys(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
-def _pairs(keys: list[str], source: str) -> dict[str, tuple[str, str]]:
-    """The keys of the images and the labels, by split."""
-    spelled = {key.lower(): key for key in keys}
-    pairs: dict[str, tuple[str, str]] = {}
-    for split, x, y in PAIRS:
-        if x in spelled and y in spelled:
-            if split in pairs:
-                raise InputError(f"{source} has both {pairs[split][0]} and {x}. Keep only one.")
-            pairs[split] = spelled[x], spelled[y]
-        elif "_" in x and (x in spelled or y in spelled):
-            raise InputError(f"{source} has only one of {x} and {y}. Give both or neither.")
-    if not pairs:
+def _keys_by_split(keys: list[str], source: str) -> dict[str, SplitKeys]:
+    """Finds each split's images and labels among `keys`, in whatever letter case they have."""
+    spellings = {key.lower(): key for key in keys}
+    split_keys: dict[str, SplitKeys] = {}
+    for pair, split in KNOWN_KEYS.items():
+        has_images, has_labels = pair.images in spellings, pair.labels in spellings
+        if has_images and has_labels:
+            if split in split_keys:
+                raise InputError(
+                    f"{source} has both {split_keys[split].images} and {pair.images}. "
+                    "Keep only one."
+                )
+            split_keys[split] = SplitKeys(spellings[pair.images], spellings[pair.labels])
+        elif (has_images or has_labels) and pair not in UNSPLIT_KEYS:
+            raise InputError(
+                f"{source} has only one of {pair.images} and {pair.labels}. Give both or neither."
+            )
+    if not split_keys:
         raise InputError(
             f"{source} has the arrays [{format_list(keys, 6)}]. Name them x_train and y_train "
             "(with x_val, y_val, x_test and y_test if you have them), or x and y."
         )
-    return pairs
+    return split_keys
 
 
-def _stores(archive: zipfile.ZipFile, keys: list[str], loaded_whole: int) -> dict[str, ArrayReader]:
+def _image_readers(
+    archive: zipfile.ZipFile, keys: list[str], max_loaded_bytes: int
+) -> dict[str, ArrayReader]:
+    """Returns a reader for each array of images, converted to uint8 [n,H,W,C] where it is not."""
     source = str(archive.filename)
-    stored = {x: _load(archive, x, loaded_whole) for x in keys}
-    arrays = {x: with_channels(channels_last(stored[x]), f"{x} in {source}") for x in keys}
-    black, white = value_range(arrays, source)
-    stores = {}
-    for x, images in arrays.items():
+    originals = {key: _load_array(archive, key, max_loaded_bytes) for key in keys}
+    arrays = {
+        key: with_channels(channels_last(original), f"{key} in {source}")
+        for key, original in originals.items()
+    }
+    value_range = pixel_range(arrays, source)
+    readers = {}
+    for key, images in arrays.items():
         if not len(images):
-            raise InputError(f"{x} in {source} is empty. Give at least one image.")
-        member, digest = archive.getinfo(f"{x}.npy"), None
-        if mapped := member.file_size > loaded_whole:
-            # The archive's own checksum saves a pass over a huge file at every start.
-            digest = f"{member.CRC} {member.file_size}".encode()
-        if images.dtype != np.uint8 or images.shape[1:3] != stored[x].shape[1:3]:
-            chunks = as_bytes(images, black, white)
-            if mapped:
+            raise InputError(f"{key} in {source} is empty. Give at least one image.")
+        member = archive.getinfo(f"{key}.npy")
+        is_mapped = member.file_size > max_loaded_bytes
+        is_transposed = images.shape[1:3] != originals[key].shape[1:3]
+        if images.dtype != np.uint8 or is_transposed:
+            chunks = uint8_chunks(images, value_range)
+            if is_mapped:
                 images = map_converted(archive, member, chunks, images.shape)
             else:
                 images = np.concatenate(list(chunks))
-        stores[x] = ArrayReader(x, images, digest)
-    return stores
+        # The archive's own checksum saves a pass over a huge array at every start.
+        digest = f"{member.CRC} {member.file_size}".encode() if is_mapped else None
+        readers[key] = ArrayReader(key, images, digest)
+    return readers
 
 
-def _load(archive: zipfile.ZipFile, key: str, loaded_whole: int) -> np.ndarray:
+def _load_array(archive: zipfile.ZipFile, key: str, max_loaded_bytes: int) -> np.ndarray:
     member = archive.getinfo(f"{key}.npy")
-    if member.file_size > loaded_whole:
+    if member.file_size > max_loaded_bytes:
         return map_member(archive, member)
     with archive.open(member) as file:
         return np.lib.format.read_array(file, allow_pickle=False)
