@@ -1,3 +1,5 @@
+"""`dml compat`."""
+
 import logging
 from enum import StrEnum
 from typing import Annotated
@@ -10,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class Script(StrEnum):
+    """The script of the original code that the command stands for."""
+
     train = "train"
     eval = "eval"
 
@@ -42,12 +46,15 @@ def compat(
     from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_results
 
-    given = flags.parse(arguments, flags.TRAIN)
-    config = recipe.make_config(training.recipe(given), {}, settings or ())
-    on_cpu = given.num_gpus == 1 and not tf.config.list_physical_devices("GPU")
-    setup = Setup.of(tracking_uri=tracking_uri, gpus_per_worker=None if on_cpu else given.num_gpus)
-    file = shlex.quote(f"{given.checkpoint_dir}/config.yaml")
-    logger.info(f"The equivalent recipe is saved with the run. To move to it: dml train {file}")
+    old_flags = flags.parse(arguments, flags.TRAIN)
+    config = recipe.make_config(training.recipe(old_flags), {}, settings or ())
+    on_cpu = old_flags.num_gpus == 1 and not tf.config.list_physical_devices("GPU")
+    gpus = None if on_cpu else old_flags.num_gpus
+    setup = Setup.of(tracking_uri=tracking_uri, gpus_per_worker=gpus)
+    recipe_file = shlex.quote(f"{old_flags.checkpoint_dir}/config.yaml")
+    logger.info(
+        f"The equivalent recipe is saved with the run. To move to it: dml train {recipe_file}"
+    )
     with ProgressDisplay() as display:
-        run = launch(config, given.checkpoint_dir, setup, display)
+        run = launch(config, old_flags.checkpoint_dir, setup, display)
     print_results(run)

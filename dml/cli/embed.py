@@ -1,3 +1,5 @@
+"""`dml embed`."""
+
 import io
 from typing import Annotated
 
@@ -25,8 +27,9 @@ def embed(
     file, images = storage_path(out), find_images(paths)
     if not file.name.lower().endswith(".npz"):
         raise InputError(f"The name of the output must end in .npz, unlike {file}.")
-    loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
-    embeddings = loaded.embeddings(images, template=template)
-    np.savez(archive := io.BytesIO(), paths=list(map(str, images)), embeddings=embeddings)
+    loaded_model = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    embeddings = loaded_model.embeddings(images, template=template)
+    archive = io.BytesIO()
+    np.savez(archive, paths=list(map(str, images)), embeddings=embeddings)
     file.write(archive.getvalue())
     print(file)

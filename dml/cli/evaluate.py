@@ -1,9 +1,11 @@
+"""`dml evaluate`."""
+
 import json
 from typing import Annotated, Any
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
 
-WORST_CLASSES = 10
+MAX_LISTED_CLASSES = 10
 
 
 def evaluate(
@@ -37,10 +39,10 @@ def evaluate(
     """Measure a model on labelled images."""
     from dml.evaluation import protocols
 
-    given: dict[str, Any] = {"template": template, "far": far or None, "seed": seed}
-    given |= {"ways": ways, "shots": shots, "episodes": episodes, "within": within}
-    options = {key: value for key, value in given.items() if value is not None}
-    chosen = protocols.choose(protocol, options)  # before TensorFlow loads
+    flags: dict[str, Any] = {"template": template, "far": far or None, "seed": seed}
+    flags |= {"ways": ways, "shots": shots, "episodes": episodes, "within": within}
+    options = {key: value for key, value in flags.items() if value is not None}
+    matching_protocol = protocols.choose(protocol, options)  # before TensorFlow loads
 
     from dml.api import load
     from dml.models.locate import run_of
@@ -51,11 +53,11 @@ def evaluate(
     result = load(model, allow_code=allow_code).evaluate(data, protocol=protocol, **options)
     if as_json:
         print(json.dumps(result, indent=2))
-    elif chosen:
+    elif matching_protocol:
         print_matching(result)
     else:
         _print_classes(result)
-    if chosen and (run := run_of(model)):
+    if matching_protocol and (run := run_of(model)):
         from dml.launch.evaluations import record
 
         record(run, model, result, tracking_uri)
@@ -73,10 +75,10 @@ def _print_classes(result: dict[str, Any]) -> None:
     overall.add_row("loss", f"{result['loss']:.4f}")
     overall.add_row("calibration error", f"{result['calibration_error']:.2%}")
 
-    present = [row for row in result["per_class"] if row["images"]]
-    title = "class" if len(present) <= WORST_CLASSES else "weakest classes"
+    classes = [row for row in result["per_class"] if row["images"]]
+    title = "class" if len(classes) <= MAX_LISTED_CLASSES else "weakest classes"
     weakest = new_table(title, "images", "precision", "recall")
-    for row in sorted(present, key=lambda row: row["recall"])[:WORST_CLASSES]:
+    for row in sorted(classes, key=lambda row: row["recall"])[:MAX_LISTED_CLASSES]:
         precision = "-" if row["precision"] is None else f"{row['precision']:.1%}"
         weakest.add_row(row["class"], str(row["images"]), precision, f"{row['recall']:.1%}")
     console().print(overall, "", weakest, soft_wrap=False)

@@ -1,3 +1,5 @@
+"""`dml export`."""
+
 import json
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,13 @@ from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
 
 def export(
     model: ModelArgument,
-    kind: Annotated[str, option("keras, savedmodel, onnx or tflite.", "FORMAT", "--format")],
+    format_name: Annotated[str, option("keras, savedmodel, onnx or tflite.", "FORMAT", "--format")],
     out: Annotated[str, option("The file, or for a SavedModel the folder.", "PATH")],
     int8: Annotated[bool, option("Quantise a tflite model.", None, "--int8")] = False,
+    native_size: Annotated[
+        bool,
+        option("Take images at the peer's own size, and not the run's.", None, "--native-size"),
+    ] = False,
     data: Annotated[
         str | None, option("Images to calibrate and check on. Default: the run's.", "SRC")
     ] = None,
@@ -19,14 +25,21 @@ def export(
 ) -> None:
     """Write a model for deployment, and check it against its source."""
     from dml.report.tables import print_export
-    from dml.serving import export as exporting
+    from dml.serving.export import Export
+    from dml.serving.export import export as write_export
     from dml.tracking import registry
 
     model = registry.cached(model, tracking_uri)
-    job = exporting.Export.parse(
-        {"model": model, "format": kind.lower(), "int8": int8, "data": data}
+    options = Export.parse(
+        {
+            "model": model,
+            "format": format_name.lower(),
+            "int8": int8,
+            "native_size": native_size,
+            "data": data,
+        }
     )
-    result = exporting.export(job, Path(out).expanduser(), allow_code)
+    result = write_export(options, Path(out).expanduser(), allow_code)
     if as_json:
         print(json.dumps(result, indent=2))
     else:

@@ -1,3 +1,5 @@
+"""`dml group`."""
+
 import json
 import logging
 from typing import Annotated
@@ -25,13 +27,16 @@ def group(
     images = find_images(paths)
     if groups > len(images):
         raise InputError(f"{len(images):,} images cannot fill {groups:,} groups. Ask for fewer.")
-    loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
-    found = cluster(loaded.embeddings(images), groups, seed)
-    if (filled := found.max() + 1) < groups:
-        logger.info(f"Only {filled:,} of the {groups:,} groups have images.")
+    loaded_model = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    assignments = cluster(loaded_model.embeddings(images), groups, seed)
+    if (group_count := assignments.max() + 1) < groups:
+        logger.info(f"Only {group_count:,} of the {groups:,} groups have images.")
     folders = [str(image.absolute().parent) for image in images]
-    scores = agreement(folders, found) if len(set(folders)) > 1 else {}
-    rows = [{"path": str(i), "group": n} for i, n in zip(images, found.tolist(), strict=True)]
+    scores = agreement(folders, assignments) if len(set(folders)) > 1 else {}
+    rows = [
+        {"path": str(image), "group": number}
+        for image, number in zip(images, assignments.tolist(), strict=True)
+    ]
     if as_json:
         print(json.dumps({"nmi": None, "purity": None} | scores | {"images": rows}, indent=2))
         return

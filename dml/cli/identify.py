@@ -1,3 +1,5 @@
+"""`dml identify`."""
+
 import json
 from typing import Annotated, Any
 
@@ -24,22 +26,23 @@ def identify(
     from dml import extras
     from dml.api import load
     from dml.data import find_images
-    from dml.evaluation import gallery as galleries
+    from dml.evaluation.gallery import identify_probes, read_gallery
 
     if threshold is not None and not -1 <= threshold <= 1:
         raise InputError(f"--threshold is a cosine, from -1 to 1, not {threshold:g}.")
     if approximate:
         extras.require("faiss", "faiss", "--approximate")
-    images, known = find_images(paths), galleries.read_gallery(gallery)
-    loaded = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
-    probes, templates = loaded.embeddings(images), loaded.embed_part(known, template=True)
-    found = galleries.identify(probes, templates, known.names, top, threshold, approximate)
-    answers: list[dict[str, Any]] = [
-        {"path": str(image)} | answer for image, answer in zip(images, found, strict=True)
+    images, gallery_images = find_images(paths), read_gallery(gallery)
+    loaded_model = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    probes = loaded_model.embeddings(images)
+    templates = loaded_model.embed_part(gallery_images, template=True)
+    matches = identify_probes(probes, templates, gallery_images.names, top, threshold, approximate)
+    results: list[dict[str, Any]] = [
+        {"path": str(image)} | match for image, match in zip(images, matches, strict=True)
     ]
     if as_json:
-        print(json.dumps(answers, indent=2))
+        print(json.dumps(results, indent=2))
         return
-    for answer in answers:
-        nearest = (f"{near['identity']}\t{near['similarity']:.4f}" for near in answer["nearest"])
-        print(answer["path"], answer["identity"] or "unknown", *nearest, sep="\t")
+    for result in results:
+        nearest = (f"{near['identity']}\t{near['similarity']:.4f}" for near in result["nearest"])
+        print(result["path"], result["identity"] or "unknown", *nearest, sep="\t")

@@ -1,3 +1,5 @@
+"""`dml predict`."""
+
 import json
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri
@@ -15,9 +17,9 @@ def predict(
     from dml.data import find_images
 
     images = find_images(paths)
-    answers = load(model, tracking_uri=tracking_uri, allow_code=allow_code).predict(images)
+    predictions = load(model, tracking_uri=tracking_uri, allow_code=allow_code).predict(images)
     if as_json:
-        print(json.dumps(answers, indent=2))
+        print(json.dumps(predictions, indent=2))
         return
-    for answer in answers:
-        print(f"{answer['path']}\t{answer['label']}\t{answer['probability']:.4f}")
+    for prediction in predictions:
+        print(f"{prediction['path']}\t{prediction['label']}\t{prediction['probability']:.4f}")

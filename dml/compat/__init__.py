@@ -1,1 +1,1 @@
-"""Run scripts that were written for the authors' code, YingZhangDUT/Deep-Mutual-Learning."""
+"""Support for scripts written for YingZhangDUT/Deep-Mutual-Learning, the authors' code."""

@@ -8,49 +8,54 @@ import numpy as np
 import scipy.io
 
 from dml import data
-from dml.compat.flags import records
+from dml.compat.flags import record_files
 from dml.data.records import Record, iter_records
 from dml.errors import InputError
 from dml.models.locate import locate
-from dml.serving import formats
-
-BATCH = 64
+from dml.serving.inputs import BATCH_SIZE
+from dml.serving.model_file import ModelFile
 
 
 def write(flags: argparse.Namespace) -> list[Path]:
-    """A row for every record in order, junk too, since MATLAB pairs rows with file names."""
-    files, models = records(flags), locate(f"{flags.checkpoint_dir}:all")
-    if not 0 <= flags.num_networks <= len(models):
+    """Writes the features and the labels of a split, as `eval_image_classifier.py` did.
+
+    Every record gets a row, in order and junk included, since MATLAB pairs rows with file names.
+    The peers' features are concatenated as they are, with no scaling to unit length.
+
+    Returns:
+        The paths of the two files.
+    """
+    files, model_files = record_files(flags), locate(f"{flags.checkpoint_dir}:all")
+    if not 0 <= flags.num_networks <= len(model_files):
         raise InputError(
-            f"--num_networks is {flags.num_networks}, and {flags.checkpoint_dir} has {len(models)}."
+            f"--num_networks is {flags.num_networks}, and {flags.checkpoint_dir} has "
+            f"{len(model_files)}."
         )
     folder = Path(flags.eval_dir)
     folder.mkdir(parents=True, exist_ok=True)
-    runtimes = []
-    for model in models[: flags.num_networks or None]:
-        with model.local() as path:
-            card = formats.card_of(path)
-            runtimes.append(formats.of(path).start(path, card, False))
+    peers = [
+        ModelFile(file, allow_code=False) for file in model_files[: flags.num_networks or None]
+    ]
+    preprocessing = peers[0].card.preprocessing
 
     features: list[np.ndarray] = []
     labels: list[str] = []
-    stream = (record for file in files for record in iter_records(file))
-    while batch := list(itertools.islice(stream, BATCH)):
-        images = np.stack(
-            [_image(r, len(labels) + i, card.preprocessing) for i, r in enumerate(batch)]
-        )
-        features.append(np.hstack([run(images)["embedding"] for run in runtimes]))
-        labels += [record.label for record in batch]
+    records = enumerate(record for file in files for record in iter_records(file))
+    while batch := list(itertools.islice(records, BATCH_SIZE)):
+        images = np.stack([_load(record, number, preprocessing) for number, record in batch])
+        features.append(np.hstack([peer.run(images)["embedding"] for peer in peers]))
+        labels += [record.label for _, record in batch]
     if not labels or not all(label.removeprefix("-").isdecimal() for label in labels):
         raise InputError(f"{files[0]} must have records, each with a whole number as its label.")
-    arrays = {"feature": np.concatenate(features), "label": np.array(labels, np.int64)}
-    paths = [folder / f"{flags.split_name}_{key}s.mat" for key in arrays]
-    for path, (key, array) in zip(paths, arrays.items(), strict=True):
-        scipy.io.savemat(path, {key: array})
-    return paths
+
+    features_file = folder / f"{flags.split_name}_features.mat"
+    labels_file = folder / f"{flags.split_name}_labels.mat"
+    scipy.io.savemat(features_file, {"feature": np.concatenate(features)})
+    scipy.io.savemat(labels_file, {"label": np.array(labels, np.int64)})
+    return [features_file, labels_file]
 
 
-def _image(record: Record, number: int, preprocessing: data.Preprocessing) -> np.ndarray:
+def _load(record: Record, number: int, preprocessing: data.Preprocessing) -> np.ndarray:
     try:
         return preprocessing.load(record.image)
     except InputError as error:

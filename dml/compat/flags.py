@@ -38,29 +38,40 @@ EVAL: dict[str, Any] = {
     "eval_dir": "results",
     "num_networks": 0,  # all of the run's
 }
-_OTHERS = """dataset_name num_classes log_dir num_clones clone_on_cpu noclone_on_cpu worker_replicas
-num_ps_tasks task input_queue_memory_factor num_readers num_preprocessing_threads
+# The old scripts' other flags, which are accepted and have no effect.
+_IGNORED = """dataset_name num_classes log_dir num_clones clone_on_cpu noclone_on_cpu
+worker_replicas num_ps_tasks task input_queue_memory_factor num_readers num_preprocessing_threads
 log_device_placement nolog_device_placement"""
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises `InputError`, where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}.")
 
 
 def parse(arguments: Sequence[str], defaults: dict[str, Any]) -> argparse.Namespace:
-    """A flag that the old code did not have is refused, where that code passed over it."""
+    """Parses the flags of an old script. It refuses unknown ones, which the old code passed over.
+
+    Args:
+        arguments: The command line.
+        defaults: `TRAIN` or `EVAL`. The flags of the other script are accepted and ignored.
+    """
     parser = _Parser(add_help=False, allow_abbrev=False)
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
-    idle = [name for name in [*_OTHERS.split(), *(TRAIN | EVAL)] if name not in defaults]
-    for name in idle:
+    ignored = [name for name in [*_IGNORED.split(), *(TRAIN | EVAL)] if name not in defaults]
+    for name in ignored:
         parser.add_argument(f"--{name}", nargs="?", const="")
-    flags, rest = parser.parse_known_args(arguments)
-    if rest:
-        raise unknown("flag", rest[0].partition("=")[0], [f"--{n}" for n in [*defaults, *idle]])
-    if given := [f"--{name}" for name in idle if getattr(flags, name) is not None]:
-        logger.info(f"These flags have no meaning here, and are ignored: {', '.join(given)}.")
+    flags, unparsed = parser.parse_known_args(arguments)
+    if unparsed:
+        flag, _, _ = unparsed[0].partition("=")
+        raise unknown("flag", flag, [f"--{name}" for name in [*defaults, *ignored]])
+    if ignored_flags := [f"--{name}" for name in ignored if getattr(flags, name) is not None]:
+        logger.info(
+            f"These flags have no meaning here, and are ignored: {', '.join(ignored_flags)}."
+        )
     for name in ("dataset_dir", "checkpoint_dir"):
         if not getattr(flags, name):
             raise InputError(f"Give --{name}.")
@@ -68,7 +79,8 @@ def parse(arguments: Sequence[str], defaults: dict[str, Any]) -> argparse.Namesp
     return flags
 
 
-def records(flags: argparse.Namespace) -> list[Path]:
+def record_files(flags: argparse.Namespace) -> list[Path]:
+    """Returns the TFRecord file, or the shards, of the split that the flags name."""
     folder = Path(flags.dataset_dir)
     if folder.is_dir() and (files := tfrecords.named(folder, flags.split_name)):
         return files

@@ -4,21 +4,23 @@ import argparse
 import logging
 from typing import Any
 
-from dml.compat.flags import records
+from dml.compat.flags import record_files
 from dml.config import MAX_PEERS
 from dml.data.layouts import locate, tfrecords
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-VALIDATION = 0.01  # the old code had none, and a run needs some
+VALIDATION_FRACTION = 0.01  # the old code had none, and a run needs some
 
 
 def recipe(flags: argparse.Namespace) -> dict[str, Any]:
+    """Returns the recipe that trains as `train_image_classifier.py` would with these flags."""
     if flags.num_networks > MAX_PEERS:
         raise InputError(f"--num_networks is over the limit of {MAX_PEERS} peers.")
     names = [name.strip() for name in flags.model_name.split(",")]
-    names *= flags.num_networks if len(names) == 1 else 1
+    if len(names) == 1:
+        names *= flags.num_networks
     if not 0 < flags.num_networks <= len(names):
         raise InputError(
             f"--num_networks is {flags.num_networks}, and --model_name is {flags.model_name}. "
@@ -29,7 +31,7 @@ def recipe(flags: argparse.Namespace) -> dict[str, Any]:
     return {
         "data": {
             "source": _source(flags),
-            "validation": VALIDATION,
+            "validation": VALIDATION_FRACTION,
             "image_size": 224,
             "resize": "stretch",
             "channels": 3,
@@ -48,11 +50,12 @@ def recipe(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def _source(flags: argparse.Namespace) -> str:
-    files = records(flags)
-    if not files[1:]:
+    files = record_files(flags)
+    if len(files) == 1:
         return str(files[0])
     readers = {"train": tfrecords.read, tfrecords.MARKET_TRAIN: tfrecords.read_market}
-    if locate(flags.dataset_dir)[1].read is not readers.get(flags.split_name):
+    _, layout = locate(flags.dataset_dir)
+    if layout.read is not readers.get(flags.split_name):
         raise InputError(
             "To train on shards, name them 'train' or 'bounding_box_train', "
             "and keep them in a folder with no other training images."

@@ -77,11 +77,15 @@ class Split:
         self._is_cached[missing] = True
         return self._cache[indices]
 
+    def stored_sizes(self) -> np.ndarray:
+        """Returns the height and width [n, 2] of each image before it is resized."""
+        return self._reader.sizes()[self._rows]
+
     def visible_fractions(self) -> np.ndarray:
         """Returns the fractions [n, 2] of each image's height and width that `read` shows."""
         if self._preprocessing.resize == "stretch":
             return np.ones((len(self), 2))
-        scales = self.shape[:2] / self._reader.sizes()[self._rows]
+        scales = self.shape[:2] / self.stored_sizes()
         return scales / scales.max(axis=1, keepdims=True)
 
     def uncropped(self, max_scale: float) -> "Split":
@@ -92,7 +96,7 @@ class Split:
         """
         # A panorama's copy is squeezed, so that its memory stays bounded.
         visible = np.median(self.visible_fractions(), axis=0).clip(0.5, 1)
-        stored = np.median(self._reader.sizes()[self._rows], axis=0)
+        stored = np.median(self.stored_sizes(), axis=0)
         height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
         preprocessing = Preprocessing((round(height), round(width), self.shape[2]), "stretch")
         copy = Split.__new__(Split)

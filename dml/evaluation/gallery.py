@@ -17,7 +17,7 @@ def read_gallery(source: str) -> Subset:
     return join(list(layout.read(source).values()))
 
 
-def identify(
+def identify_probes(
     probes: np.ndarray,
     templates: np.ndarray,
     template_names: np.ndarray,

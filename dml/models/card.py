@@ -13,6 +13,7 @@ from dml.runs.folder import check_format
 
 FORMAT = 2  # format 1 has neither `resize` nor `frame.antialias`
 FILE = "dml.json"
+ENSEMBLE_NET = "ensemble"  # the `net` of several peers in one model
 
 
 class HeadSpec(Options):

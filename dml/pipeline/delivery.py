@@ -126,6 +126,8 @@ class Export(export.Export):
             return result | {"file": name, "path": str(folder / name), "stage": stage}
 
         inputs = [teachers.digest(job.model), self.format, self.int8, _content(self.data)]
+        if self.native_size:  # only then, so that stages which were stored before keep their keys
+            inputs.append("native_size")
         return Work(stage_key("export", inputs), work)
 
 

@@ -58,7 +58,7 @@ def leak_warnings(config: Config, dataset: Dataset) -> tuple[str, ...]:
         f"{name} was not trained on these same splits. If it has seen the images that are held "
         "out for testing here, test results and gains are flattered. Use --test-data."
         for name, model in models.items()
-        if not (card := teachers.own_card(model)) or card.fingerprint != dataset.fingerprint
+        if not (card := teachers.read_card(model)) or card.fingerprint != dataset.fingerprint
     )
 
 

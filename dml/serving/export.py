@@ -1,174 +1,190 @@
-"""Write a model in another format, and check the file in its own runtime against the source."""
+"""Exporting: a model is converted to another format, checked, and only then put in place."""
 
 import logging
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-import numpy as np
 from pydantic import model_validator
 
 from dml import data, extras
-from dml.backend import Model as KerasModel
-from dml.backend import keras
 from dml.config.options import Options
-from dml.errors import InputError, TrainingError, format_list
+from dml.errors import InputError, TrainingError, format_list, unknown
 from dml.models.card import Card
 from dml.models.locate import locate, run_of
 from dml.runs.storage import LocalPath, StoragePath
 from dml.serving import formats
-from dml.serving.formats import keras_file, tflite_file
-from dml.serving.model import Model, sibling_of
+from dml.serving.export_check import compare, measure, sample
+from dml.serving.export_graph import Graph, as_ensemble, at_native_size, load_graph
+from dml.serving.formats import keras_file
+from dml.serving.model import Model
+from dml.serving.model_file import TEMPLATE_SUFFIX, sibling_of
 
 logger = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 500
-COMPARED_IMAGES = 256
-TOLERANCE = 1e-3  # on a probability, without int8
+MAX_DIFFERENCE = 1e-3  # in a probability, without int8
+MAX_ACCURACY_LOSS = 0.01  # on validation data, before there is a warning
 
 
 class Export(Options):
+    """The options of `dml export`, and of a pipeline's `export` stage.
+
+    Attributes:
+        model: The MODEL to export.
+        format: A name in `formats.FORMATS`.
+        int8: Whether to quantise weights and activations.
+        native_size: Whether the file takes the peer's own `image_size`, and not the run's.
+        data: The images to calibrate and check on. The default is the run's own.
+    """
+
     model: str
-    format: Literal["keras", "savedmodel", "onnx", "tflite"]
+    format: str
     int8: bool = False
-    data: str | None = None  # if not the run's own
+    native_size: bool = False
+    data: str | None = None
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
-        if self.int8 and self.format != "tflite":
-            raise ValueError("int8 goes with the tflite format only.")
-        for module in ("tf2onnx", "onnxruntime") if self.format == "onnx" else ():
-            extras.require(module, "onnx", "ONNX export")
+    def _check_format(self) -> Self:
+        if self.format not in formats.FORMATS:
+            raise unknown("format", self.format, formats.FORMATS)
+        if self.int8 and self.format not in (int8_formats := formats.int8_formats()):
+            raise InputError(f"int8 goes with the {' or '.join(int8_formats)} format only.")
+        for module, extra in formats.FORMATS[self.format].EXTRAS.items():
+            extras.require(module, extra, f"The {self.format} format")
         return self
 
 
-def export(job: Export, out: Path, allow_code: bool) -> dict[str, Any]:
-    """`out` appears only once the file has passed its check. Returns the measurements."""
-    kind, files = formats.FORMATS[job.format], locate(job.model)
-    _check_out(out, job.format, files)
+def export(options: Export, out: Path, allow_code: bool) -> dict[str, Any]:
+    """Writes a model in another format.
+
+    Args:
+        options: What to export, and how.
+        out: The file or folder to write. It appears only once it has passed its check.
+        allow_code: Whether the Python functions that the model names may run.
+
+    Returns:
+        What `dml export --json` prints: the measurements of the file and of its source.
+    """
+    files = locate(options.model)
+    _check_destination(out, options.format, files)
     source = Model(files, allow_code)
-    model, card = _as_one(files, source.name, allow_code)
-    splits = _images(job, card)
-    if siblings := [str(file) for file in map(sibling_of, files) if file]:
-        card = card.model_copy(update={"has_sibling": True})
-        logger.info(
-            f"This is the net for probes. "
-            f"Templates need {format_list(siblings)}, so export that too."
-        )
-    # One sibling alone has no accuracy.
-    alone = not card.has_sibling and not files[0].name.endswith(".template.keras")
+    peers = [load_graph(file, allow_code) for file in files]
+    source_card = peers[0].card
+    if options.native_size:
+        peers = at_native_size(peers)
+    is_resized = peers[0].card.shape != source.shape
+
+    splits = source_splits = _read_splits(options, source_card)
+    if is_resized and source_splits:
+        splits = _read_splits(options, peers[0].card)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as folder:
-        draft = Path(folder, out.name)
-        try:
-            if job.int8:
-                tflite_file.write(model, card, draft, _sample(splits["train"], CALIBRATION_IMAGES))
-            else:
-                kind.write(model, card, draft)
-            exported = Model([LocalPath(draft)], allow_code)
-        except Exception as error:
-            cause = " ".join(str(error).split())
+    with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as scratch:
+        reference, draft = source, Path(scratch, out.name)
+        if is_resized:  # the source cannot take the same pixels, so its Keras layers stand in
+            peer_files = _save_peers(peers, Path(tempfile.mkdtemp(dir=scratch)))
+            reference = Model(peer_files, allow_code)
+            peers = [load_graph(file, allow_code) for file in peer_files]
+        graph = _note_siblings(as_ensemble(peers), files)
+        exported = _convert(graph, options, splits, draft, allow_code)
+        result = compare(reference, exported, splits.get("validation"))
+        # This is written so that a NaN fails, with int8 too.
+        if not result["difference"] <= (1 if options.int8 else MAX_DIFFERENCE):
             raise TrainingError(
-                f"{card.name} does not convert to {job.format}: {cause:.400}"
-            ) from error
-        result = _compare(source, exported, splits, alone)
-        if not result["difference"] <= (1 if job.int8 else TOLERANCE):
-            raise TrainingError(
-                f"As {job.format}, {card.name} differs by {result['difference']:.2g} in a "
+                f"As {options.format}, {source.name} differs by {result['difference']:.2g} in a "
                 "probability, so nothing was written. Try another format."
             )
+        if graph.card.has_sibling or files[0].name.endswith(TEMPLATE_SUFFIX):
+            splits = source_splits = {}  # one sibling alone has no accuracy
+        result |= {"source": measure(source, source_splits)} | measure(exported, splits)
         if out.is_dir():
             shutil.rmtree(out)
         draft.replace(out)
-    if "validation" in result:
-        lost = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
-        if lost > 0.01:
-            logger.warning(f"the export has lost {100 * lost:.1f} points of validation accuracy.")
-    return {"model": card.name, "format": job.format, "int8": job.int8, "path": str(out)} | result
+
+    if options.native_size:
+        logger.info(
+            "The export takes images of {}x{}, and does not resize.".format(*exported.shape)
+        )
+    _warn_of_lost_accuracy(result)
+    header = {"model": source.name, "format": options.format, "int8": options.int8}
+    return header | {"path": str(out)} | result
 
 
-def _check_out(out: Path, name: str, sources: list[StoragePath]) -> None:
-    suffix = formats.FORMATS[name].SUFFIX
+def _check_destination(out: Path, format_name: str, sources: Sequence[StoragePath]) -> None:
+    """Refuses a name that does not fit the format, and to overwrite anything but an export."""
+    file_format = formats.FORMATS[format_name]
+    suffix = file_format.SUFFIX
     if suffix and out.suffix != suffix:
-        raise InputError(f"The name of a {name} file must end in {suffix}, unlike {out}.")
+        raise InputError(f"The name of a {format_name} file must end in {suffix}, unlike {out}.")
     if out.resolve() in [Path(str(source)).resolve() for source in sources]:
         raise InputError(f"{out} is the model itself. Choose another --out.")
-    if out.exists() and (suffix or not out.is_dir() or any(out.iterdir())):
-        own = formats.FORMATS[name].read_card(out)
-        if not own or run_of(str(out)):
-            raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
+    is_free = not out.exists() or (not suffix and out.is_dir() and not any(out.iterdir()))
+    if not is_free and (not file_format.read_card(out) or run_of(str(out))):
+        raise InputError(f"{out} exists, and is no earlier export. Choose another --out.")
 
 
-def _as_one(files: list[StoragePath], name: str, allow_code: bool) -> tuple[KerasModel, Card]:
-    """A lone peer, or a graph that does what `Model` does with several."""
-    models = []
-    for file in files:
-        with file.local() as path:
-            if formats.of(path) is not keras_file:
-                raise InputError(f"{file} is itself an export. Export from the run folder.")
-            card = formats.card_of(path)
-            models.append(keras_file.load(path, card, allow_code))
-    if len(models) == 1:
-        return models[0], card
-    layers, images = keras.layers, keras.Input(card.shape, dtype="uint8", name="images")
-    outputs = [
-        keras.Model(m.input, m.output, name=f"peer{i}")(images) for i, m in enumerate(models)
-    ]
-    mean = layers.Average()([output["probabilities"] for output in outputs])
-    logits = layers.Identity(name="logits")(keras.ops.log(keras.ops.maximum(mean, 1e-30)))
-    joined = layers.Concatenate()([layers.UnitNormalization()(o["embedding"]) for o in outputs])
-    ends = {
-        "probabilities": layers.Softmax()(logits),
-        "embedding": layers.Identity(name="embedding")(joined),
-    }
-    return keras.Model(images, ends), card.model_copy(
-        update={"name": name, "net": "ensemble", "stages": []}
-    )
-
-
-def _images(job: Export, card: Card) -> dict[str, data.Split]:
-    run = run_of(job.model)
-    try:
-        if job.data:
-            return data.splits_for(
-                job.data, card.classes, card.preprocessing, card.seed, card.hold_out
-            )
-        if run:
-            return data.of_run(run.config(), run.run_summary().fingerprint).splits()
-        problem = "A model file does not say where its images are."
-    except InputError as error:
-        if job.data:
-            raise
-        problem = str(error)
-    if job.int8:
+def _read_splits(options: Export, card: Card) -> dict[str, data.Split]:
+    """Returns the data, prepared as `card` says. It is empty where none is known or needed."""
+    if options.data:
+        return data.splits_for(
+            options.data, card.classes, card.preprocessing, card.seed, card.hold_out
+        )
+    problem = "A model file does not say where its images are."
+    if run := run_of(options.model):
+        try:
+            config = run.config()
+            data_block = config.data.model_copy(update=card.preprocessing.data_keys())
+            config = config.model_copy(update={"data": data_block})
+            return data.of_run(config, run.run_summary().fingerprint).splits()
+        except InputError as error:
+            problem = str(error)
+    if options.int8:
         raise InputError(f"{problem} int8 needs training images to calibrate on: give --data.")
     logger.info(f"{problem} The check uses random images.")
     return {}
 
 
-def _sample(split: data.Split, most: int) -> np.ndarray:
-    return split.read(np.sort(np.random.default_rng(0).permutation(len(split))[:most]))
+def _save_peers(peers: Sequence[Graph], folder: Path) -> list[StoragePath]:
+    paths = [folder / f"{index}.keras" for index in range(len(peers))]
+    for peer, path in zip(peers, paths, strict=True):
+        keras_file.write(peer.model, peer.card, path)
+    return [LocalPath(path) for path in paths]
 
 
-def _compare(
-    source: Model, exported: Model, splits: dict[str, data.Split], alone: bool
-) -> dict[str, Any]:
-    if splits:
-        images = _sample(splits["validation"], COMPARED_IMAGES)
-    else:
-        images = np.random.default_rng(0).integers(0, 256, (16, *source.shape), np.uint8)
-    before, after = source.probabilities(images), exported.probabilities(images)
-    scored = {name: split for name, split in splits.items() if alone and name != "train"}
+def _note_siblings(graph: Graph, files: Sequence[StoragePath]) -> Graph:
+    """Says in the log and in the card if the source has nets for templates, which are left out."""
+    if not (siblings := [sibling for sibling in map(sibling_of, files) if sibling]):
+        return graph
+    logger.info(
+        f"This is the net for probes. Templates need {format_list(siblings)}, so export that too."
+    )
+    return Graph(graph.model, graph.card.model_copy(update={"has_sibling": True}))
 
-    def measure(model: Model) -> dict[str, Any]:
-        scores = {name: model.metrics(split) for name, split in scored.items()}
-        return {"bytes": model.bytes, "latency_ms": model.latency_ms()} | scores
 
-    return {
-        "compared": len(images),
-        "difference": float(np.abs(before - after).max()),
-        "agreement": float((before.argmax(1) == after.argmax(1)).mean()),
-        "source": measure(source),
-    } | measure(exported)
+def _convert(
+    graph: Graph, options: Export, splits: dict[str, data.Split], path: Path, allow_code: bool
+) -> Model:
+    """Writes the graph to `path`, and opens the result."""
+    try:
+        if options.int8:
+            calibration = sample(splits["train"], CALIBRATION_IMAGES)
+            int8_format = formats.int8_formats()[options.format]
+            int8_format.write_int8(graph.model, graph.card, path, calibration)
+        else:
+            formats.FORMATS[options.format].write(graph.model, graph.card, path)
+        return Model([LocalPath(path)], allow_code)
+    except Exception as error:  # converters raise nearly every type
+        cause = " ".join(str(error).split())
+        raise TrainingError(
+            f"{graph.card.name} does not convert to {options.format}: {cause:.400}"
+        ) from error
+
+
+def _warn_of_lost_accuracy(result: dict[str, Any]) -> None:
+    if "validation" in result:
+        loss = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
+        if loss > MAX_ACCURACY_LOSS:
+            logger.warning(f"the export has lost {100 * loss:.1f} points of validation accuracy.")

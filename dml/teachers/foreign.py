@@ -1,8 +1,11 @@
-"""A model from elsewhere, described by its block in the recipe."""
+"""Teachers that dml did not train: Keras files, SavedModels and TF-Slim checkpoints.
+
+Such a file does not say what its classes are or how it wants its pixels. Its block in the recipe
+does.
+"""
 
 import contextlib
 import logging
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -12,132 +15,155 @@ import numpy as np
 
 from dml.backend import Tensor, keras, tf
 from dml.config import Teacher
-from dml.data import Dataset
+from dml.data import Dataset, Shape
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.locate import locate
 from dml.serving.formats import saved_model
+from dml.serving.model_file import MIN_PROBABILITY
 from dml.teachers import slim
-from dml.teachers.view import NORMALISATIONS, as_seen_by
+from dml.teachers.base import ForeignNet, LoadedTeacher
+from dml.teachers.view import NORMALISATIONS, cast_pixels, resize_for_teacher
 
 logger = logging.getLogger(__name__)
 
-_TINY = 1e-30
-# How many parameters, the input's (height, width, channels) where known, and the model itself.
-Opened = tuple[int, tuple[Any, ...], Callable[[Tensor], Outputs]]
+TRIAL_IMAGES = 4  # on which a teacher is run once, to see what it gives
 
 
 def load(
-    teacher: Teacher,
-    dataset: Dataset,
-    allow_code: bool,
-    needs_classes: bool,
-) -> tuple[str, list[str], int, Callable[[Tensor], Outputs]]:
-    """Its kind, its classes, its parameters, and a function from uint8 images to its outputs."""
-    if teacher.net:
-        with ThreadPoolExecutor(1) as outside:  # of the strategy's scope, which tf_slim cannot use
-            kind, (parameters, own, model) = (
-                teacher.net,
-                outside.submit(slim.load, teacher).result(),
-            )
-    else:
-        with locate(teacher.path)[0].local() as path:
-            kind, open_it = ("savedmodel", _saved) if path.is_dir() else ("keras", _keras)
-            parameters, own, model = open_it(path, allow_code)
-    if len(own) != 3:
-        raise InputError(f"The teacher {teacher.path} does not take images [batch, H, W, C].")
-    height, width = teacher.image_size or (own[0] or dataset.shape[0], own[1] or dataset.shape[1])
-    shape = (height, width, own[2] or dataset.shape[2])
+    teacher: Teacher, dataset: Dataset, allow_code: bool, needs_classes: bool
+) -> LoadedTeacher:
+    """Opens a model from elsewhere, and tries it on a few training images.
+
+    Args:
+        teacher: Its block in the recipe, after `resolve`.
+        dataset: The students' data.
+        allow_code: Whether a file that would run code may be opened.
+        needs_classes: Whether any student uses the teacher's logits.
+
+    Returns:
+        The teacher. It gives logits even if the model ends in a softmax.
+    """
+    model = _open(teacher, allow_code)
+    shape = _input_shape(teacher, model, dataset)
+    normalise = NORMALISATIONS[teacher.normalise or "none"]
     if not teacher.normalise:
         logger.info(
             f"{teacher.name} gets pixels in 0..255. If it needs others, set its 'normalise'."
         )
 
-    def raw(images: Tensor) -> Outputs:
-        outputs = model(NORMALISATIONS[teacher.normalise or "none"](as_seen_by(images, shape)))
+    def forward(images: Tensor) -> Outputs:
+        outputs = model.forward(normalise(resize_for_teacher(images, shape)))
         return outputs.map(lambda tensor: tf.cast(tensor, tf.float32))
 
+    def forward_from_probabilities(images: Tensor) -> Outputs:
+        outputs = forward(images)  # log-probabilities are logits, up to a constant
+        return replace(outputs, logits=tf.math.log(tf.maximum(outputs.logits, MIN_PROBABILITY)))
+
     try:
-        scores = raw(dataset.train.read(np.arange(min(4, len(dataset.train))))).logits.numpy()
+        trial_images = dataset.train.read(np.arange(min(TRIAL_IMAGES, len(dataset.train))))
+        scores = forward(trial_images).logits.numpy()
     except Exception as error:
         cause = " ".join(str(error).split())
         raise InputError(
-            f"{teacher.path} fails on {height}x{width} images: {cause:.300}"
+            f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause:.300}"
         ) from error
-    known = _classes(teacher, scores.shape[1], dataset) if needs_classes or teacher.classes else []
-    if not _gives_probabilities(teacher, scores):
-        return kind, known, parameters, raw
-
-    def logits(images: Tensor) -> Outputs:  # log-probabilities are logits, up to a constant
-        outputs = raw(images)
-        return replace(outputs, logits=tf.math.log(tf.maximum(outputs.logits, _TINY)))
-
-    return kind, known, parameters, logits
+    has_classes = needs_classes or teacher.classes
+    return LoadedTeacher(
+        net=model.net,
+        parameters=model.parameters,
+        classes=_class_names(teacher, scores.shape[1], dataset) if has_classes else [],
+        forward=forward_from_probabilities if _gives_probabilities(teacher, scores) else forward,
+    )
 
 
-def _classes(teacher: Teacher, outputs: int, dataset: Dataset) -> list[str]:
-    known = list(teacher.classes or dataset.classes)
-    if len(known) != outputs:
+def _open(teacher: Teacher, allow_code: bool) -> ForeignNet:
+    if teacher.net:
+        # tf_slim cannot build in a distribution strategy's scope, which a new thread is outside of.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(slim.load, teacher).result()
+    with locate(teacher.path)[0].local() as path:
+        open_file = _open_saved_model if path.is_dir() else _open_keras
+        return open_file(path, allow_code)
+
+
+def _input_shape(teacher: Teacher, model: ForeignNet, dataset: Dataset) -> Shape:
+    """Takes each side from the teacher's block, or else from the model, or else from the data."""
+    if len(model.input_shape) != 3:
+        raise InputError(f"The teacher {teacher.path} does not take images [batch, H, W, C].")
+    sides = zip(model.input_shape, dataset.shape, strict=True)
+    height, width, channels = (model_side or data_side for model_side, data_side in sides)
+    return (*(teacher.image_size or (height, width)), channels)
+
+
+def _class_names(teacher: Teacher, output_count: int, dataset: Dataset) -> list[str]:
+    classes = list(teacher.classes or dataset.classes)
+    if len(classes) != output_count:
         raise InputError(
-            f"The teacher {teacher.path} has {outputs} outputs, for {len(known)} classes. "
+            f"The teacher {teacher.path} has {output_count} outputs, for {len(classes)} classes. "
             "In the recipe, give its block 'classes', with one name for each output."
         )
     if not teacher.classes:
         logger.info(
             f"{teacher.name} has no class names, so its outputs are taken in the data's order."
         )
-    return known
+    return classes
 
 
 def _gives_probabilities(teacher: Teacher, scores: np.ndarray) -> bool:
-    found = bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
-    if teacher.outputs and found != (teacher.outputs == "probabilities"):
+    """Tells from scores [images, classes], and refuses a block that says otherwise."""
+    sums_to_one = bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
+    if teacher.outputs and sums_to_one != (teacher.outputs == "probabilities"):
+        finding = "add up to 1" if sums_to_one else "do not add up to 1"
         raise InputError(
-            f"The outputs of {teacher.path} are not {teacher.outputs}: they "
-            f"{'' if found else 'do not '}add up to 1. Correct or remove its key 'outputs'."
+            f"The outputs of {teacher.path} are not {teacher.outputs}: they {finding}. "
+            "Correct or remove its key 'outputs'."
         )
-    return found
+    return sums_to_one
 
 
-def _keras(path: Path, allow_code: bool) -> Opened:
+def _open_keras(path: Path, allow_code: bool) -> ForeignNet:
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=not allow_code)
-        (images,) = model.inputs
+        (model_input,) = model.inputs
     except Exception as error:
         cure = " If you trust it to run, add --allow-code." if "safe_mode" in str(error) else ""
         cause = " ".join(str(error).split())
         raise InputError(f"Keras cannot open {path} as a teacher: {cause:.160}.{cure}") from error
-    dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
-    if dense and len(model.outputs) == 1:  # what its classifier reads is its embedding
+    dense_layers = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
+    if dense_layers and len(model.outputs) == 1:  # what its classifier reads is its embedding
         with contextlib.suppress(ValueError):
-            model = keras.Model(images, {"scores": model.outputs[0], "embedding": dense[-1].input})
+            outputs = {"scores": model.outputs[0], "embedding": dense_layers[-1].input}
+            model = keras.Model(model_input, outputs)
 
-    def run(x: Tensor) -> Outputs:
-        return _outputs(model(tf.cast(x, images.dtype), training=False))
+    def forward(images: Tensor) -> Outputs:
+        return _as_outputs(model(cast_pixels(images, model_input.dtype), training=False))
 
-    return model.count_params(), tuple(images.shape[1:]), run
+    return ForeignNet("keras", model.count_params(), tuple(model_input.shape[1:]), forward)
 
 
-def _saved(path: Path, allow_code: bool) -> Opened:
-    serve = saved_model.load(path, allow_code)
-    inputs = serve.structured_input_signature[1]
+def _open_saved_model(path: Path, allow_code: bool) -> ForeignNet:
+    serve = saved_model.load_signature(path, allow_code)
+    _, inputs = serve.structured_input_signature
     if len(inputs) != 1:
         raise InputError(f"The teacher {path} takes {len(inputs)} inputs. It must take one.")
-    ((name, spec),) = inputs.items()
+    ((input_name, input_spec),) = inputs.items()
 
-    def run(x: Tensor) -> Outputs:
-        return _outputs(serve(**{name: tf.cast(x, spec.dtype)}))
+    def forward(images: Tensor) -> Outputs:
+        return _as_outputs(serve(**{input_name: cast_pixels(images, input_spec.dtype)}))
 
     parameters = sum(variable.shape.num_elements() for variable in serve.variables)
-    return parameters, tuple(spec.shape.as_list()[1:]) if spec.shape.rank else (), run
+    input_shape = tuple(input_spec.shape.as_list()[1:]) if input_spec.shape.rank else ()
+    return ForeignNet("savedmodel", parameters, input_shape, forward)
 
 
-def _outputs(given: Any) -> Outputs:
-    """A model with no embedding to show offers its scores as one."""
-    named = given if isinstance(given, dict) else dict(enumerate(tf.nest.flatten(given)))
-    key = next((key for key in ("logits", "probabilities", "scores") if key in named), None)
-    if key is None and len(named) != 1:
-        raise ValueError(f"none of its outputs {list(named)} is called logits or probabilities")
-    scores = named[key] if key else next(iter(named.values()))
+def _as_outputs(outputs: Any) -> Outputs:
+    """Finds the scores among a model's outputs. Without an `embedding`, they serve as that too."""
+    if not isinstance(outputs, dict):
+        outputs = dict(enumerate(tf.nest.flatten(outputs)))
+    key = next((key for key in ("logits", "probabilities", "scores") if key in outputs), None)
+    if key is None and len(outputs) != 1:
+        raise ValueError(f"none of its outputs {list(outputs)} is called logits or probabilities")
+    scores = outputs[key] if key else next(iter(outputs.values()))
     scores = tf.reshape(scores, (-1, scores.shape[-1]))
-    return Outputs(scores, named.get("embedding", scores))
+    return Outputs(logits=scores, embedding=outputs.get("embedding", scores))

@@ -1,78 +1,115 @@
-"""A teacher as the step sees it: from the students' images to logits in the data's class order."""
+"""A teacher as training uses it: from the students' images to logits in the data's class order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dml.backend import Model, Tensor, tf
+from dml.backend import Tensor, keras, tf
 from dml.config import Teacher
 from dml.data import Dataset
+from dml.evaluation.ensemble import ensemble_embeddings, ensemble_log_probabilities
 from dml.losses import Outputs
-from dml.models.card import Card
+from dml.models.card import ENSEMBLE_NET
 from dml.models.fast_layers import speed_up
 from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
+from dml.runs.storage import StoragePath
+from dml.serving import formats
 from dml.serving.formats import keras_file
 from dml.teachers import foreign
-from dml.teachers.spec import own_card
-from dml.teachers.view import as_seen_by
+from dml.teachers.base import Forward, LoadedTeacher
+from dml.teachers.spec import read_card
+from dml.teachers.view import cast_pixels, resize_for_teacher, visible_window
 
 
 @dataclass(frozen=True)
 class TeacherModel:
+    """A frozen model that students learn from.
+
+    Attributes:
+        name: The teacher's name in the run.
+        net: The name of its net, or else the kind of its file.
+        parameters: The number of its weights.
+        from_dml: Whether dml trained it.
+        infer: The model, on the students' uint8 images [batch, height, width, channels].
+        classifies: Whether its logits are those of the data's classes. If they are not, only its
+            features can be used.
+    """
+
     name: str
     net: str
     parameters: int
-    own: bool  # whether dml trained it
-    infer: Callable[[Tensor], Outputs]  # from uint8 [b, H, W, C]
-    classifies: bool = True  # if not, its logits are not the data's, and only features count
+    from_dml: bool
+    infer: Forward
+    classifies: bool = True
 
 
 def load(
-    teacher: Teacher,
-    dataset: Dataset,
-    allow_code: bool,
-    needs_classes: bool = True,
+    teacher: Teacher, dataset: Dataset, allow_code: bool, needs_classes: bool = True
 ) -> TeacherModel:
-    """From a resolved block."""
-    card, files = own_card(teacher), [] if teacher.net else locate(teacher.path)
-    if card and not files[0].children():
-        networks = []
-        for file in files:
-            with file.local() as path:
-                card = keras_file.read_card(path) or card
-                model = keras_file.load(path, card, allow_code)
-                networks.append(with_features(model, card.stages))
-                speed_up(networks[-1])
-        net, known, infer = card.net, card.classes, _ensemble(networks, card)
-        net = net if len(files) == 1 else "ensemble"
-        parameters = sum(network.count_params() for network in networks)
+    """Opens a teacher of any kind, and fits it to the students' data.
+
+    Args:
+        teacher: Its block in the recipe, after `resolve`.
+        dataset: The students' data.
+        allow_code: Whether a file that would run code may be opened.
+        needs_classes: Whether any student uses the teacher's logits.
+    """
+    card = read_card(teacher)
+    if card is None:
+        model = foreign.load(teacher, dataset, allow_code, needs_classes)
+    elif (files := locate(teacher.path))[0].children():  # an exported SavedModel
+        description = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
+        block = teacher.model_copy(update=description)
+        model = foreign.load(block, dataset, allow_code, needs_classes)
     else:
-        if card:  # our own SavedModel
-            described = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
-            teacher = teacher.model_copy(update=described)
-        net, known, parameters, infer = foreign.load(teacher, dataset, allow_code, needs_classes)
+        model = _load_peers(files, allow_code)
 
-    if not set(dataset.classes) <= set(known):
-        return TeacherModel(str(teacher.name), net, parameters, bool(card), infer, classifies=False)
-    columns = [known.index(name) for name in dataset.classes]
-
-    def by_name(images: Tensor) -> Outputs:
-        outputs = infer(images)
-        return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
-
-    return TeacherModel(str(teacher.name), net, parameters, bool(card), by_name)
-
-
-def _ensemble(networks: Sequence[Model], card: Card) -> Callable[[Tensor], Outputs]:
-    """Mean probabilities, embeddings side by side, and the stages of the first."""
+    window = visible_window(card.preprocessing, dataset) if card else None
+    classifies = set(dataset.classes) <= set(model.classes)
+    class_columns = [model.classes.index(name) for name in dataset.classes] if classifies else None
 
     def infer(images: Tensor) -> Outputs:
-        seen = tf.cast(tf.round(as_seen_by(images, card.shape)), tf.uint8)
-        each = [read_outputs(network(seen, training=False)) for network in networks]
-        if len(each) == 1:
-            return each[0]
-        logs = tf.stack([tf.nn.log_softmax(outputs.logits) for outputs in each])
-        units = [tf.nn.l2_normalize(outputs.embedding, axis=1) for outputs in each]
-        return Outputs(tf.reduce_logsumexp(logs, axis=0), tf.concat(units, axis=1), each[0].stages)
+        outputs = model.forward(images[:, *window] if window else images)
+        if class_columns is None:
+            return outputs
+        return replace(outputs, logits=tf.gather(outputs.logits, class_columns, axis=1))
 
-    return infer
+    return TeacherModel(
+        name=str(teacher.name),
+        net=model.net,
+        parameters=model.parameters,
+        from_dml=card is not None,
+        infer=infer,
+        classifies=classifies,
+    )
+
+
+def _load_peers(files: Sequence[StoragePath], allow_code: bool) -> LoadedTeacher:
+    """Opens one saved peer, or the peers of one run as an ensemble with the first one's stages."""
+    networks = []
+    for file in files:
+        with file.local() as path:
+            card = formats.card_of(path)
+            network = with_features(keras_file.load(path, card, allow_code), card.stages)
+        speed_up(network)
+        networks.append(network)
+
+    def forward(images: Tensor) -> Outputs:
+        images = cast_pixels(resize_for_teacher(images, card.shape), tf.uint8)
+        peers = [read_outputs(network(images, training=False)) for network in networks]
+        if len(peers) == 1:
+            return peers[0]
+        log_probabilities = [tf.nn.log_softmax(peer.logits) for peer in peers]
+        unit_embeddings = [tf.nn.l2_normalize(peer.embedding, axis=1) for peer in peers]
+        return Outputs(
+            logits=ensemble_log_probabilities(log_probabilities, keras.ops),
+            embedding=ensemble_embeddings(unit_embeddings, keras.ops),
+            stages=peers[0].stages,
+        )
+
+    return LoadedTeacher(
+        net=card.net if len(files) == 1 else ENSEMBLE_NET,
+        parameters=sum(network.count_params() for network in networks),
+        classes=card.classes,
+        forward=forward,
+    )

@@ -1,4 +1,4 @@
-"""A TF-Slim checkpoint, run through tf_slim's own graph.
+"""Teachers from TF-Slim checkpoints, which run through tf_slim's own graph.
 
 tf_slim is TensorFlow 1 code. All that it takes to run it beside Keras 3 is in this module.
 """
@@ -17,18 +17,18 @@ from dml.errors import InputError
 from dml.losses import Outputs
 from dml.private_api import restore_tensor_alias
 from dml.runs.storage import LocalPath, StoragePath
+from dml.teachers.base import ForeignNet
 
 NETS = [f"slim/resnet_v{v}_{depth}" for v in (1, 2) for depth in (50, 101, 152, 200)]
 NETS += [f"slim/inception_v{v}" for v in (1, 2, 3)] + [f"slim/vgg_{v}" for v in ("a", 16, 19)]
 
-_PARTS = r"\.(index|meta|data-\d+-of-\d+)$"
-# The last layer's weights, and the end points that are the stages.
-_CLASSIFIER = r"(?<!Aux)(logits|Logits/Conv2d_\w+|fc8)/weights$"
-_STAGES = r"(/block\d|/pool[1-5]|^Mixed_(3c|4e|4f|5c|5d|6e|7c))$"
+_FILE_ENDING = r"\.(index|meta|data-\d+-of-\d+)$"
+_CLASSIFIER_KERNEL = r"(?<!Aux)(logits|Logits/Conv2d_\w+|fc8)/weights$"
+_STAGE_END_POINT = r"(/block\d|/pool[1-5]|^Mixed_(3c|4e|4f|5c|5d|6e|7c))$"
 
 
 def defaults(net: str) -> dict[str, Any]:
-    """Those of the published checkpoints."""
+    """Returns the keys of a teacher's block that suit the published checkpoint of `net`."""
     extras.require("tf_slim", "slim", "A TF-Slim teacher")
     return {
         "image_size": 299 if "inception_v3" in net or "resnet_v2" in net else 224,
@@ -38,39 +38,43 @@ def defaults(net: str) -> dict[str, Any]:
 
 
 def looks_like_checkpoint(path: str) -> bool:
-    stem = re.sub(_PARTS, "", path)
+    """Whether a path names a TensorFlow checkpoint, or one of its files."""
+    stem = re.sub(_FILE_ENDING, "", path)
     return Path(f"{stem}.index").is_file() or (stem.endswith(".ckpt") and Path(stem).is_file())
 
 
-def checkpoint(path: str) -> str:
-    """The prefix that TensorFlow wants, from itself or from any of its files."""
-    prefix = Path(re.sub(_PARTS, "", path)).expanduser().absolute()
+def checkpoint_prefix(path: str) -> str:
+    """Returns the absolute prefix of a checkpoint, from that prefix or from any of its files."""
+    prefix = Path(re.sub(_FILE_ENDING, "", path)).expanduser().absolute()
     if not prefix.is_file() and not Path(f"{prefix}.index").is_file():
         raise InputError(f"There is no checkpoint at {path}. Name it as in slim/model.ckpt-1000.")
     return str(prefix)
 
 
-def files(prefix: str) -> list[StoragePath]:
-    """An index holds a checksum of every tensor."""
+def files_to_hash(prefix: str) -> list[StoragePath]:
+    """Returns the index, which has a checksum of every tensor, or else the one old-style file."""
     index = Path(f"{prefix}.index")
     return [LocalPath(index if index.is_file() else Path(prefix))]
 
 
-def load(teacher: Teacher) -> tuple[int, tuple[Any, ...], Callable[[Tensor], Outputs]]:
+def load(teacher: Teacher) -> ForeignNet:
+    """Builds the net that a resolved block names, and restores its checkpoint."""
     net = str(teacher.net)
     try:
         reader = tf.train.load_checkpoint(teacher.path)
         shapes = reader.get_variable_to_shape_map()
     except Exception as error:
         raise InputError(f"Cannot read the checkpoint {teacher.path}: {error!s:.200}") from error
-    wrong = InputError(f"{teacher.path} is not a checkpoint of {net}. Check the teacher's 'net'.")
-    widths = [shape[-1] for name, shape in shapes.items() if re.search(_CLASSIFIER, name)]
-    if not widths:
-        raise wrong
+    mismatch = f"{teacher.path} is not a checkpoint of {net}. Check the teacher's 'net'."
+    class_counts = [
+        shape[-1] for name, shape in shapes.items() if re.search(_CLASSIFIER_KERNEL, name)
+    ]
+    if not class_counts:
+        raise InputError(mismatch)
 
     shape = (*(teacher.image_size or ()), 3)
     try:
-        graph = wrap(lambda images: forward(net, images, widths[0], training=False), shape)
+        graph = wrap(lambda images: _build(net, images, class_counts[0]), shape)
     except ValueError as error:
         raise InputError(f"{net} does not take {shape[0]}x{shape[1]} images.") from error
     for variable in graph.graph.variables:
@@ -78,37 +82,39 @@ def load(teacher: Teacher) -> tuple[int, tuple[Any, ...], Callable[[Tensor], Out
         if shapes.get(name) == variable.shape.as_list():
             variable.assign(reader.get_tensor(name))
         elif "AuxLogits" not in name:
-            raise wrong
+            raise InputError(mismatch)
 
-    def run(images: Tensor) -> Outputs:
+    def forward(images: Tensor) -> Outputs:
         logits, *stages = graph(images)
         return Outputs(logits, tf.reduce_mean(stages[-1], axis=(1, 2)), tuple(stages))
 
-    used = [v for v in graph.graph.variables if "AuxLogits" not in v.name]
-    return sum(variable.shape.num_elements() for variable in used), shape, run
+    variables = [variable for variable in graph.graph.variables if "AuxLogits" not in variable.name]
+    parameters = sum(variable.shape.num_elements() for variable in variables)
+    return ForeignNet(net, parameters, shape, forward)
 
 
 def wrap(function: Callable[[Tensor], Any], shape: tuple[int, ...]) -> Any:
-    """A function with variables of its own, from TensorFlow 1 code on float images."""
+    """Traces TensorFlow 1 code on float images [batch, *shape]. The result owns its variables."""
     spec = tf.TensorSpec((None, *shape))
     restore_tensor_alias()
     with warnings.catch_warnings(action="ignore"):
         return tf.compat.v1.wrap_function(function, [spec])
 
 
-def forward(net: str, images: Tensor, classes: int, training: bool) -> list[Tensor]:
-    """The logits [b, classes], then the stages."""
+def _build(net: str, images: Tensor, classes: int) -> list[Tensor]:
+    """Builds a net for inference. Returns its logits [batch, classes], and then its stages."""
     import tf_slim
 
     name = net.removeprefix("slim/")
-    family = "vgg" if "vgg" in name else name.rsplit("_", 1)[0] if "resnet" in name else name
+    # The module of vgg_16 is vgg, and that of resnet_v1_50 is resnet_v1. An Inception has its own.
+    family = name if "inception" in name else name.rpartition("_")[0]
     module = importlib.import_module(f"tf_slim.nets.{family}")
     arg_scope = getattr(module, "resnet_arg_scope" if "resnet" in name else f"{family}_arg_scope")()
-    for defaults in arg_scope.values():  # batch norm's update collections no longer work
-        for options in (defaults, defaults.get("normalizer_params") or {}):
+    for arguments in arg_scope.values():  # batch norm's update collections no longer work
+        for options in (arguments, arguments.get("normalizer_params") or {}):
             if "updates_collections" in options:
                 options["updates_collections"] = None
     with tf_slim.arg_scope(arg_scope):
-        logits, ends = getattr(module, name)(images, classes, is_training=training)
-    stages = [tensor for end, tensor in ends.items() if re.search(_STAGES, end)]
+        logits, end_points = getattr(module, name)(images, classes, is_training=False)
+    stages = [tensor for key, tensor in end_points.items() if re.search(_STAGE_END_POINT, key)]
     return [tf.reduce_mean(logits, axis=(1, 2)) if logits.shape.rank == 4 else logits, *stages]

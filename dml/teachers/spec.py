@@ -1,4 +1,4 @@
-"""Find a teacher's files and check its block, before TensorFlow is loaded."""
+"""The checks on a teacher's block and files that need no TensorFlow."""
 
 import hashlib
 import logging
@@ -17,19 +17,24 @@ from dml.teachers import slim
 
 logger = logging.getLogger(__name__)
 
-FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")
+FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")  # a card says all of these
 
 
 def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
-    """With an absolute path and, for a foreign model, its class names where they were given.
+    """Checks a teacher's block, and completes it.
 
-    It must know `classes`, which is empty if no student uses its logits.
+    Args:
+        teacher: The block as the user gave it.
+        classes: The classes that the teacher must know. It is empty if no student uses its logits.
+
+    Returns:
+        The block with an absolute path, a TF-Slim net's defaults, and a file of class names read.
     """
     if teacher.net:
         if teacher.net not in slim.NETS:
             raise unknown("TF-Slim net", teacher.net, slim.NETS)
-        filled = slim.defaults(teacher.net) | teacher.model_dump(exclude_none=True)
-        teacher = Teacher.parse(filled | {"path": slim.checkpoint(teacher.path)})
+        keys = slim.defaults(teacher.net) | teacher.model_dump(exclude_none=True)
+        teacher = Teacher.parse(keys | {"path": slim.checkpoint_prefix(teacher.path)})
     elif slim.looks_like_checkpoint(teacher.path):
         raise InputError(
             f"{teacher.path} is a checkpoint, which does not say what net it is for. For TF-Slim, "
@@ -38,25 +43,25 @@ def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
     else:
         teacher = teacher.model_copy(update={"path": absolute(teacher.path)})
 
-    if card := own_card(teacher):
-        if given := [key for key in FOREIGN_KEYS if getattr(teacher, key)]:
+    if card := read_card(teacher):
+        if needless_keys := [key for key in FOREIGN_KEYS if getattr(teacher, key)]:
             raise InputError(
-                f"{teacher.path} is from dml and knows its {given[0]}. Remove that key."
+                f"{teacher.path} is from dml and knows its {needless_keys[0]}. Remove that key."
             )
-        known = card.classes
+        teacher_classes = card.classes
     elif isinstance(teacher.classes, str):
-        known = _read_classes(teacher.classes)
-        teacher = teacher.model_copy(update={"classes": known})
+        teacher_classes = _read_classes(teacher.classes)
+        teacher = teacher.model_copy(update={"classes": teacher_classes})
     elif teacher.classes:
-        known = teacher.classes
+        teacher_classes = teacher.classes
     else:
         return teacher
-    _check_classes(teacher.path, known, classes)
+    _check_classes(teacher.path, teacher_classes, classes)
     return teacher
 
 
-def own_card(teacher: Teacher) -> Card | None:
-    """None for a model from elsewhere."""
+def read_card(teacher: Teacher) -> Card | None:
+    """Returns the card of a teacher that dml trained, or None for a model from elsewhere."""
     if teacher.net:
         return None
     with locate(teacher.path)[0].local() as path:
@@ -66,19 +71,19 @@ def own_card(teacher: Teacher) -> Card | None:
 
 
 def digest(model: str, is_checkpoint: bool = False) -> str:
-    """Follows the content of a model's files."""
-    files: list[StoragePath] = slim.files(model) if is_checkpoint else locate(model)
-    total = hashlib.sha256()
+    """Returns a hash of the content of a MODEL's files, or of a TF-Slim checkpoint."""
+    files: list[StoragePath] = slim.files_to_hash(model) if is_checkpoint else locate(model)
+    hasher = hashlib.sha256()
     for file in files:
         with file.local() as path:
-            for part in sorted(p for p in [path, *path.rglob("*")] if p.is_file()):
-                with part.open("rb") as content:
-                    total.update(hashlib.file_digest(content, "sha256").digest())
-    return total.hexdigest()[:32]
+            for member in sorted(p for p in [path, *path.rglob("*")] if p.is_file()):
+                with member.open("rb") as content:
+                    hasher.update(hashlib.file_digest(content, "sha256").digest())
+    return hasher.hexdigest()[:32]
 
 
 def _read_classes(file: str) -> list[str]:
-    """One name a line, or TF-Slim's `0:name` lines."""
+    """Reads class names from a file with one name a line, or with TF-Slim's `0:name` lines."""
     try:
         text = Path(file).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -98,18 +103,20 @@ def _read_classes(file: str) -> list[str]:
     return [names[number] for number in outputs]
 
 
-def _check_classes(path: str, known: Sequence[str], wanted: Sequence[str]) -> None:
-    counts = Counter(known)
-    if missing := [name for name in wanted if name not in counts]:
+def _check_classes(path: str, teacher_classes: Sequence[str], data_classes: Sequence[str]) -> None:
+    counts = Counter(teacher_classes)
+    if missing := [name for name in data_classes if name not in counts]:
         raise InputError(
-            f"The teacher {path} has other classes: it knows {format_list(known)}, but not "
-            f"{format_list(missing)}. Classes are matched by name. "
-            "Rename them, fine-tune it first, or "
-            "use --transfer rkd, which needs no classes and so suits held-out identities."
+            f"The teacher {path} has other classes: it knows {format_list(teacher_classes)}, but "
+            f"not {format_list(missing)}. Classes are matched by name. Rename them, fine-tune it "
+            "first, or use --transfer rkd, which needs no classes and so suits held-out identities."
         )
-    if twice := [name for name in wanted if counts[name] > 1]:
-        raise InputError(f"The teacher {path} has two classes called '{twice[0]}'. Rename one.")
-    if 0 < len(wanted) < len(known):
+    if duplicates := [name for name in data_classes if counts[name] > 1]:
+        raise InputError(
+            f"The teacher {path} has two classes called '{duplicates[0]}'. Rename one."
+        )
+    if 0 < len(data_classes) < len(teacher_classes):
         logger.info(
-            f"The teacher {path} knows {len(known)} classes, of which {len(wanted)} are used."
+            f"The teacher {path} knows {len(teacher_classes)} classes, of which "
+            f"{len(data_classes)} are used."
         )

@@ -58,7 +58,7 @@ def _announce(teacher: TeacherModel, metrics: Metrics, chance: float) -> None:
         logger.info(f"{score} at rank 1, and {metrics['map']:.1%} mAP.")
     elif metrics["recall"] >= min(2 * chance, chance + 0.1):
         logger.info(f"{score}.")
-    elif teacher.own:
+    elif teacher.from_dml:
         logger.warning(f"{score}, near chance ({chance:.1%}). It may do its students harm.")
     else:
         raise InputError(

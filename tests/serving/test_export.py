@@ -1,7 +1,6 @@
-"""Each file is opened here with its runtime's own calls, and not through dml."""
-
 import json
 import shutil
+import types
 import zipfile
 from pathlib import Path
 
@@ -11,57 +10,54 @@ from PIL import Image
 
 import dml
 from dml.backend import keras, tf
+from dml.models.card import HeadSpec
+from dml.models.network import build_network, for_serving
+from dml.serving import formats
+from dml.serving.formats import keras_file
 from tests.helpers import CLASSES, LINEAR, cli, refusal, train
+from tests.serving.runtimes import export, run_export, run_peers, unit_rows
+
+PEERS = {"small": ["small"], "big": ["big"], "all": ["big", "small"]}
 
 
-def from_keras(path, image):
-    return keras.saving.load_model(path)(image), zipfile.ZipFile(path).read("dml.json")
+@pytest.fixture(scope="module")
+def images(shapes):
+    """Two test images of each class."""
+    return np.stack(
+        [Image.open(shapes / f"test/{name}/{i}.png") for name in CLASSES for i in (0, 1)]
+    )
 
 
-def from_savedmodel(path, image):
-    model = tf.saved_model.load(path)
-    return model.serve(image), Path(path, "assets.extra/dml.json").read_text()
-
-
-def from_onnx(path, image):
-    session = pytest.importorskip("onnxruntime").InferenceSession(path)
-    names = [output.name for output in session.get_outputs()]
-    outputs = dict(zip(names, session.run(None, {"images": image}), strict=True))
-    return outputs, session.get_modelmeta().custom_metadata_map["dml"]
-
-
-def from_tflite(path, image):
-    outputs = tf.lite.Interpreter(path).get_signature_runner()(images=image)
-    return outputs, zipfile.ZipFile(path).read("dml.json")
-
-
-def export(model, kind, *more):
-    out = "saved" if kind == "savedmodel" else f"model.{kind}"
-    result = cli("export", model, "--format", kind, "--out", out, "--json", *more)
-    assert result.exit_code == 0, result.output
-    return out, json.loads(result.stdout)
-
-
-@pytest.mark.parametrize("kind", ["keras", "savedmodel", "onnx", "tflite"])
+@pytest.mark.parametrize("kind", formats.FORMATS)
 @pytest.mark.parametrize("member", ["small", pytest.param("all", marks=pytest.mark.slow)])
-def test_an_export_takes_uint8_and_knows_its_classes(trained, shapes, kind, member):
-    model, image = f"{trained.folder}:{member}", np.asarray(Image.open(shapes / "test/down/0.png"))
+def test_an_export_gives_the_probabilities_and_embeddings_of_its_source(
+    trained, images, kind, member
+):
+    model, expected = f"{trained.folder}:{member}", run_peers(trained, PEERS[member], images)
+    assert np.ptp(unit_rows(expected["embedding"]), axis=0).max() > 0.05
 
     out, result = export(model, kind)
 
-    outputs, card = globals()[f"from_{kind}"](out, image[None])
+    outputs, card = run_export(kind, out, images)
     assert set(outputs) == {"probabilities", "embedding"}
-    expected = dml.load(model).probabilities([image])
-    np.testing.assert_allclose(outputs["probabilities"], expected, atol=1e-5)
-    np.testing.assert_allclose(dml.load(out).probabilities([image]), expected, atol=1e-5)
-    assert json.loads(card)["classes"] == CLASSES
+    for name in outputs:
+        np.testing.assert_allclose(outputs[name], expected[name], atol=1e-5, err_msg=name)
+    for loaded in (dml.load(model), dml.load(out)):
+        np.testing.assert_allclose(
+            loaded.probabilities(images), expected["probabilities"], atol=1e-5
+        )
+        np.testing.assert_allclose(
+            loaded.embeddings(images), unit_rows(expected["embedding"]), atol=1e-5
+        )
+    assert card["classes"] == CLASSES
     assert result["difference"] < 1e-5 and result["latency_ms"] > 0
     assert result["test"]["accuracy"] == result["source"]["test"]["accuracy"]
 
 
 @pytest.mark.slow
-def test_int8_is_smaller_and_nearly_the_same(trained):
-    out, result = export(f"{trained.folder}:big", "tflite", "--int8")
+@pytest.mark.parametrize("member", ["big", "all"])
+def test_int8_is_smaller_and_nearly_the_same(trained, images, member):
+    out, result = export(f"{trained.folder}:{member}", "tflite", "--int8")
     tensors = tf.lite.Interpreter(out).get_tensor_details()
     kernels = [t for t in tensors if tuple(t["shape"]) == (64, 3, 3, 64)]
     assert {kernel["dtype"] for kernel in kernels} == {np.int8}
@@ -69,6 +65,60 @@ def test_int8_is_smaller_and_nearly_the_same(trained):
     assert (
         result["bytes"] == Path(out).stat().st_size < 2 * trained.summary["peers"][0]["parameters"]
     )
+    actual = run_export("tflite", out, images)[0]["embedding"]
+    expected = run_peers(trained, PEERS[member], images)["embedding"]
+    assert (
+        np.linalg.norm(actual - expected, axis=1) < 0.05 * np.linalg.norm(expected, axis=1)
+    ).all()
+
+
+def test_a_new_format_needs_only_its_module_and_a_line_in_the_registry(
+    trained, images, monkeypatch
+):
+    """This one is a Keras file by another name."""
+
+    def write(model, card, path):
+        path.write_bytes(keras_file.to_bytes(model, card))
+
+    def load_runtime(path, card, allow_code):
+        return keras_file.load_runtime(shutil.copy(path, "copy.keras"), card, allow_code)
+
+    functions = {"write": write, "read_card": keras_file.read_card, "load_runtime": load_runtime}
+    module = types.SimpleNamespace(SUFFIX=".new", EXTRAS={}, **functions)
+    monkeypatch.setitem(formats.FORMATS, "new", module)
+    model = f"{trained.folder}:small"
+
+    out, _ = export(model, "new")
+
+    np.testing.assert_array_equal(
+        dml.load(out).probabilities(images), dml.load(model).probabilities(images)
+    )
+    assert "tflite format only" in refusal("export", model, "--format=new", "--out=a.new", "--int8")
+
+
+@pytest.mark.parametrize("net", ["tests.tiny:plain", "tests.tiny:with_own_layer"])
+def test_a_model_of_format_1_keeps_its_resize_and_is_exported_as_format_2(images, net):
+    """The net with its own layer is rebuilt from its function, and so by what its card says."""
+    spec = HeadSpec(antialias=False)
+    model = for_serving(build_network(net, (12, 12, 3), 3, spec, image_size=(4, 4)))
+    model.save("old.keras")
+    card = {"format": 1, "name": "old", "net": net, "classes": CLASSES, "shape": [12, 12, 3]}
+    card |= {"image_size": [4, 4], "seed": 0, "fingerprint": "", "frame": {"align": False}}
+    with zipfile.ZipFile("old.keras", "a") as archive:
+        archive.writestr("dml.json", json.dumps(card))
+    # With no antialiasing, a third of the size is the middle pixel of every three.
+    after_resize = keras.Model(model.get_layer("input_resize").output, model.output)
+    expected = after_resize(np.float32(images[:, 1::3, 1::3]))["probabilities"]
+
+    out, _ = export("old.keras", "keras", "--allow-code")
+
+    assert json.loads(zipfile.ZipFile(out).read("dml.json"))["format"] == 2
+    for file in ("old.keras", out):
+        actual = dml.load(file, allow_code=True).probabilities(images)
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+    native, _ = export("old.keras", "keras", "--allow-code", "--native-size")
+    actual = dml.load(native, allow_code=True).probabilities(images[:, 1::3, 1::3])
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_an_exported_savedmodel_teaches(trained, shapes):
@@ -78,8 +128,6 @@ def test_an_exported_savedmodel_teaches(trained, shapes):
 
 
 def test_a_file_that_differs_from_its_source_is_not_delivered(trained, monkeypatch):
-    from dml.serving.formats import keras_file
-
     write = keras_file.write
 
     def faulty(model, card, path):
@@ -107,5 +155,6 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(trained):
     assert "is the model itself" in message(lone, "keras", lone)
     assert "must end in .onnx" in message(lone, "onnx", "model.bin")
     assert "tflite format only" in message(lone, "onnx", "model.onnx", "--int8")
+    assert "Did you mean 'onnx'" in message(lone, "onxx", "model.onnx")
     assert "give --data" in message(lone, "tflite", "model.tflite", "--int8")
     assert Path("photos/mine.png").exists()

@@ -178,7 +178,7 @@ def test_only_a_transfer_on_logits_needs_the_teachers_classes(trained, people, h
 
     run = train(transfer="rkd", **keys)
 
-    split = helpers.resolved(**keys)[1].validation
+    split = helpers.resolved(transfer="rkd", **keys)[1].validation
     rows = dml.load(keys["teachers"][0]).embeddings(split.read(np.arange(len(split))))
     expected = Matches.of([rows], split.labels, None).metrics()
     assert run.summary["teachers"][0]["validation"] == pytest.approx(expected, abs=1e-3)

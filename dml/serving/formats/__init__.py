@@ -1,31 +1,15 @@
-"""The kinds of model file. Each takes uint8 [b, H, W, C] and gives `probabilities` and `embedding`.
+"""The registry of model file formats.
 
-A format is a module with `read_card`, `write` and `start`. Runtimes are imported on use.
+A new format is a module that defines what `base.Format` lists, and a line in `FORMATS`. If it also
+has `write_int8`, it can be quantised.
 """
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
-
-from dml.backend import Model
 from dml.errors import InputError
 from dml.models.card import Card
 from dml.serving.formats import keras_file, onnx_file, saved_model, tflite_file
-
-Runtime = Callable[[np.ndarray], dict[str, np.ndarray]]
-
-
-class Format(Protocol):
-    SUFFIX: str
-
-    def read_card(self, path: Path) -> Card | None: ...
-
-    def write(self, model: Model, card: Card, path: Path) -> None: ...
-
-    def start(self, path: Path, card: Card, allow_code: bool) -> Runtime: ...
-
+from dml.serving.formats.base import Format, Int8Format
 
 FORMATS: dict[str, Format] = {
     "keras": keras_file,
@@ -35,13 +19,19 @@ FORMATS: dict[str, Format] = {
 }
 
 
+def int8_formats() -> dict[str, Int8Format]:
+    """Returns the formats that can be quantised, by name."""
+    return {name: module for name, module in FORMATS.items() if isinstance(module, Int8Format)}
+
+
 def of(path: Path) -> Format:
-    if path.is_dir():
-        return saved_model
-    return next((f for f in FORMATS.values() if path.suffix.lower() == f.SUFFIX), keras_file)
+    """Returns the format of a model by its name's ending. An unknown ending is taken for Keras."""
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    return next((module for module in FORMATS.values() if suffix == module.SUFFIX), keras_file)
 
 
 def card_of(path: Path) -> Card:
+    """Returns the card of a model in any format, and refuses a file that has none."""
     if card := of(path).read_card(path):
         return card
     raise InputError(f"{path} is not a model saved by dml, or it is damaged.")

@@ -1,37 +1,44 @@
-"""An ordinary `.keras` archive that also holds the card. Runs save their peers as these."""
+"""An ordinary `.keras` archive that also holds the card. Runs save their peers in this format."""
 
 import importlib
 import tempfile
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from dml.backend import Model, keras, tf
 from dml.config import plugins
 from dml.errors import InputError
 from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.network import build_network, for_serving
+from dml.serving.formats.base import Runtime
 
 SUFFIX = ".keras"
+EXTRAS: dict[str, str] = {}
 read_card = read_from_zip
 
 
 def write(model: Model, card: Card, path: Path) -> None:
+    """Saves the model, and adds the card to its archive."""
     with warnings.catch_warnings(action="ignore"):  # of Lambda layers, which `load` handles
         model.save(path)
     add_to_zip(path, card)
 
 
 def to_bytes(model: Model, card: Card) -> bytes:
+    """Returns the content of the file that `write` makes."""
     with tempfile.TemporaryDirectory() as folder:
-        write(model, card, path := Path(folder, "model.keras"))
+        path = Path(folder, "model.keras")
+        write(model, card, path)
         return path.read_bytes()
 
 
 def load(path: Path, card: Card, allow_code: bool) -> Model:
-    """Stock layers load as they are. A net with layers of its own is rebuilt by its function."""
+    """Opens a file as a Keras model.
+
+    A model of stock layers loads as it is. One with layers of its own is rebuilt by the Python
+    function that the card names, which needs `allow_code`.
+    """
     if card.frame.align:
         importlib.import_module("dml.nets.align")  # registers its layer
     try:
@@ -51,14 +58,15 @@ def load(path: Path, card: Card, allow_code: bool) -> Model:
     return model
 
 
-def start(path: Path, card: Card, allow_code: bool) -> Callable[..., dict[str, np.ndarray]]:
-    """Also gives `logits`, which keep their precision where a probability underflows."""
+def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
+    """Compiles the model. It also gives `logits`, which do not underflow as probabilities do."""
     model = load(path, card, allow_code)
     model = keras.Model(model.input, {**model.output, "logits": model.get_layer("logits").output})
-    graph = as_function(model, card, None)
-    return lambda images: {name: value.numpy() for name, value in graph(images).items()}
+    function = as_tf_function(model, card)
+    return lambda images: {name: tensor.numpy() for name, tensor in function(images).items()}
 
 
-def as_function(model: Model, card: Card, batch: int | None) -> Model:
-    signature = [tf.TensorSpec((batch, *card.shape), tf.uint8, name="images")]
+def as_tf_function(model: Model, card: Card) -> Any:
+    """Wraps a model's inference in a `tf.function` of uint8 `images` [batch, *card.shape]."""
+    signature = [tf.TensorSpec((None, *card.shape), tf.uint8, name="images")]
     return tf.function(lambda images: model(images, training=False), signature, autograph=False)

@@ -4,32 +4,32 @@ A SavedModel is a program: its graph can read and write files. One that does mor
 loaded only with the user's consent.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dml.backend import Model, keras, tf
 from dml.errors import InputError, format_list
 from dml.models.card import FILE, Card
 from dml.private_api import is_stateless_op
+from dml.serving.formats.base import Runtime
 
 SUFFIX = ""
+EXTRAS: dict[str, str] = {}
+
 # The ops with state that inference and restoring need.
-_HARMLESS = {"Assert", "If", "While", "StatefulPartitionedCall", "RestoreV2", "ResourceGather"}
-_HARMLESS |= {"VarHandleOp", "VarIsInitializedOp", "ReadVariableOp", "AssignVariableOp"}
-_HARMLESS |= {"DisableCopyOnRead", "VariableV2", "Assign", "RandomUniform", "TruncatedNormal"}
-_STATELESS_BUT_NOT = {"ReadFile", "MatchingFiles", "ImmutableConst", "PyFuncStateless"}
+_SAFE_STATEFUL_OPS = {
+    *("Assert", "If", "While", "StatefulPartitionedCall", "RestoreV2", "ResourceGather"),
+    *("VarHandleOp", "VarIsInitializedOp", "ReadVariableOp", "AssignVariableOp"),
+    *("DisableCopyOnRead", "VariableV2", "Assign", "RandomUniform", "TruncatedNormal"),
+}
+# The ops that TensorFlow calls stateless, though they read files or run Python.
+_UNSAFE_STATELESS_OPS = {"ReadFile", "MatchingFiles", "ImmutableConst", "PyFuncStateless"}
 _SAVER = "__inference__traced_save"  # every SavedModel has this function, and we never call it
 
 
-def read_card(path: Path) -> Card | None:
-    file = path / "assets.extra" / FILE
-    return Card.from_json(file.read_bytes(), path) if file.is_file() else None
-
-
 def write(model: Model, card: Card, path: Path) -> None:
+    """Saves the model with one endpoint, `serve`, which is also its default signature."""
     archive = keras.export.ExportArchive()
     archive.track(model)
     signature = [tf.TensorSpec((None, *card.shape), tf.uint8, name="images")]
@@ -39,55 +39,67 @@ def write(model: Model, card: Card, path: Path) -> None:
     (path / "assets.extra" / FILE).write_text(card.to_json(), encoding="utf-8")
 
 
-def start(path: Path, card: Card, allow_code: bool) -> Callable[..., dict[str, np.ndarray]]:
-    serve = load(path, allow_code)
-    return lambda images: {k: v.numpy() for k, v in serve(tf.constant(images)).items()}
+def read_card(path: Path) -> Card | None:
+    """Returns the folder's card, or None for a SavedModel from elsewhere."""
+    file = path / "assets.extra" / FILE
+    return Card.from_json(file.read_bytes(), path) if file.is_file() else None
 
 
-def load(path: Path, allow_code: bool) -> Any:
-    """The `serving_default` signature."""
+def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
+    """Opens the folder in TensorFlow."""
+    serve = load_signature(path, allow_code)
+    return lambda images: {name: t.numpy() for name, t in serve(tf.constant(images)).items()}
+
+
+def load_signature(path: Path, allow_code: bool) -> Any:
+    """Returns the `serving_default` function of any SavedModel.
+
+    Without `allow_code`, a graph with side effects is refused before it is loaded.
+    """
     try:
-        if not allow_code and (ops := sorted(set(_with_effects(path)))):
+        if not allow_code and (ops := sorted(set(_ops_with_side_effects(path)))):
             raise InputError(
                 f"{path} does more than compute ({format_list(ops)}). "
                 "If you trust it, add --allow-code."
             )
-        loaded = tf.saved_model.load(str(path))
-        serve = loaded.signatures["serving_default"]
+        saved_model = tf.saved_model.load(str(path))
+        serve = saved_model.signatures["serving_default"]
     except InputError:
         raise
     except Exception as error:
         raise InputError(
             f"{path} is not a SavedModel with a serving_default signature: {error!s:.200}"
         ) from error
-    serve.owner = loaded  # which keeps the variables alive
+    serve.owner = saved_model  # keeps the variables alive
     return serve
 
 
-def _with_effects(path: Path) -> Iterator[str]:
+def _ops_with_side_effects(path: Path) -> Iterator[str]:
+    """Yields the names of the ops, and of the reachable savers, that do more than compute."""
     tf.Tensor  # noqa: B018  loads TensorFlow with our settings, before the import below
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
     for graph in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
-        functions = graph.graph_def.library.function
-        called = [
-            n for f in functions if not f.signature.name.startswith(_SAVER) for n in f.node_def
-        ]
-        main = list(graph.graph_def.node)
+        nodes = list(graph.graph_def.node)
         if graph.HasField("object_graph_def"):  # then the main graph only calls, the saver too
-            main = [node for node in main if node.op != "StatefulPartitionedCall"]
-        for node in [*called, *main]:
-            stateful = node.op not in _HARMLESS and not is_stateless_op(node.op)
-            saves = any(name.startswith(_SAVER) for name in _calls(node))
-            if stateful or saves or node.op in _STATELESS_BUT_NOT:
-                yield node.op
-        bare = [n.bare_concrete_function for n in graph.object_graph_def.nodes]
-        names = [
-            *graph.object_graph_def.concrete_functions,
-            *(f.concrete_function_name for f in bare),
+            nodes = [node for node in nodes if node.op != "StatefulPartitionedCall"]
+        for function in graph.graph_def.library.function:
+            if not function.signature.name.startswith(_SAVER):
+                nodes += function.node_def
+        yield from (node.op for node in nodes if _has_side_effects(node))
+
+        objects = graph.object_graph_def
+        exposed_functions = [
+            *objects.concrete_functions,
+            *(node.bare_concrete_function.concrete_function_name for node in objects.nodes),
         ]
-        yield from (name for name in names if name.startswith(_SAVER))
+        yield from (name for name in exposed_functions if name.startswith(_SAVER))
 
 
-def _calls(node: Any) -> list[str]:
-    return [f.name for value in node.attr.values() for f in [value.func, *value.list.func]]
+def _has_side_effects(node: Any) -> bool:
+    callees = [
+        f for attribute in node.attr.values() for f in [attribute.func, *attribute.list.func]
+    ]
+    if node.op in _UNSAFE_STATELESS_OPS or any(f.name.startswith(_SAVER) for f in callees):
+        return True
+    return node.op not in _SAFE_STATEFUL_OPS and not is_stateless_op(node.op)

@@ -1,0 +1,69 @@
+"""One saved or exported model file, opened in the runtime of its format."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import log_softmax
+
+from dml.errors import InputError
+from dml.evaluation.similarity import l2_normalise
+from dml.runs.storage import StoragePath, storage_path
+from dml.serving import formats
+
+TEMPLATE_SUFFIX = ".template.keras"
+MIN_PROBABILITY = 1e-30  # keeps the logarithm finite
+
+
+class ModelFile:
+    """A model file that is ready to run on uint8 images [batch, *card.shape].
+
+    Args:
+        file: The file, or for a SavedModel the folder.
+        allow_code: Whether the Python functions that the model names may run.
+
+    Attributes:
+        card: The model's card.
+        run: The runtime, which maps a batch to the model's named outputs.
+        bytes: The size on disk.
+    """
+
+    def __init__(self, file: StoragePath, allow_code: bool) -> None:
+        self.file, self._allow_code = file, allow_code
+        with file.local() as path:
+            self.card = formats.card_of(path)
+            self.run = formats.of(path).load_runtime(path, self.card, allow_code)
+            self.bytes = sum(p.stat().st_size for p in [path, *path.rglob("*")] if p.is_file())
+
+    def log_probabilities(self, images: np.ndarray) -> np.ndarray:
+        """Returns the log-probabilities [batch, classes]."""
+        outputs = self.run(images)
+        if "logits" in outputs:
+            return log_softmax(outputs["logits"], axis=1)
+        return np.log(np.maximum(outputs["probabilities"], MIN_PROBABILITY))
+
+    def embeddings(self, images: np.ndarray) -> np.ndarray:
+        """Returns the embeddings [batch, d], scaled to unit length."""
+        return l2_normalise(self.run(images)["embedding"])
+
+    @property
+    def has_sibling(self) -> bool:
+        """Whether the model is only for probes, and a sibling net embeds templates."""
+        return self.card.has_sibling or sibling_of(self.file) is not None
+
+    @cached_property
+    def for_templates(self) -> "ModelFile":
+        """The model that embeds templates: the sibling net, or this one if it never had any."""
+        if sibling := sibling_of(self.file):
+            return ModelFile(sibling, self._allow_code)
+        if self.card.has_sibling:
+            raise InputError(
+                f"{self.file} is the net for probes, and its sibling for templates is not beside "
+                "it. Name the run folder, or keep NAME.template.keras beside NAME.keras."
+            )
+        return self
+
+
+def sibling_of(file: StoragePath) -> StoragePath | None:
+    """Returns the file of the net for templates that lies beside a peer's file, if there is one."""
+    sibling = storage_path(str(file).removesuffix(".keras") + TEMPLATE_SUFFIX)
+    return sibling if file.name.endswith(".keras") and sibling.exists() else None

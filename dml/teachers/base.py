@@ -1,0 +1,44 @@
+"""What the loaders of the different kinds of teacher return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dml.backend import Tensor
+from dml.losses import Outputs
+
+Forward = Callable[[Tensor], Outputs]  # from images [batch, height, width, channels]
+
+
+@dataclass(frozen=True)
+class ForeignNet:
+    """A model from elsewhere as its file describes it, before its block in the recipe is applied.
+
+    Attributes:
+        net: The kind of file, or the name of a TF-Slim net.
+        parameters: The number of weights.
+        input_shape: The shape of one input, with None for a side that the model leaves open.
+        forward: The model, on float images that are already resized and normalised. Its `logits`
+            may be probabilities.
+    """
+
+    net: str
+    parameters: int
+    input_shape: tuple[int | None, ...]
+    forward: Forward
+
+
+@dataclass(frozen=True)
+class LoadedTeacher:
+    """A teacher of any kind, whose outputs are still in the order of its own classes.
+
+    Attributes:
+        net: The name of the net, or else the kind of file.
+        parameters: The number of weights.
+        classes: The name of each output. It is empty if they are unknown, and not needed.
+        forward: The model, on uint8 images of any size.
+    """
+
+    net: str
+    parameters: int
+    classes: list[str]
+    forward: Forward
