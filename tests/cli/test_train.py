@@ -125,3 +125,36 @@ def test_a_run_from_a_newer_release_is_refused():
 def test_nets_lists_families_and_nets():
     listed = cli("nets").stdout.split()
     assert {"resnet", "resnet110", "wrn_28_10", "efficientnet_b0*"} <= set(listed)
+
+
+def test_a_dry_run_prints_the_plan_that_training_then_follows_and_stores_nothing(shapes):
+    command = ("train", "--nets", f"resnet,{LINEAR}", "--data", shapes, "--out", "run", *QUICK)
+    dry = cli(*command, "--set", "peers.1.image_size=6", "--dry-run")
+    assert dry.exit_code == 0 and not list(Path().iterdir())
+    for fact in (
+        "3: across, down, square",
+        "108 train, 12 validation, 45 test",
+        "12x12, colour",
+        "shift",
+        f"resnet8, {LINEAR} at 6x6",
+        "4 steps of 16 images",
+        "the CPU",
+    ):
+        assert fact in dry.stdout
+    said = cli(*command, "--set", "peers.1.image_size=6").stderr
+    assert said.index(dry.stdout) < said.index("Building") < said.index("step 1/4")
+    assert "holds another run" in refusal(*command, "--seed", 1, "--dry-run")
+
+
+def test_the_loss_on_display_leaves_weight_decay_out(shapes):
+    heavy = ("--set", "optimizer.weight_decay=50", "--set", "optimizer.learning_rate=1e-9")
+    result = cli("train", "--nets", LINEAR, "--data", shapes, "--out", "run", *heavy, *QUICK)
+    records = map(json.loads, Path("run/history.jsonl").read_text().splitlines())
+    metrics = next(record["metrics"] for record in records if "train/loss" in record["metrics"])
+    assert metrics["train/loss_l2"] > 10 * metrics["train/loss_softmax"]
+    assert f"loss {metrics['train/loss_softmax']:.3f} " in result.stderr
+
+
+def test_the_expected_time_is_given_once(shapes):
+    result = cli("train", "--nets", LINEAR, "--data", shapes, *QUICK, "--steps", 20)
+    assert result.stderr.count("Expected time: ") == 1

@@ -7,10 +7,13 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 import dml
+from dml import data
+from dml.backend import keras
 from dml.runs.folder import default_tracking_uri
 from dml.tracking import store
 from dml.training.trainer import Trainer
@@ -198,3 +201,39 @@ def test_each_shipped_recipe_runs_briefly(command, shapes, people, trained, file
 
     assert result.exit_code == 0, result.output
     assert summary("out")["status"] == "finished"
+
+
+def test_a_moved_pipeline_trains_nothing_again(command):
+    stages = {name: STAGES[name] for name in ("teacher", "student", "sparse")}
+    cli(*command(stages=stages), "--tracking-uri=none", "--out=here")
+    Path("here").rename("there")
+    assert skipped(cli(*command(stages=stages), "--tracking-uri=none", "--out=there")) == [*stages]
+    assert summary("there")["current"] == [*stages]
+
+
+def test_a_pipeline_reads_its_data_once(command, monkeypatch):
+    readings, prepare = [], data.prepare
+    monkeypatch.setattr(data, "prepare", lambda *a, **k: readings.append(a) or prepare(*a, **k))
+    stages = {name: {"train": {"peers": [LINEAR], "steps": n}} for name, n in (("a", 1), ("b", 2))}
+    for passes in (1, 2):
+        result = cli(*command(stages=stages), "--tracking-uri=none")
+        assert len(readings) == passes
+        assert result.stderr.count("has no validation split") == 1
+
+
+def test_pruning_keeps_the_net_for_templates(command, people):
+    keys = {"data": {"source": people, "template": "id*"}, "nets": helpers.PLAIN}
+    source = helpers.train(siblings={"share": "dense*"}, **keys)
+    stages = {"sparse": {"prune": {"model": source.folder, "sparsity": 0.5, "data": people}}}
+
+    cli(*command(stages=stages), "--tracking-uri=none")
+
+    probe, template = (
+        keras.saving.load_model(f"runs/p/sparse/models/pruned{side}.keras").get_weights()
+        for side in ("", ".template")
+    )
+    assert not np.array_equal(probe[0], template[0]) and (template[0] == 0).any()
+    np.testing.assert_array_equal(probe[2], template[2])
+    shutil.copytree(Path(source.folder, "models"), "loose")
+    stages["sparse"]["prune"]["model"] = "loose/plain-0.keras"
+    assert "second net for templates" in refusal(*command(stages=stages), "--tracking-uri=none")
