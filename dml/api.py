@@ -16,6 +16,7 @@ from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models.locate import locate
 from dml.private_api import all_layers
+from dml.random_state import preserved_random_state
 from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
 from dml.serving.model import Model
@@ -75,7 +76,7 @@ def train(
         address=address,
         allow_code=allow_code,
     )
-    with printed_messages(), ProgressDisplay() as display:
+    with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = pipeline.train(config, repeats, out, setup, display)
     return Run(str(run), run.summary().model_dump(mode="json"))
 
@@ -111,7 +112,11 @@ def _plain(value: Any, taken: set[str]) -> Any:
 def _copier(model: Any) -> Callable[..., Any]:
     """Each member trains a copy, so a twin starts equal and the user's model stays as it was."""
     config, weights = keras.saving.serialize_keras_object(model), model.get_weights()
-    own_classes = {type(layer).__name__: type(layer) for layer in all_layers(model)}
+    # Keras's own classes are left out, or its layer `Add` would hide its operation `Add`.
+    kinds = {type(layer) for layer in all_layers(model)}
+    own_classes = {
+        kind.__name__: kind for kind in kinds if not kind.__module__.startswith("keras.")
+    }
 
     def given_model(input_shape: tuple[int, ...], classes: int) -> Any:
         copy = keras.saving.deserialize_keras_object(config, own_classes, safe_mode=False)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -95,6 +96,13 @@ def assert_same_arrays(actual, expected, atol=0.0):
 def summary(folder):
     file = Path(folder, "summary.json")
     return json.loads(file.read_text()) if file.exists() else {}
+
+
+def interrupt(folder):
+    """Leave a finished run as if it had been stopped before its last checkpoint."""
+    shutil.rmtree(max(Path(folder, "checkpoints").iterdir()))
+    stopped = summary(folder) | {"status": "interrupted"}
+    Path(folder, "summary.json").write_text(json.dumps(stopped))
 
 
 def cli(*arguments):

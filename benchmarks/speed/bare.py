@@ -15,7 +15,7 @@ flags = {"data": sys.argv[1], "nets": turns.nets()}
 plan = resolve(recipe.make_config({}, flags))
 config, dataset = plan.recipe, plan.dataset
 towers = devices.local_towers(None)
-batches = data.Batches(dataset, turns.BATCH, config.seed, config.sampler)
+batches = data.Batches(dataset, turns.BATCH, plan.seed, plan.sampler)
 step = TrainStep(Cohort(config, dataset), towers, StepSchedule.of(config, batches.steps_per_epoch))
 batch = batches.at(0, towers.rows(turns.BATCH))
 turns.serve(lambda: step(0, batch, False))

@@ -91,7 +91,9 @@ def work(train_loop_config: dict[str, Assignment]) -> None:
         devices.set_up(max(threads, 1), assignment.gpus)
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
-        towers = Towers(strategy, context.get_world_rank(), job.workers)
+        towers = Towers(
+            strategy, context.get_world_rank(), job.workers, context.get_local_world_size()
+        )
         with logs.handled_by(LogRelay(post) if is_chief else logging.NullHandler()):
             results = Trainer(plan, run, towers, post, job.allow_code).fit(lambda: should_stop)
         if is_chief:

@@ -4,9 +4,7 @@ So there is no state to save: a run resumes exactly, works with any number of wo
 baseline twin the same batches as its peer.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -50,13 +48,13 @@ class Batches:
     """
 
     def __init__(
-        self, dataset: Dataset, batch_size: int, seed: int, sampler: Mapping[str, Any] | None = None
+        self, dataset: Dataset, batch_size: int, seed: int, sampler: samplers.Sampler | None = None
     ) -> None:
         self.steps_per_epoch = len(dataset.train) // batch_size
         self._dataset, self._size = dataset, batch_size
         augmentation = dataset.augmentation
         with logs.quiet():
-            self._sample = samplers.sampler(sampler or {}).build(dataset.train, batch_size, seed)
+            self._sample = (sampler or samplers.sampler({})).build(dataset.train, batch_size, seed)
         self._augment = Augmenter(augmentation, dataset.train, seed, "augment")
         if unlabelled := dataset.unlabelled:
             self._sample_unlabelled = samplers.in_epochs(

@@ -2,6 +2,7 @@
 
 from dml import data, logs
 from dml.config import Config
+from dml.plan.defaults import is_pretrained
 
 
 class DatasetCache:
@@ -16,7 +17,8 @@ class DatasetCache:
         own_sizes = [peer.image_size for peer in config.peers if peer.image_size]
         if not spec.image_size and own_sizes and len(own_sizes) == len(config.peers):
             spec = spec.model_copy(update={"image_size": max(own_sizes)})
-        arguments = (config.split_seed, config.baseline)
+        photo_side = data.IMAGENET_SIDE if any(map(is_pretrained, config.peers)) else None
+        arguments = (config.split_seed, config.baseline, photo_side)
         key = (spec.model_dump_json(), *arguments)
         if key not in self._datasets:
             with logs.aloud():  # this is the only reading, even if it is for a quiet check

@@ -170,11 +170,10 @@ def _inherit(now: Raw, then: Raw, stored: Raw, kind: str) -> Raw:
         if key in _FREE_KEYS[kind] | _CHOICES[kind] or value is None:
             continue
         asked = _meaning(key, now.get(key))
+        if key in _LOSS_BLOCKS and key in now and list(asked) != list(value):
+            continue  # other losses, or in another order
         same_request = bool(then) and now.get(key) == then.get(key)
-        same_losses = key not in _LOSS_BLOCKS or asked is None or list(asked) == list(value)
-        if same_request or (
-            same_losses and _is_within(then.get(key), asked) and _is_within(asked, value)
-        ):
+        if same_request or (_is_within(then.get(key), asked) and _is_within(asked, value)):
             merged[key] = value
     return merged
 
@@ -191,7 +190,7 @@ def _meaning(key: str, value: Any) -> Any:
 def _is_within(part: Any, whole: Any) -> bool:
     """Returns whether `whole` has every value that `part` gives."""
     if isinstance(part, dict) and isinstance(whole, dict):
-        return all(_is_within(value, whole.get(key)) for key, value in part.items())
+        return all(key in whole and _is_within(value, whole[key]) for key, value in part.items())
     return part is None or part == whole
 
 

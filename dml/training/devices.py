@@ -1,4 +1,4 @@
-"""Set up this process's processors and GPUs for training."""
+"""Sets up this process's processors and GPUs for training."""
 
 import contextlib
 import ctypes
@@ -14,6 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def cores() -> int:
+    """Returns the number of processor cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -29,19 +30,22 @@ def describe(gpus: int | None) -> str:
 
 
 def local_towers(gpus: int | None) -> Towers:
-    """A tower for each of `gpus` of this machine's GPUs (None for all), or else the CPU."""
+    """Returns a tower for each of `gpus` local GPUs (None for all), or else one on the CPU."""
     gpus = set_up(cores(), gpus)
     return mirrored("GPU", gpus) if gpus > 1 else Towers()
 
 
 @functools.cache
 def mirrored(kind: str, count: int) -> Towers:
-    """Made once: a second strategy in a process would reuse the first one's collective keys."""
+    """Returns towers on `count` local devices of a kind.
+
+    They are made once, since a second strategy would reuse the first one's collective keys.
+    """
     return Towers(tf.distribute.MirroredStrategy([f"{kind}:{index}" for index in range(count)]))
 
 
 def set_up(threads: int, gpus: int | None) -> int:
-    """Returns the number of GPUs in use."""
+    """Gives TensorFlow its threads and `gpus` GPUs (None for all). Returns how many that are."""
     tune_cpu(threads)
     present = tf.config.list_physical_devices("GPU")
     if gpus and gpus > len(present):
@@ -60,8 +64,9 @@ def set_up(threads: int, gpus: int | None) -> int:
 
 
 def tune_cpu(threads: int) -> None:
-    """Has no effect on TensorFlow once it has run an op, or where the user has chosen threads.
+    """Sets the memory allocator and TensorFlow's threads for training.
 
+    The threads stay as they are once TensorFlow has run an op, or where the user has chosen them.
     The choice must not depend on the cohort: threads change the order of sums, and a twin has to
     equal the same net trained alone.
     """

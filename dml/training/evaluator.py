@@ -18,7 +18,6 @@ from dml.training.member import Member
 from dml.training.towers import Towers, to_numpy
 
 ENSEMBLE = "all"  # no member can have this name
-MIN_ROWS = 32  # for each tower
 
 Scored = Predictions | Matches
 
@@ -33,7 +32,7 @@ class Evaluator:
     ) -> None:
         """The first `peers` of the members are also judged as an ensemble."""
         self._members, self._towers, self._peers = members, towers, peers
-        self._batch = max(batch_size, MIN_ROWS * towers.count)
+        self._batch = batch_size
         self._scores = towers.compile(self._gathered(lambda x: tf.nn.log_softmax(x.logits)))
         self._units = towers.compile(self._gathered(lambda x: tf.nn.l2_normalize(x.embedding, 1)))
 

@@ -1,4 +1,4 @@
-"""The run's curves: steps are averaged over windows, and the windows go to `history.jsonl`."""
+"""A run's curves: each point is a mean over some steps, and is a line of `history.jsonl`."""
 
 import json
 import time
@@ -17,40 +17,58 @@ SECONDS_BETWEEN_WRITES = 2
 
 @dataclass
 class MetricAccumulator:
-    """One member's totals since the last point of its training curves."""
+    """One member's totals since the last point of its training curves.
+
+    Attributes:
+        steps: The number of steps that were added.
+        sums: The sum of each metric over those steps.
+        counts: [3, classes]: the hits, predictions and images of each class.
+    """
 
     steps: int = 0
     sums: dict[str, float] = field(default_factory=dict)
     counts: Any = 0
 
     def add(self, report: Report) -> None:
+        # A checkpoint from an earlier release may lack a metric. Its steps count like this one.
+        self.sums = {
+            name: self.sums.get(name, self.steps * value) + value
+            for name, value in report.values.items()
+        }
         self.steps += 1
-        self.sums = {name: self.sums.get(name, 0) + value for name, value in report.values.items()}
         self.counts = np.add(self.counts, report.counts)
 
     def metrics(self) -> Metrics:
+        """Returns the accuracy, the macro precision and the mean of each metric."""
         hits, _, images = self.counts.sum(axis=1)
         precision, _ = macro_precision_recall(self.counts)
         means = {name: total / self.steps for name, total in self.sums.items()}
         return {"accuracy": float(hits / images), "precision": precision} | means
 
     def state(self) -> dict[str, Any]:
+        """Returns the attributes as JSON, for a checkpoint."""
         return {"steps": self.steps, "sums": self.sums, "counts": np.asarray(self.counts).tolist()}
 
 
 class History:
+    """The points of a run's curves, continued from `step`.
+
+    Points that a broken run recorded after that step are dropped, as they are about to be redone.
+    """
+
     def __init__(self, run: RunFolder, step: int) -> None:
-        """Continue from `step`. What a broken run recorded after it is about to be redone."""
         self._file = run.history_file
         self._lines = [json.dumps(record) for record in run.history() if record["step"] <= step]
         self._written = 0.0
 
     def add(self, step: int, member: str | None, metrics: Metrics, prefix: str = "") -> None:
+        """Adds a point to the curves of a member or, for None, of the whole cohort."""
         named = {prefix + name: value for name, value in metrics.items()}
         record = {"step": step, "time": time.time(), "member": member, "metrics": named}
         self._lines.append(json.dumps(record))
 
     def write(self, now: bool) -> None:
+        """Writes the file, if that must happen `now` or has not happened for a while."""
         if now or time.monotonic() - self._written > SECONDS_BETWEEN_WRITES:
             self._file.write("".join(line + "\n" for line in self._lines).encode())
             self._written = time.monotonic()

@@ -31,25 +31,52 @@ def batch_unit(plan: Plan, towers: int, micro_batches: int) -> int:
 
 
 class Towers:
-    """A `tf.distribute` strategy, as worker `rank` of `workers` sees it."""
+    """The devices of a run, as one of its worker processes sees them.
 
-    def __init__(self, strategy: Any = None, rank: int = 0, workers: int = 1) -> None:
+    Args:
+        strategy: The `tf.distribute` strategy. The default has one tower.
+        rank: This worker's number. Worker 0 is the chief, which writes the run's files.
+        workers: The number of worker processes.
+        workers_on_this_machine: How many of them share this worker's memory, itself included.
+
+    Attributes:
+        count: The number of towers over all workers.
+    """
+
+    def __init__(
+        self,
+        strategy: Any = None,
+        rank: int = 0,
+        workers: int = 1,
+        workers_on_this_machine: int = 1,
+    ) -> None:
         self.strategy = strategy or tf.distribute.get_strategy()
         self.count = self.strategy.num_replicas_in_sync
         self.is_chief = rank == 0
-        self._rank, self._workers = rank, workers
+        self.workers, self.workers_on_this_machine = workers, workers_on_this_machine
+        self._rank = rank
 
-    def rows(self, batch_size: int, parts: int = 1) -> np.ndarray:
-        """This worker's share of each of the `parts` of a global batch, one after the other."""
-        return np.arange(batch_size).reshape(parts, self._workers, -1)[:, self._rank].ravel()
+    def rows(self, batch_size: int, micro_batches: int = 1) -> np.ndarray:
+        """Returns this worker's rows of each micro-batch of a global batch, one after the other."""
+        return np.arange(batch_size).reshape(micro_batches, self.workers, -1)[:, self._rank].ravel()
+
+    def least_over_workers(self, value: float) -> float:
+        """Returns the smallest `value` of any worker. All of them must call this together."""
+        if self.workers == 1:
+            return value
+
+        def least(own: Tensor) -> Tensor:
+            return tf.reduce_min(tf.distribute.get_replica_context().all_gather(own, axis=0))
+
+        return float(self.compile(least)([], np.array([value], np.float32)))
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Make one graph that runs `function(*slices, *shared)` on every tower.
+        """Makes one graph that runs `function(*slices, *shared)` on every tower.
 
         The result is called with a list of this worker's arrays, which are split by rows, and the
         shared values. It returns the first local tower's result.
         """
-        local = self.count // self._workers
+        local = self.count // self.workers
 
         def split(array: Tensor) -> Any:
             parts = tf.split(array, local)
@@ -69,11 +96,12 @@ class Towers:
 
 
 def to_numpy(tensors: Any) -> Any:
+    """Returns a nest of tensors as the same nest of arrays."""
     return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
 
 
 def mean_over_towers(tensors: Any) -> Any:
-    """On a tower: average a nest of float32 tensors over all towers, in one message."""
+    """Averages a nest of float32 tensors over all towers, in one message. Call it on a tower."""
     context = tf.distribute.get_replica_context()
     parts = tf.nest.flatten(tensors)
     if context.num_replicas_in_sync == 1 or not parts:

@@ -19,7 +19,7 @@ from dml.plan import Plan
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Results, selection_key
-from dml.training import checkpoints, results
+from dml.training import checkpoints, memory, results
 from dml.training.alignment_sheet import alignment_sheet
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
@@ -50,6 +50,7 @@ class Trainer:
         done: The number of finished steps.
     """
 
+    @memory.explained()
     def __init__(
         self,
         plan: Plan,
@@ -61,14 +62,14 @@ class Trainer:
         check_split(plan, towers.count)
         self._plan, self._run, self._towers = plan, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
-        self._batches = data.Batches(
-            plan.dataset, plan.batch_size, plan.seed, plan.sampler.model_dump()
-        )
+        self._batches = data.Batches(plan.dataset, plan.batch_size, plan.seed, plan.sampler)
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope():
             self.cohort = cohort = Cohort(plan.recipe, plan.dataset, allow_code)
         self.done, progress = checkpoints.restore(run, cohort.members)
-        self._micro_batches = plan.micro_batch_counts[0]
+        self._micro_batches = memory.choose_micro_batches(
+            plan, cohort, towers, progress.get("micro_batches")
+        )
         rows_at_once = plan.batch_size // self._micro_batches
         self._teachers = validate_teachers(cohort.teachers, plan.dataset, towers, rows_at_once)
         self._evaluator = Evaluator(cohort.members, towers, rows_at_once, len(cohort.peers))
@@ -86,6 +87,7 @@ class Trainer:
         self._history = History(run, self.done)
         self._progress_sent_at = 0.0
 
+    @memory.explained()
     def fit(self, should_stop: Callable[[], bool] = lambda: False) -> Results | None:
         """Trains to the end and returns the results, or saves early and returns None.
 

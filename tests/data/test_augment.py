@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from dml.data import Augmentation, Batches
+from dml.data import Augmentation, Batches, samplers
 from dml.data.augment import OPERATIONS, PRESETS, augmenter
 from dml.data.augment.affine import warp
 from dml.data.augment.base import ImageOperation
@@ -156,7 +156,7 @@ def test_rotation_scale_and_shear_share_one_resampling(batches, monkeypatch):
 def test_mixing_joins_classes_under_a_grouped_sampler(mixer, sampler, npz, load):
     images, labels = noise(64, 16, 16, 3), np.arange(64) // 4
     data = load(npz(x=images, y=labels, x_val=images, y_val=labels), augment=only(**{mixer: 4}))
-    source = Batches(data, 32, 0, {"name": sampler})
+    source = Batches(data, 32, 0, samplers.sampler({"name": sampler}))
     mixed = [(source.at(step).labels > 0).sum(1) == 2 for step in range(10)]
     assert np.mean(mixed) > 0.85  # a random partner is of another class 28 or 30 times in 31
 

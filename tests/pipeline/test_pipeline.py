@@ -223,7 +223,7 @@ def test_a_pipeline_reads_its_data_once(command, monkeypatch):
 
 def test_pruning_keeps_the_net_for_templates(command, people):
     keys = {"data": {"source": people, "template": "id*"}, "nets": helpers.PLAIN}
-    source = helpers.train(siblings={"share": "dense*"}, **keys)
+    source = helpers.train(siblings={"share": "bottleneck*"}, embedding=4, **keys)
     stages = {"sparse": {"prune": {"model": source.folder, "sparsity": 0.5, "data": people}}}
 
     cli(*command(stages=stages), "--tracking-uri=none")
@@ -233,7 +233,7 @@ def test_pruning_keeps_the_net_for_templates(command, people):
         for side in ("", ".template")
     )
     assert not np.array_equal(probe[0], template[0]) and (template[0] == 0).any()
-    np.testing.assert_array_equal(probe[2], template[2])
+    np.testing.assert_array_equal(probe[4], template[4])
     shutil.copytree(Path(source.folder, "models"), "loose")
     stages["sparse"]["prune"]["model"] = "loose/plain-0.keras"
     assert "second net for templates" in refusal(*command(stages=stages), "--tracking-uri=none")

@@ -125,5 +125,5 @@ def test_a_relu_and_a_tanh_model_are_two_runs(shapes):
     keys = {"data": shapes, "steps": 1, "out": "run"}
     first = train(nets=[model("relu")], **keys)
     assert train(nets=[model("relu")], **keys).summary == first.summary
-    with pytest.raises(dml.InputError, match="the code of dml.api:given_model has changed"):
+    with pytest.raises(dml.InputError, match=r"the code of dml\.api:given_model has changed"):
         train(nets=[model("tanh")], **keys)

@@ -27,7 +27,9 @@ def config_of(source, *settings):
 def stored_run(source, *settings, older_defaults=(), has_request=True):
     """The run of `settings`, as a release with `older_defaults` would have stored it."""
     plan = resolve(config_of(source, *older_defaults, *settings), DATASETS)
-    as_read = dml.Config.parse(yaml.safe_load(yaml.safe_dump(plan.recipe.model_dump(mode="json"))))
+    as_read = dml.Config.parse(
+        yaml.safe_load(yaml.safe_dump(plan.recipe.model_dump(mode="json"), sort_keys=False))
+    )
     request = request_of(config_of(source, *settings)) if has_request else {}
     return StoredRun(
         as_read, json.loads(json.dumps(request)), plan.dataset.fingerprint, plan.inputs
