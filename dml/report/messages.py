@@ -5,15 +5,22 @@ import logging
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 
 from dml import logs
 
 SECONDS_BETWEEN_COUNTS = 2  # in a log file; a terminal has one line that is written over
 
 
-def printed_messages() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def printed_messages() -> Iterator[None]:
     """Prints every message for as long as the block runs."""
-    return logs.handled_by(_StderrHandler(logs.PROGRESS))
+    handler = _StderrHandler(logs.PROGRESS)
+    try:
+        with logs.handled_by(handler):
+            yield
+    finally:
+        handler.erase_count()
 
 
 class _StderrHandler(logging.Handler):
@@ -28,6 +35,11 @@ class _StderrHandler(logging.Handler):
         else:
             self._write(f"Warning: {text}\n" if record.levelno >= logging.WARNING else f"{text}\n")
 
+    def erase_count(self) -> None:
+        """Clears a count that an error cut short, so that the error has the line to itself."""
+        if self._counting_since:
+            self._write("")
+
     def _count(self, text: str, finished: bool) -> None:
         now = time.monotonic()
         self._counting_since = self._counting_since or now
@@ -40,5 +52,5 @@ class _StderrHandler(logging.Handler):
             self._counting_since = None
 
     def _write(self, text: str) -> None:
-        erase_count = "\r\x1b[K" if self._counting_since and sys.stderr.isatty() else ""
-        print(erase_count + text, end="", file=sys.stderr, flush=True)
+        erase_line = "\r\x1b[K" if self._counting_since and sys.stderr.isatty() else ""
+        print(erase_line + text, end="", file=sys.stderr, flush=True)
