@@ -91,7 +91,7 @@ def fit(
         run_id=run.summary().id,
         cwd=str(Path.cwd()),
         plan=pickle.dumps(plan),
-        functions=cloudpickle.dumps(plugins.given),
+        functions=cloudpickle.dumps(plugins.passed_functions),
         address=address,
         workers=workers,
         gpus_per_worker=gpus_per_worker,

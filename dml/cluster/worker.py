@@ -90,7 +90,8 @@ def work(train_loop_config: dict[str, Assignment]) -> None:
         threads = min(devices.cores(), _cpus_of_this_node()) // context.get_local_world_size()
         devices.set_up(max(threads, 1), assignment.gpus)
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        plugins.given.update(pickle.loads(job.functions))  # may import Keras, so not earlier
+        # Unpickling the user's functions may import Keras, so it cannot come earlier.
+        plugins.passed_functions.update(pickle.loads(job.functions))
         towers = Towers(
             strategy, context.get_world_rank(), job.workers, context.get_local_world_size()
         )

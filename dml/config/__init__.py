@@ -1,4 +1,4 @@
-"""The description of a run that flags, recipe files and Python calls all produce."""
+"""Defines `Config`, the description of a run that flags, recipes and Python calls all produce."""
 
 from dml.config.schema import (
     MAX_PEERS,

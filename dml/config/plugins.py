@@ -1,4 +1,4 @@
-"""The user's own functions, which a recipe names as `module:function`."""
+"""Finds the user's own functions, which a recipe names as `module:function`."""
 
 import importlib
 import re
@@ -10,29 +10,38 @@ from typing import Any
 from dml import backend
 from dml.errors import InputError
 
-# Functions handed over from Python, which may be closures that no import can reach.
-given: dict[str, Callable[..., Any]] = {}
+# The functions that were passed from Python, by name. They may be closures that no import reaches.
+passed_functions: dict[str, Callable[..., Any]] = {}
 
 
 def is_reference(name: str) -> bool:
+    """Returns whether `name` has the form `module:function`."""
     return re.fullmatch(r"[\w.]+:\w+", name) is not None
 
 
 def reference(function: Callable[..., Any], taken: set[str]) -> str:
-    """Name `function` so that `resolve` finds it. `taken` holds the names in the same recipe."""
+    """Gives a function a name under which `resolve` finds it in this process.
+
+    Args:
+        function: A net or a loss that was passed from Python.
+        taken: The names that the same recipe uses so far. The new one is added.
+
+    Returns:
+        `module:function`, with underscores appended if another function has taken that name.
+    """
     label = re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))
     name = f"{function.__module__}:{label}"
-    while name in taken and given[name] is not function:
+    while name in taken and passed_functions[name] is not function:
         name += "_"
     taken.add(name)
-    given[name] = function
+    passed_functions[name] = function
     return name
 
 
 def resolve(name: str) -> Callable[..., Any]:
-    """Import the function, from the installed packages or else the current folder."""
-    if name in given:
-        return given[name]
+    """Returns the function `module:function`, from installed packages or the current folder."""
+    if name in passed_functions:
+        return passed_functions[name]
     backend.configure()  # the module may import Keras
     module, function = name.split(":")
     if str(Path.cwd()) not in sys.path:

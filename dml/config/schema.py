@@ -1,4 +1,4 @@
-"""One typed description of a run. Flags, YAML and Python all produce it.
+"""The schema of a recipe: one typed description of a run, which flags, YAML and Python produce.
 
 Losses, optimizers, schedules and augmentations own the types of their options, so here they are
 only names with raw options. `None` means "chosen from the data", which `dml.plan` does.
@@ -25,7 +25,8 @@ MAX_PEERS = 64
 MAX_SIDE = 4096
 
 
-def _size(value: Any) -> Any:
+def _parse_size(value: Any) -> Any:
+    """Turns `28` or `128x64` into a height and a width."""
     if isinstance(value, int | str):
         match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,]\s*(\d+)\s*)?", str(value).lower())
         if not match:
@@ -34,7 +35,8 @@ def _size(value: Any) -> Any:
     return value
 
 
-def _name(value: str) -> str:
+def _check_name(value: str) -> str:
+    """Refuses a name that is unfit for a file, or that already means something in a MODEL."""
     if not re.fullmatch(r"\w[\w.-]{0,79}", value) or re.fullmatch(r"all|.*\.template", value):
         raise ValueError(
             f"'{value}' cannot be a name. Use letters, digits, '_', '.' and '-', "
@@ -44,13 +46,14 @@ def _name(value: str) -> str:
 
 
 def split_commas(value: Any) -> Any:
+    """Turns `a,b` into `[a, b]`, and returns anything but text as it is."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
 
 
 def with_options(value: Any) -> Any:
-    """Accept `kl`, `kl,dkd` and `[kl, dkd]` for `{kl: {}, dkd: {}}`."""
+    """Writes a block of losses out: `kl,dkd` and `[kl, dkd]` become `{kl: {}, dkd: {}}`."""
     value = split_commas(value)
     if isinstance(value, list):
         return {str(name): {} for name in value}
@@ -60,19 +63,20 @@ def with_options(value: Any) -> Any:
 
 
 def _short_for(key: str) -> BeforeValidator:
+    """Returns a validator that takes bare text for a block with that text as its `key`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Resize = Literal["stretch", "crop"]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(_check_name)]
 Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(with_options)]
 Named = Annotated[dict[str, Any], _short_for("name")]
 
 
 class Data(Options):
-    """Where the images are, and how the nets see them."""
+    """The `data` block: where the images are, and how the nets see them."""
 
     source: str = "digits"
     test: str | None = None
@@ -89,7 +93,7 @@ class Data(Options):
 
 
 class Peer(Options):
-    """One trainable net."""
+    """One entry of `peers`: a net to train, and what sets it apart from the others."""
 
     net: str
     name: Name | None = None
@@ -108,7 +112,10 @@ class Peer(Options):
 
 
 class Teacher(Options):
-    """One frozen model. The keys after `name` describe a model that dml did not make."""
+    """One entry of `teachers`: a frozen model that the peers learn from.
+
+    The keys after `name` describe a model that dml did not make.
+    """
 
     path: str
     name: Name | None = None
@@ -120,24 +127,27 @@ class Teacher(Options):
 
 
 class Siblings(Options):
-    """A second trunk, for template images."""
+    """The `siblings` block, which gives each peer a second net for template images."""
 
     share: Annotated[list[str], BeforeValidator(split_commas)] = []
 
 
 class TensorBoard(Options):
+    """The `tensorboard` block: when to write histograms and a profile for TensorBoard."""
+
     histograms_every: PositiveInt | None = None
     profile: tuple[PositiveInt, PositiveInt] | None = None  # the first and last step
 
 
-def _switch(value: Any) -> Any:
+def _parse_switch(value: Any) -> Any:
+    """Turns `true` into a block with its defaults, and `false` into no block."""
     if isinstance(value, bool | str):
         return {} if TypeAdapter(bool).validate_python(value) else None
     return value
 
 
 class Config(Options):
-    """A whole run. docs/recipes.md describes each key."""
+    """A whole run, as the user described it. docs/recipes.md describes each key."""
 
     data: Annotated[Data, _short_for("source")] = Data()
     peers: Annotated[
@@ -152,7 +162,7 @@ class Config(Options):
     sampler: Named = {}
     seed: NonNegativeInt = 0
     embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
-    siblings: Annotated[Siblings | None, BeforeValidator(_switch)] = None
+    siblings: Annotated[Siblings | None, BeforeValidator(_parse_switch)] = None
     align: bool = False
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
@@ -173,13 +183,14 @@ class Config(Options):
     tensorboard: TensorBoard = TensorBoard()
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _check_one_length(self) -> Self:
         if self.epochs and self.steps:
             raise ValueError("Give epochs or steps, not both.")
         return self
 
     @property
     def split_seed(self) -> int:
+        """The seed that draws the splits which the data lacks."""
         return self.seed if self.data.seed is None else self.data.seed
 
     def functions(self) -> list[str]:
@@ -191,7 +202,7 @@ class Config(Options):
 
 
 def flatten(node: Any, prefix: str = "") -> dict[str, Any]:
-    """The dotted keys and values of a raw config, without those that are not set."""
+    """Returns the values in nested dicts by their dotted keys, without those that are not set."""
     if isinstance(node, list) and node and isinstance(node[0], dict):
         node = dict(enumerate(node))
     if not isinstance(node, dict):

@@ -1,4 +1,4 @@
-"""A plain sequence of named stages, each of which may use what an earlier one made."""
+"""Reads and runs pipelines: named stages in order, which may use the models of earlier ones."""
 
 from dml.pipeline.parsing import read
 from dml.pipeline.repeats import train

@@ -1,134 +1,176 @@
-"""Read a pipeline file, and check all of it before its first stage runs."""
+"""Reads a pipeline file, and checks all of it before its first stage runs."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dml import logs, teachers
-from dml.config import Config, Name, recipe
+from dml.config import Config, Name, overrides, recipe
 from dml.config.options import Options
 from dml.errors import InputError, unknown
 from dml.launch import Setup
 from dml.models.locate import locate
-from dml.pipeline.delivery import Evaluate, Export, Register, Test
+from dml.pipeline.evaluate import Evaluate, EvaluateOnTestSplit
+from dml.pipeline.export import Export
+from dml.pipeline.register import Register
 from dml.pipeline.stage import NamedStage, Stage
 from dml.pipeline.training import Prune, Train
 from dml.plan import DatasetCache
 from dml.tracking import registry, store
 
-TRAINING = ("train", "distil", "prune")
-OTHERS: dict[str, Any] = {"evaluate": Evaluate, "export": Export, "register": Register}
+KINDS = ("train", "distil", "prune", "evaluate", "export", "register")
 
 
 class _Stages(Options):
+    """The `stages` block: by the name of each stage its kind, and under that its keys."""
+
     stages: dict[Name, dict[str, dict[str, Any]]]
 
 
-def read(path: str, settings: Sequence[str], setup: Setup) -> list[NamedStage]:
-    """Keys beside `stages` go to every training stage, and so does a `--set` outside `stages`."""
-    inner = [setting for setting in settings if setting.strip().startswith("stages.")]
-    overrides = [setting for setting in settings if setting not in inner]
-    shared = recipe.with_settings(recipe.read(path, setup.allow_code), inner)
-    if not shared.get("stages"):
-        raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
-    blocks = _Stages.parse({"stages": shared.pop("stages")}).stages
-    common = recipe.make_config(shared, {}, overrides)
+@dataclass(frozen=True)
+class _Shared:
+    """What all stages of a pipeline have in common.
 
-    steps, datasets = [], DatasetCache()
+    Attributes:
+        recipe: The file's keys beside `stages`.
+        settings: The `--set` settings outside `stages`, which outrank a stage's own keys.
+        config: `recipe` with `settings` laid over it.
+        datasets: The data sets that the stages have read so far.
+    """
+
+    recipe: dict[str, Any]
+    settings: list[str]
+    config: Config
+    datasets: DatasetCache
+
+
+def read(path: str, settings: Sequence[str], setup: Setup) -> list[NamedStage]:
+    """Reads and checks a pipeline. The keys beside `stages` go to every stage that trains.
+
+    Args:
+        path: The YAML file.
+        settings: The `key=value` texts of `--set`. One outside `stages` goes to every such stage.
+        setup: Where the stages will execute and be recorded.
+
+    Returns:
+        The stages, in order.
+    """
+    stage_settings = [setting for setting in settings if setting.strip().startswith("stages.")]
+    shared_settings = [setting for setting in settings if setting not in stage_settings]
+    raw = overrides.with_settings(recipe.read(path, setup.allow_code), stage_settings)
+    if not raw.get("stages"):
+        raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
+    blocks = _Stages.parse({"stages": raw.pop("stages")}).stages
+    config = recipe.make_config(raw, {}, shared_settings)
+    shared = _Shared(raw, shared_settings, config, DatasetCache())
+
+    stages = []
     for name, block in blocks.items():
         with _in_stage(name):
             if len(block) != 1:
                 raise InputError("It must have one key, its kind, such as 'train:'.")
-            ((kind, options),) = block.items()
-            steps.append(
-                NamedStage(name, kind, _stage(kind, options, shared, overrides, common, datasets))
-            )
-    steps = _with_one_test_split(steps)
-    _check(steps, setup)
-    return steps
+            ((kind, keys),) = block.items()
+            stages.append(NamedStage(name, kind, _make_stage(kind, keys, shared)))
+    stages = _with_one_test_split(stages)
+    _check(stages, setup)
+    return stages
 
 
-def _with_one_test_split(steps: list[NamedStage]) -> list[NamedStage]:
-    """If any stage needs test images, no stage may train on them, so all hold them out."""
-    stages = [step.stage for step in steps]
-    if any(isinstance(s, Test) or (isinstance(s, Train) and s.config.baseline) for s in stages):
-        stages = [stage.with_test() if isinstance(stage, Train) else stage for stage in stages]
-    return [replace(step, stage=stage) for step, stage in zip(steps, stages, strict=True)]
-
-
-def _stage(
-    kind: str,
-    options: dict[str, Any],
-    shared: dict[str, Any],
-    overrides: list[str],
-    common: Config,
-    datasets: DatasetCache,
-) -> Stage:
-    if kind == "evaluate" and set(options) == {"model"}:
-        return Test(Evaluate.parse(options | {"data": ""}).model, common)
-    if kind in OTHERS:
-        default = {"data": common.data.test or common.data.source} if kind == "evaluate" else {}
-        return OTHERS[kind].parse(default | options)
-    if kind not in TRAINING:
-        raise unknown("kind of stage", kind, [*TRAINING, *OTHERS])
-    raw = recipe.overlay(shared, Prune.recipe(options) if kind == "prune" else options)
-    config = recipe.make_config(raw, {}, overrides)
+def _make_stage(kind: str, keys: dict[str, Any], shared: _Shared) -> Stage:
+    if kind not in KINDS:
+        raise unknown("kind of stage", kind, KINDS)
+    if kind == "evaluate" and set(keys) == {"model"}:
+        return EvaluateOnTestSplit.parse(keys | {"shared_config": shared.config})
+    if kind == "evaluate":
+        return Evaluate.parse({"data": shared.config.data.test or shared.config.data.source} | keys)
+    if kind == "export":
+        return Export.parse(keys)
+    if kind == "register":
+        return Register.parse(keys)
+    raw = overrides.with_stage_keys(shared.recipe, Prune.recipe(keys) if kind == "prune" else keys)
+    config = recipe.make_config(raw, {}, shared.settings)
     if kind == "distil" and not config.teachers:
         raise InputError("distil needs 'teachers'.")
-    return Prune(config, datasets) if kind == "prune" else Train(config, datasets)
+    return Prune(config, shared.datasets) if kind == "prune" else Train(config, shared.datasets)
 
 
-def _check(steps: list[NamedStage], setup: Setup) -> None:
-    made: dict[str, tuple[NamedStage, list[str] | None]] = {}
-    for step in steps:
-        with _in_stage(step.name):
-            for reference in step.stage.uses():
-                name, _, member = reference.partition(":")
-                if name in made:
-                    _check_reference(step, *made[name], member)
-                elif name in [other.name for other in steps]:
-                    raise InputError(f"It uses '{name}', which must come before it.")
+def _with_one_test_split(stages: list[NamedStage]) -> list[NamedStage]:
+    """Makes all stages hold out the test images if any stage needs them, so none trains on them."""
+    if not any(_needs_test_images(named.stage) for named in stages):
+        return stages
+    return [
+        replace(named, stage=named.stage.with_test()) if isinstance(named.stage, Train) else named
+        for named in stages
+    ]
+
+
+def _needs_test_images(stage: Stage) -> bool:
+    if isinstance(stage, Train):
+        return stage.config.baseline
+    return isinstance(stage, EvaluateOnTestSplit)
+
+
+def _check(stages: list[NamedStage], setup: Setup) -> None:
+    """Checks each stage and the models that it uses, in order."""
+    kinds = {named.name: named.kind for named in stages}
+    members_so_far: dict[str, list[str] | None] = {}  # None for a stage that does not train
+    for named in stages:
+        with _in_stage(named.name):
+            for reference in named.stage.uses():
+                source = reference.partition(":")[0]
+                if source in members_so_far:
+                    _check_earlier_model(
+                        reference, named.kind, kinds[source], members_so_far[source]
+                    )
+                elif source in kinds:
+                    raise InputError(f"It uses '{source}', which must come before it.")
                 else:
-                    with logs.quiet():
-                        _check_outside(step.stage, reference, list(made), setup)
-            with logs.quiet():
-                made[step.name] = step, step.stage.check(setup)
+                    _check_outside_model(reference, named.stage, list(members_so_far), setup)
+            members_so_far[named.name] = named.stage.check(setup)
 
 
-def _check_reference(
-    user: NamedStage, source: NamedStage, peers: list[str] | None, member: str
+def _check_earlier_model(
+    reference: str, kind: str, source_kind: str, source_members: list[str] | None
 ) -> None:
-    if peers is not None:
-        if member not in ["", "all", *peers]:
-            raise unknown(f"peer of '{source.name}'", member, [*peers, "all"])
-    elif source.kind != "export" or user.kind not in ("evaluate", "register") or member:
-        raise InputError(f"It cannot use '{source.name}'. Name a stage that trains.")
+    """Checks that a stage of `kind` may use `STAGE` or `STAGE:PEER`, its source."""
+    source, _, member = reference.partition(":")
+    if source_members is not None:
+        if member not in ["", "all", *source_members]:
+            raise unknown(f"peer of '{source}'", member, [*source_members, "all"])
+    elif source_kind != "export" or kind not in ("evaluate", "register") or member:
+        raise InputError(f"It cannot use '{source}'. Name a stage that trains.")
 
 
-def _check_outside(stage: Stage, reference: str, earlier: list[str], setup: Setup) -> None:
+def _check_outside_model(
+    reference: str, stage: Stage, earlier_names: list[str], setup: Setup
+) -> None:
+    """Checks a model that no stage makes. A bare word that is no file may be a misspelt stage."""
     if reference.startswith(registry.PREFIX):
         if store.choose(setup.tracking_uri) == store.OFF:
             raise InputError(f"{reference} needs an MLflow store, and tracking is off.")
         return
-    given, classes = (
-        (stage.config.teachers, stage.teacher_classes()) if isinstance(stage, Train) else ([], [])
-    )
-    blocks = [teacher for teacher in given if teacher.path == reference]
+    teacher_blocks, classes = [], []
+    if isinstance(stage, Train):
+        teacher_blocks = [block for block in stage.config.teachers if block.path == reference]
+        classes = stage.teacher_classes()
     try:
-        for block in blocks:
-            teachers.resolve(block, classes)
-        if not blocks:
+        with logs.quiet():  # the stage says it all when it runs
+            for block in teacher_blocks:
+                teachers.resolve(block, classes)
+        if not teacher_blocks:
             locate(reference)
     except InputError:
-        if earlier and not {"/", "."} & set(reference) and not Path(reference).exists():
-            raise unknown("stage", reference, earlier) from None
+        is_bare_word = not {"/", "."} & set(reference)
+        if earlier_names and is_bare_word and not Path(reference).exists():
+            raise unknown("stage", reference, earlier_names) from None
         raise
 
 
 @contextlib.contextmanager
 def _in_stage(name: str) -> Iterator[None]:
+    """Puts the name of the stage before the message of an `InputError`."""
     try:
         yield
     except InputError as error:

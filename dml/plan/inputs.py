@@ -37,7 +37,7 @@ def input_digests(config: Config, dataset: Dataset) -> dict[str, str]:
     for peer in config.peers:
         if peer.init_model:
             digests[f"the init of {peer.name}"] = teachers.digest(peer.init_model)
-        if shapes := getattr(plugins.given.get(peer.net), "shape_digest", None):
+        if shapes := getattr(plugins.passed_functions.get(peer.net), "shape_digest", None):
             digests[f"the net of {peer.name}"] = shapes
     for name in config.functions():
         digests[f"the code of {name}"] = code_digest(plugins.resolve(name))

@@ -1,0 +1,137 @@
+"""Lays flags, `--set` settings and a pipeline stage's keys over a raw recipe.
+
+A raw recipe is the dict that its YAML gives, before any check. No function here changes its input.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from dml.config import safe_yaml
+from dml.config.schema import Config, split_commas, with_options
+from dml.errors import InputError
+
+LOSS_BLOCKS = ("loss", "mutual", "distill")
+
+# The recipe's key for each flag that has another name.
+_KEY_OF_FLAG = {
+    "nets": "peers",
+    "teacher": "teachers",
+    "unlabelled": "data.unlabelled",
+    "test_data": "data.test",
+    "image_size": "data.image_size",
+    "augment": "data.augment",
+}
+# The key that a bare name stands for, as in `data: photos/`. Elsewhere it is `name`.
+_SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
+_STAGE_KINDS = ("train", "distil", "prune")  # a stage may be called `distill` or `mutual`
+# Setting one of these keys removes the other.
+_RIVAL_KEY = {"epochs": "steps", "steps": "epochs"}
+
+
+def with_flags(
+    raw: dict[str, Any], flags: Mapping[str, Any], settings: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Returns a raw recipe with flags laid over it.
+
+    Args:
+        raw: The recipe.
+        flags: Values by the name of a flag or of a recipe's key. None means not given.
+        settings: The settings that will follow. They are only searched for teachers, since
+            `--transfer` names the losses towards teachers if there are any, and else towards peers.
+    """
+    # Flags that set part of a block come last, so that one for the whole block cannot undo them.
+    for flag in sorted(flags, key=lambda flag: flag in _KEY_OF_FLAG):
+        key, value = _KEY_OF_FLAG.get(flag, flag), flags[flag]
+        if value is None:
+            continue
+        if flag in _RIVAL_KEY and flags.get(_RIVAL_KEY[flag]) is not None:
+            raise InputError("Give epochs or steps, not both.")
+        if flag in ("transfer", "loss") and isinstance(value, str):
+            if flag == "transfer":
+                key = "distill" if _has_teachers(raw, flags, settings) else "mutual"
+            value = _losses_with_options(value, raw.get(key, {}))
+        if flag == "data" and isinstance(value, str):
+            key = "data.source"
+        raw = assign(raw, key, value)
+    return raw
+
+
+def _has_teachers(raw: dict[str, Any], flags: Mapping[str, Any], settings: Sequence[str]) -> bool:
+    if flags.get("teacher") or flags.get("teachers") or raw.get("teachers"):
+        return True
+    return any(setting.strip().startswith("teachers") for setting in settings)
+
+
+def _losses_with_options(names: str, block: Any) -> dict[str, Any]:
+    """Returns a block of the losses in `names`, each with the options that `block` gave it."""
+    block = with_options(block)
+    options = block if isinstance(block, dict) else {}
+    return {name: options.get(name, {}) for name in split_commas(names)}
+
+
+def with_settings(raw: dict[str, Any], settings: Iterable[str]) -> dict[str, Any]:
+    """Returns a raw recipe with `key=value` settings laid over it. A value is read as YAML."""
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes key=value, as in --set seed=1, not '{setting}'.")
+        raw = assign(raw, key.strip(), safe_yaml.parse(value, f"--set {key}"))
+    return raw
+
+
+def with_stage_keys(raw: dict[str, Any], stage_keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a pipeline's shared recipe with the keys of one stage laid over it.
+
+    `data` and `optimizer` are merged key by key. Any other key replaces its namesake.
+    """
+    for key, value in stage_keys.items():
+        if key == "data" and isinstance(value, str):
+            value = {"source": value}
+        if key in ("data", "optimizer") and isinstance(value, dict):
+            for inner_key, inner_value in value.items():
+                raw = assign(raw, f"{key}.{inner_key}", inner_value)
+        elif str(key).isidentifier():
+            raw = assign(raw, key, value)
+        else:  # as a path, `peers.0` would get a Python function past the check in `recipe.read`
+            raise InputError(f"Unknown key '{key}'. In a file, nest keys: dots are for --set.")
+    return raw
+
+
+def assign(raw: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
+    """Returns a raw recipe with one key set. Short forms on the way to it are written out.
+
+    Args:
+        raw: The recipe.
+        dotted_key: The path to the key. Both `peers.0.net` and `peers[0].net` index a list.
+        value: Its new value.
+    """
+
+    def replaced(node: Any, node_key: str, path: list[str]) -> Any:
+        """Returns `node`, which stands under `node_key`, with `value` at `path` inside it."""
+        if not path:
+            return value
+        key, *rest = path
+        if node_key == "peers" and isinstance(node, str) and key.isdecimal():
+            node = split_commas(node)
+        if node_key in LOSS_BLOCKS and key not in _STAGE_KINDS:
+            node = with_options(Config.model_fields[node_key].default if node is None else node)
+        if isinstance(node, list):
+            if not key.isdecimal() or int(key) >= len(node):
+                raise InputError(
+                    f"{dotted_key}: '{key}' must be a position from 0 to {len(node) - 1}."
+                )
+            items = list(node)
+            items[int(key)] = replaced(node[int(key)], node_key, rest)
+            return items
+        if isinstance(node, str):
+            node = {_SHORT_FOR.get(node_key, "name"): node}
+        block = dict(node) if isinstance(node, dict) else {}
+        if key in _RIVAL_KEY and not rest and value is not None:
+            block.pop(_RIVAL_KEY[key], None)
+        return block | {key: replaced(block.get(key), key, rest)}
+
+    path = re.findall(r"[^.\[\]]+", dotted_key)
+    if len(path) > safe_yaml.MAX_DEPTH:
+        raise InputError(f"A key can have at most {safe_yaml.MAX_DEPTH} parts.")
+    return replaced(raw, "", path)
