@@ -1,4 +1,4 @@
-"""Test accuracy of the averaged weights at the last step, in place of those best on validation.
+"""Measures the test accuracy of a run's last averaged weights, and not of its best step's.
 
     python benchmarks/last_step.py RUN_DIR...
 
@@ -22,6 +22,7 @@ from dml.training.member import Member
 
 
 def accuracy(member: Member, source: str) -> float:
+    """Returns the test accuracy of the member's averaged weights, in percent."""
     with tempfile.TemporaryDirectory() as folder, member.averaged():
         file = Path(folder, "last.keras")
         file.write_bytes(member.model_bytes())
@@ -29,10 +30,9 @@ def accuracy(member: Member, source: str) -> float:
 
 
 def report(run: str) -> None:
+    """Prints the accuracies of a run's peers and twins at its newest checkpoint."""
     config = recipe.make_config(recipe.read(f"{run}/config.yaml", allow_code=False), {})
-    plan = resolve(config)
-    config, dataset = plan.recipe, plan.dataset
-    cohort = Cohort(config, dataset)
+    cohort = Cohort(resolve(config))
     step, _ = checkpoints.restore(RunFolder(storage_path(run)), cohort.members)
     for role, members in (("peers", cohort.peers), ("twins", cohort.twins.values())):
         if scores := [accuracy(member, config.data.source) for member in members]:

@@ -77,7 +77,7 @@ def resolved(**keys):
 
 
 def last_checkpoint(folder):
-    """Every array of the newest checkpoint, by `member/group/index`."""
+    """Every array of the newest checkpoint, by `MEMBER/KEY`."""
     newest = max(Path(folder, "checkpoints").iterdir())
     return {
         f"{file.stem}/{key}": array

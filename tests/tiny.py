@@ -53,3 +53,7 @@ def maps(input_shape):
     """As `plain`, with a feature map for the losses that need one."""
     convolution = keras.layers.Conv2D(5, 3, 2, activation="tanh")
     return keras.Sequential([keras.Input(input_shape), convolution])
+
+
+def logit_error(student_logits, target_logits):
+    return tf.square(student_logits - target_logits)

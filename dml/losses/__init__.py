@@ -1,74 +1,105 @@
-"""The registries of task losses and transfer losses."""
+"""Task losses and transfer losses, and their registries. `base.py` says what a loss is made of."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dml.config import plugins
 from dml.config.options import choose
-from dml.losses.angular import Angular
-from dml.losses.attention import Attention
-from dml.losses.base import Outputs, TaskLoss, Transfer
-from dml.losses.batchwise import Cluster, Pair, Prototype, Triplet
-from dml.losses.binary import Binary
-from dml.losses.centers import Center, ClassTriplet, Island
-from dml.losses.cosine import AM, DIAM, Cosine, Split
-from dml.losses.custom import Custom
-from dml.losses.dist import DIST
-from dml.losses.dkd import DKD
-from dml.losses.hint import Hint
-from dml.losses.kl import KL, kl_divergence
-from dml.losses.norm import Norm
-from dml.losses.rkd import RKD
-from dml.losses.softmax import Softmax
+from dml.losses.angular import AngularOptions
+from dml.losses.attention import AttentionOptions
+from dml.losses.base import Loss, LossBatch, LossContext, Outputs, Rows
+from dml.losses.batchwise import ClusterOptions, PairOptions, PrototypeOptions, TripletOptions
+from dml.losses.binary import BinaryOptions
+from dml.losses.centers import CenterOptions, ClassTripletOptions, IslandOptions
+from dml.losses.cosine import AMOptions, CosineOptions, DIAMOptions, SplitOptions
+from dml.losses.custom import CustomTaskOptions, CustomTransferOptions
+from dml.losses.dist import DISTOptions
+from dml.losses.dkd import DKDOptions
+from dml.losses.hint import HintOptions
+from dml.losses.kl import KLOptions, kl_divergence
+from dml.losses.norm import NormOptions
+from dml.losses.rkd import RKDOptions
+from dml.losses.softmax import SoftmaxOptions
+from dml.losses.task import TaskLoss, TaskLossOptions
+from dml.losses.transfer import EdgeLoss, TransferLoss, TransferOptions
 
-__all__ = ["Outputs", "TaskLoss", "Transfer", "kl_divergence", "leader", "task_losses", "transfers"]
+__all__ = [
+    "EdgeLoss",
+    "Loss",
+    "LossBatch",
+    "LossContext",
+    "Outputs",
+    "Rows",
+    "TaskLoss",
+    "TaskLossOptions",
+    "TransferLoss",
+    "TransferOptions",
+    "kl_divergence",
+    "leader",
+    "task_losses",
+    "transfers",
+]
 
-TASK_LOSSES: dict[str, type[TaskLoss]] = {
-    "softmax": Softmax,
-    "cosine": Cosine,
-    "angular": Angular,
-    "am": AM,
-    "diam": DIAM,
-    "split": Split,
-    "pair": Pair,
-    "triplet": Triplet,
-    "center": Center,
-    "island": Island,
-    "class_triplet": ClassTriplet,
-    "cluster": Cluster,
-    "prototype": Prototype,
-    "binary": Binary,
-    "norm": Norm,
+TASK_LOSSES: dict[str, type[TaskLossOptions]] = {
+    "softmax": SoftmaxOptions,
+    "cosine": CosineOptions,
+    "angular": AngularOptions,
+    "am": AMOptions,
+    "diam": DIAMOptions,
+    "split": SplitOptions,
+    "pair": PairOptions,
+    "triplet": TripletOptions,
+    "center": CenterOptions,
+    "island": IslandOptions,
+    "class_triplet": ClassTripletOptions,
+    "cluster": ClusterOptions,
+    "prototype": PrototypeOptions,
+    "binary": BinaryOptions,
+    "norm": NormOptions,
 }
-TRANSFERS: dict[str, type[Transfer]] = {
-    "kl": KL,
-    "dkd": DKD,
-    "dist": DIST,
-    "rkd": RKD,
-    "hint": Hint,
-    "attention": Attention,
+TRANSFERS: dict[str, type[TransferOptions]] = {
+    "kl": KLOptions,
+    "dkd": DKDOptions,
+    "dist": DISTOptions,
+    "rkd": RKDOptions,
+    "hint": HintOptions,
+    "attention": AttentionOptions,
 }
 
 
-def task_losses(block: Mapping[str, Any]) -> dict[str, TaskLoss]:
-    return {
-        name: Custom.parse({**raw, "function": name}, f"loss.{name}")
-        if plugins.is_reference(name)
-        else choose(TASK_LOSSES, name, raw, "loss")
-        for name, raw in block.items()
-    }
-
-
-def leader(heads: Mapping[str, TaskLoss]) -> str | None:
-    """The first head with class logits. Transfer losses and predictions use those."""
-    return next((name for name, head in heads.items() if head.classifier), None)
-
-
-def transfers(block: Mapping[str, Any], where: str) -> dict[str, Transfer]:
-    """`where` is "mutual" or "distill"."""
-    chosen = {}
+def task_losses(block: Mapping[str, Any]) -> dict[str, TaskLossOptions]:
+    """Parses a recipe's `loss` block into the options of each task loss, by name."""
+    parsed: dict[str, TaskLossOptions] = {}
     for name, raw in block.items():
-        taught = where == "distill" and name in TRANSFERS
-        defaults = TRANSFERS[name].from_teachers(raw) if taught else {}
-        chosen[name] = choose(TRANSFERS, name, defaults | raw, where)
-    return chosen
+        if plugins.is_reference(name):
+            parsed[name] = CustomTaskOptions.parse({**raw, "function": name}, f"loss.{name}")
+        else:
+            parsed[name] = choose(TASK_LOSSES, name, raw, "loss")
+    return parsed
+
+
+def transfers(block: Mapping[str, Any], where: str) -> dict[str, TransferOptions]:
+    """Parses a recipe's block of transfer losses into the options of each, by name.
+
+    Args:
+        block: The raw options of each loss, by its name.
+        where: The block's key, `mutual` or `distill`. Some defaults depend on it.
+    """
+    parsed: dict[str, TransferOptions] = {}
+    for name, raw in block.items():
+        if plugins.is_reference(name):
+            parsed[name] = CustomTransferOptions.parse({**raw, "function": name}, f"{where}.{name}")
+        elif where == "distill" and name in TRANSFERS:
+            defaults = TRANSFERS[name].distill_defaults(raw)
+            parsed[name] = choose(TRANSFERS, name, defaults | raw, where)
+        else:
+            parsed[name] = choose(TRANSFERS, name, raw, where)
+    return parsed
+
+
+def leader(losses: Mapping[str, TaskLossOptions]) -> str | None:
+    """Returns the name of the first task loss that has class logits, if any has.
+
+    Its logits are the member's: transfer losses compare them, and the saved model predicts by them.
+    """
+    return next((name for name, options in losses.items() if options.classifier), None)

@@ -5,23 +5,34 @@ import math
 from pydantic import Field, NonNegativeFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, State
-from dml.losses.cosine import ClassWeights
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.class_weights import ClassWeightLoss
 from dml.losses.softmax import cross_entropy
+from dml.losses.task import TaskLoss, TaskLossOptions
 
 
 def psi(cosine: Tensor, margin: int) -> Tensor:
-    """(−1)^k·cos(mθ) − 2k. Chebyshev's polynomial keeps the gradient away from acos(±1)."""
-    before, multiple = tf.ones_like(cosine), cosine
+    """Returns the paper's ψ(θ) = (−1)^k·cos(mθ) − 2k, where k = ⌊mθ/π⌋, from cos θ.
+
+    cos(mθ) comes from Chebyshev's recurrence, since acos has an infinite gradient at ±1.
+    """
+    previous, multiple = tf.ones_like(cosine), cosine
     for _ in range(margin - 1):
-        before, multiple = multiple, 2 * cosine * multiple - before
+        previous, multiple = multiple, 2 * cosine * multiple - previous
     angle = tf.acos(tf.clip_by_value(tf.stop_gradient(cosine), -1, 1))
     k = tf.minimum(tf.floor(margin * angle / math.pi), margin - 1)
     return (1 - 2 * (k % 2)) * multiple - 2 * k
 
 
-class Angular(ClassWeights):
-    """The target's logit blends cos θ and ψ(θ), λ to 1. λ falls with the step."""
+class AngularOptions(TaskLossOptions):
+    """The options of `angular`.
+
+    Attributes:
+        margin: The factor m of the angle to the labelled class.
+        lambda_max: The first value of λ, which is max(lambda_min, lambda_max / (1 + decay·step)).
+        lambda_min: The last value of λ.
+        decay: How fast λ falls.
+    """
 
     classifier = "angular"
 
@@ -30,19 +41,28 @@ class Angular(ClassWeights):
     lambda_min: NonNegativeFloat = 5.0
     decay: NonNegativeFloat = 0.1
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        x, blend = outputs.embedding, self._lambda(step)
-        logits = self.logits(x, state, step)
-        length = tf.sqrt(tf.reduce_sum(x**2, axis=1, keepdims=True) + 1e-12)
-        own = tf.reduce_sum(labels * logits, axis=1, keepdims=True)
-        target = (blend * own + length * psi(own / length, self.margin)) / (1 + blend)
-        return {"angular": cross_entropy(tf.where(labels > 0, target, logits), labels, 0)}
+    def build(self, context: LossContext) -> TaskLoss:
+        return Angular(self, context)
 
-    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
-        return super().watch(x, labels, state, step) | {"lambda": self._lambda(step)}
+
+class Angular(ClassWeightLoss):
+    """A cross-entropy in which the labelled class's logit is ‖x‖·(λ·cos θ + ψ(θ)) / (1 + λ)."""
+
+    options: AngularOptions
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        labels, blend = batch.labels, self._lambda(batch.step)
+        logits = self.logits(outputs.embedding, batch.step)
+        length = tf.sqrt(tf.reduce_sum(outputs.embedding**2, axis=1, keepdims=True) + 1e-12)
+        label_logit = tf.reduce_sum(labels * logits, axis=1, keepdims=True)
+        with_margin = length * psi(label_logit / length, self.options.margin)
+        blended = (blend * label_logit + with_margin) / (1 + blend)
+        return {"angular": cross_entropy(tf.where(labels > 0, blended, logits), labels)}
+
+    def metrics(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        return super().metrics(outputs, batch) | {"lambda": self._lambda(batch.step)}
 
     def _lambda(self, step: Tensor) -> Tensor:
-        falling = self.lambda_max / (1 + self.decay * tf.cast(step, tf.float32))
-        return tf.maximum(self.lambda_min, falling)
+        options = self.options
+        falling = options.lambda_max / (1 + options.decay * tf.cast(step, tf.float32))
+        return tf.maximum(options.lambda_min, falling)

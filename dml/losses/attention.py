@@ -1,32 +1,41 @@
-"""Attention transfer (Zagoruyko and Komodakis 2017): look where the target looks."""
+"""Attention transfer (Zagoruyko and Komodakis 2017)."""
 
-import numpy as np
 from pydantic import NonNegativeFloat
 
-from dml.backend import Tensor, Variable, tf
+from dml.backend import Tensor, tf
 from dml.errors import InputError
-from dml.losses.base import Outputs, Transfer, nearest_stage, resized_like
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.ops import nearest_stage, resized_like
+from dml.losses.transfer import TransferLoss, TransferOptions
 
 
-def _energy(stage: Tensor) -> Tensor:
+def _attention_map(stage: Tensor) -> Tensor:
+    """Returns the mean squared activation [b, h, w, 1] at each place of a feature map."""
     return tf.reduce_mean(tf.square(stage), axis=3, keepdims=True)
 
 
-class Attention(Transfer):
+class AttentionOptions(TransferOptions):
+    """The options of `attention`."""
+
     weight: NonNegativeFloat = 1000.0
 
-    def variables(
-        self, student: Outputs, target: Outputs, random: np.random.Generator
-    ) -> list[Variable]:
-        if not (student.stages and target.stages):
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        if not (context.outputs.stages and target.stages):
             raise InputError("attention needs feature maps from both. Choose another --transfer.")
-        return []
+        return Attention(self, context, target)
 
-    def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
-        """The sum over the student's stages, each against the target's of nearest size."""
+
+class Attention(TransferLoss):
+    """The mean squared error between unit attention maps, summed over the student's stages.
+
+    Each stage is compared with the target's of nearest size.
+    """
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
         losses = []
         for stage in student.stages:
-            maps = _energy(stage), resized_like(_energy(nearest_stage(stage, target)), stage)
-            ours, theirs = (tf.nn.l2_normalize(energy, axis=(1, 2)) for energy in maps)
-            losses.append(tf.reduce_mean(tf.square(ours - theirs)))
+            target_map = resized_like(_attention_map(nearest_stage(stage, target)), stage)
+            target_map = tf.nn.l2_normalize(target_map, axis=(1, 2))
+            student_map = tf.nn.l2_normalize(_attention_map(stage), axis=(1, 2))
+            losses.append(tf.reduce_mean(tf.square(student_map - target_map)))
         return tf.add_n(losses)

@@ -1,46 +1,41 @@
-"""What a loss is given and what it returns.
+"""What all losses share: their inputs, and the module that owns a loss's state.
 
-Every loss is a mean over one tower's rows. The step then averages over towers, so no loss knows
-how many there are. One that compares rows gathers the global batch, and so is equal on all towers.
+A loss is two classes. Its *options* are a frozen pydantic model, which is part of the `Plan` and
+never loads TensorFlow. Their `build` method makes the *module*, once for each member that uses it.
+`task.py` and `transfer.py` have the base classes of the two kinds of loss.
+
+A loss returns a mean over the rows of one tower. The step averages over towers and micro-batches,
+so no loss needs to know how many there are.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, ValidationError, WrapValidator
 
 from dml.backend import Tensor, Variable, tf
-from dml.config.options import Options
 
-MASKED_LOGIT = -1e9  # a logit that is masked out. −∞ would make NaN gradients
-
-State = Mapping[str, Variable]  # of one task loss, in one member
-
-
-def _epochs_or_all(value: Any, validate: Callable[[Any], Any]) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:  # else there is one message for each side of the union
-        raise ValueError(f"give 0 or more epochs, or 'all', not {value!r:.60}.") from None
-
-
-# The epochs over which a weight rises from 0.
-RampUp = Annotated[NonNegativeFloat | Literal["all"], WrapValidator(_epochs_or_all)]
+Rows = Mapping[str, Tensor]  # named tensors, each with one row for each image
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """One member's view of a batch, in float32."""
+    """What one model computes from a batch, in float32.
 
-    logits: Tensor  # [b, classes]
-    embedding: Tensor  # [b, d]
-    stages: tuple[Tensor, ...] = ()  # each [b, h, w, c], large to small
-    auxiliary: tuple[Tensor, ...] = ()  # each [b, classes]
+    Attributes:
+        logits: The class scores, [b, classes].
+        embedding: The features that the classifier reads, [b, d].
+        stages: The feature map [b, h, w, c] at the end of each stage, from large to small.
+        auxiliary: The logits [b, classes] of each auxiliary classifier.
+    """
+
+    logits: Tensor
+    embedding: Tensor
+    stages: tuple[Tensor, ...] = ()
+    auxiliary: tuple[Tensor, ...] = ()
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Outputs":
+        """Returns these outputs with `function` applied to every tensor."""
         return Outputs(
             function(self.logits),
             function(self.embedding),
@@ -49,149 +44,79 @@ class Outputs:
         )
 
 
-class TaskLoss(Options):
-    """A loss against the labels, which are [b, classes]. Also called a head."""
+@dataclass(frozen=True)
+class LossBatch:
+    """One tower's rows of a batch, as a loss sees them.
 
-    # The classifier that gives its class logits, if it has any. `plain` is the net's own.
-    classifier: ClassVar[Literal["plain", "cosine", "angular"] | None] = None
-    takes_mixup: ClassVar[bool] = False
+    A task loss sees the labelled rows. A transfer loss sees those and then the unlabelled rows.
 
-    weight: NonNegativeFloat = 1.0
+    Attributes:
+        labels: The class probabilities [b, classes]: one-hot, mixed, or all zero if unlabelled.
+        indices: Each image's number, int64 [b], which is below `LossContext.images`. Unlabelled
+            images are numbered after the labelled ones. A sampler may draw an image twice.
+        step: The number of finished steps, an int64 scalar.
+        epoch: The same in epochs, a float32 scalar.
+    """
 
-    def samplers(self) -> list[dict[str, Any]]:
-        """The samplers that can feed it, the default first. None means that any can."""
-        return []
-
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        """For embeddings of `size`. The optimizer gets the trainable ones, `update` the rest."""
-        return {}
-
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        """Named scalars that add up to the loss, before `weight`."""
-        raise NotImplementedError
-
-    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
-        """Named scalars for the curves."""
-        return {}
-
-    def tracked(self, x: Tensor) -> Tensor | None:
-        """The rows [b, size] whose sums by class `update` needs."""
-        return None
-
-    def update(self, state: State, sums: Tensor, counts: Tensor) -> None:
-        """From [classes, size] and [classes, 1], which are over the whole global batch."""
+    labels: Tensor
+    indices: Tensor
+    step: Tensor
+    epoch: Tensor
 
 
-class Transfer(Options):
-    """A loss that pulls a student towards the members that it listens to."""
+@dataclass(frozen=True)
+class LossContext:
+    """What a loss is told when it is built for a member.
 
-    weight: NonNegativeFloat = 1.0
-    ramp_up: RampUp = 0.0
-    combine: Literal["mean", "sum"] = "mean"
+    Attributes:
+        outputs: The member's outputs. They may be symbolic, so read only their shapes.
+        images: The number of training images, the unlabelled ones included.
+        epochs: The length of the run.
+        random: A generator that is seeded by the member, for the loss's initial state.
+    """
 
-    @classmethod
-    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
-        """The defaults that differ when the targets are teachers."""
-        return {}
+    outputs: Outputs
+    images: int
+    epochs: float
+    random: np.random.Generator
 
-    def least_classes(self) -> int:
-        return 2
+    @property
+    def classes(self) -> int:
+        return self.outputs.logits.shape[-1]
 
-    def variables(
-        self, student: Outputs, target: Outputs, random: np.random.Generator
-    ) -> list[Variable]:
-        """What the student must learn beside its net, for this target. Only shapes are given."""
-        return []
-
-    def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
-        """The scalar loss towards one target, before `weight`. Unlabelled rows are all zero."""
-        raise NotImplementedError
-
-    def towards(
-        self,
-        student: Outputs,
-        targets: Sequence[tuple[Outputs, Sequence[Variable]]],
-        labels: Tensor,
-        epoch: Tensor,
-        epochs: float,
-    ) -> Tensor:
-        """The weighted loss towards all targets. No gradient reaches them."""
-        targets = [(target.map(tf.stop_gradient), own) for target, own in targets]
-        if self.combine == "logits":  # KDCL (Guo et al. 2020)
-            mean = tf.add_n([target.logits for target, _ in targets]) / len(targets)
-            targets = [(replace(targets[0][0], logits=mean), ())]
-        loss = tf.add_n([self.between(student, target, labels, *own) for target, own in targets])
-        if self.combine == "mean":
-            loss /= len(targets)
-        if self.ramp_up:
-            loss *= tf.minimum(epoch / (epochs if self.ramp_up == "all" else self.ramp_up), 1.0)
-        return self.weight * loss
+    @property
+    def embedding_size(self) -> int:
+        return self.outputs.embedding.shape[-1]
 
 
-class OnLogits(Transfer):
-    """Softens the logits first, and may standardise them before that (Sun et al. 2024)."""
+class Loss:
+    """A loss of one member, with its variables.
 
-    combine: Literal["mean", "sum", "logits"] = "mean"  # type: ignore[assignment]
-    temperature: PositiveFloat = 1.0
-    standardise: bool = False
+    Every variable is saved in checkpoints. A trainable one is trained by the member's optimizer.
+    Any other is the loss's to update: its `record` method picks rows during the step, and
+    `after_step` gets those of the whole batch.
 
-    def least_classes(self) -> int:
-        return 3 if self.standardise else 2  # two standardised logits are always ±1
+    Attributes:
+        variables: The variables that `add_variable` made, by name.
+    """
 
-    def compare(self, student: Tensor, target: Tensor, labels: Tensor) -> Tensor:
-        """From softened logits [b, classes]."""
-        raise NotImplementedError
+    def __init__(self) -> None:
+        self.variables: dict[str, Variable] = {}
 
-    def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
-        softened = (self._soften(outputs.logits) for outputs in (student, target))
-        return self.temperature**2 * self.compare(next(softened), next(softened), labels)
+    def add_variable(
+        self, name: str, values: np.ndarray | float, trainable: bool = True
+    ) -> Variable:
+        """Makes a float32 variable that starts as `values`. Call it from `__init__`."""
+        self.variables[name] = tf.Variable(np.asarray(values, np.float32), trainable=trainable)
+        return self.variables[name]
 
-    def _soften(self, logits: Tensor) -> Tensor:
-        if self.standardise:
-            logits = logits - tf.reduce_mean(logits, axis=1, keepdims=True)
-            logits *= tf.math.rsqrt(tf.reduce_mean(logits**2, axis=1, keepdims=True) + 1e-12)
-        return logits / self.temperature
+    def after_step(self, rows: Rows, step: Tensor) -> None:
+        """Updates the loss's state, once in each step and after the optimizer.
 
+        It runs on every tower with the same arguments, so the towers' copies stay equal.
 
-def from_all_towers(rows: Tensor) -> Tensor:
-    """The global batch. Gradients flow back to each tower's own rows."""
-    context = tf.distribute.get_replica_context()
-    towers = context.num_replicas_in_sync
-    if towers == 1:
-        return rows
-    return tf.ensure_shape(
-        context.all_gather(rows, axis=0), (towers * rows.shape[0], *rows.shape[1:])
-    )
-
-
-def same_class(labels: Tensor) -> Tensor:
-    """bool [n, n], over the global batch."""
-    ids = from_all_towers(tf.cast(tf.argmax(labels, axis=1), tf.float32))
-    return tf.equal(ids[:, None], ids[None])
-
-
-def unit(rows: Tensor) -> Tensor:
-    return tf.nn.l2_normalize(rows, axis=-1)
-
-
-def unit_distances(a: Tensor, b: Tensor) -> Tensor:
-    """[n, m] between unit rows. The floor keeps the gradient finite at a distance of zero."""
-    return tf.sqrt(tf.maximum(2 - 2 * tf.matmul(a, b, transpose_b=True), 1e-12))
-
-
-def new_variable(values: np.ndarray | float, trainable: bool = True) -> Variable:
-    return tf.Variable(np.asarray(values, np.float32), trainable=trainable)
-
-
-def nearest_stage(stage: Tensor, target: Outputs) -> Tensor:
-    """The target's stage that is nearest in size to `stage`, and of equals the deepest."""
-    return min(
-        reversed(target.stages), key=lambda other: abs(math.log(other.shape[1] / stage.shape[1]))
-    )
-
-
-def resized_like(target: Tensor, stage: Tensor) -> Tensor:
-    size = tuple(stage.shape[1:3])
-    return target if tuple(target.shape[1:3]) == size else tf.image.resize(target, size, "area")
+        Args:
+            rows: What `record` returned, joined over all towers and micro-batches. The order of
+                the rows may depend on how the batch was split.
+            step: The number of steps before this one, an int64 scalar.
+        """

@@ -1,23 +1,36 @@
-"""Each class learns a binary code, and the signs of an embedding learn to spell it."""
+"""Binary codes: each class learns a code, and the signs of an embedding learn to match it."""
 
-import numpy as np
 from scipy.special import ndtr, ndtri
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, State, TaskLoss, new_variable
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.task import TaskLoss, TaskLossOptions
+
+
+class BinaryOptions(TaskLossOptions):
+    """The options of `binary`."""
+
+    def build(self, context: LossContext) -> TaskLoss:
+        return Binary(self, context)
 
 
 class Binary(TaskLoss):
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        """Normal, truncated at ±2."""
-        return {"codes": new_variable(ndtri(random.uniform(ndtr(-2), ndtr(2), (classes, size))))}
+    """The binary cross-entropy between an embedding and its class's learned code.
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        codes, x = tf.sigmoid(state["codes"]), outputs.embedding
-        bits = tf.nn.softplus(x) - x * (labels @ codes)
-        # Without this, every class could take the same code.
-        q = tf.clip_by_value(tf.reduce_mean(codes, axis=0), 1e-6, 1 - 1e-6)
-        balance = tf.reduce_sum(q * tf.math.log(q) + (1 - q) * tf.math.log(1 - q))
-        return {"binary": tf.reduce_mean(tf.reduce_sum(bits, axis=1)) + balance}
+    Attributes:
+        codes: The logit of each bit of each class's code, [classes, d].
+    """
+
+    def __init__(self, options: BinaryOptions, context: LossContext) -> None:
+        super().__init__(options, context)
+        shape = context.classes, context.embedding_size
+        truncated_normal = ndtri(context.random.uniform(ndtr(-2), ndtr(2), shape))
+        self.codes = self.add_variable("codes", truncated_normal)
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        codes, embedding = tf.sigmoid(self.codes), outputs.embedding
+        bit_losses = tf.nn.softplus(embedding) - embedding * (batch.labels @ codes)
+        # Each bit should be on in half the classes. Else every class could take the same code.
+        on = tf.clip_by_value(tf.reduce_mean(codes, axis=0), 1e-6, 1 - 1e-6)
+        imbalance = tf.reduce_sum(on * tf.math.log(on) + (1 - on) * tf.math.log(1 - on))
+        return {"binary": tf.reduce_mean(tf.reduce_sum(bit_losses, axis=1)) + imbalance}

@@ -1,97 +1,162 @@
-"""Heads that pull an embedding towards its class's centre. The centres get no gradient."""
+"""Task losses that pull an embedding towards its class's centre.
+
+They are the centre loss (Wen et al. 2016), a triplet loss against centres, and the island loss (Cai
+et al. 2018). The centres get no gradient: they are updated after each step.
+"""
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, State, TaskLoss, from_all_towers, new_variable, unit
+from dml.losses.base import LossBatch, LossContext, Outputs, Rows
+from dml.losses.ops import from_all_towers, sums_by_class, unit
+from dml.losses.task import TaskLoss, TaskLossOptions
 
 
-def _pull(x: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
-    """[b]: ½‖x − c_y‖²."""
-    return tf.reduce_sum((x - labels @ centers) ** 2, axis=1) / 2
+def _distances_to_center(embedding: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
+    """Returns ½‖x − c‖² [b], between each embedding x and the centre c of its class."""
+    return tf.reduce_sum((embedding - labels @ centers) ** 2, axis=1) / 2
 
 
-class Center(TaskLoss):
-    """Wen et al. 2016. A centre is a running mean, debiased by its own number of updates."""
+def _embeddings_with_classes(outputs: Outputs, batch: LossBatch) -> Rows:
+    return {"embeddings": outputs.embedding, "classes": tf.argmax(batch.labels, axis=1)}
+
+
+class CenterOptions(TaskLossOptions):
+    """The options of `center`. `rho` is the decay of each class's running mean."""
 
     weight: NonNegativeFloat = 0.005
     rho: float = Field(0.95, ge=0, lt=1)
 
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        return {
-            "centers": new_variable(np.zeros((classes, size)), trainable=False),
-            "updates": new_variable(np.zeros((classes, 1)), trainable=False),
-        }
+    def build(self, context: LossContext) -> TaskLoss:
+        return Center(self, context)
 
-    def centers(self, state: State) -> Tensor:
-        return tf.math.divide_no_nan(state["centers"], 1 - tf.pow(self.rho, state["updates"]))
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        return {"center": tf.reduce_mean(_pull(outputs.embedding, labels, self.centers(state)))}
+class Center(TaskLoss):
+    """The loss ½‖x − c‖², where c is the running mean of the class's embeddings.
 
-    def tracked(self, x: Tensor) -> Tensor:
-        return x
+    Attributes:
+        running_means: The mean of each class, [classes, d], which starts at zero.
+        updates: The number of batches that each class was in, [classes, 1].
+    """
 
-    def update(self, state: State, sums: Tensor, counts: Tensor) -> None:
+    options: CenterOptions
+
+    def __init__(self, options: CenterOptions, context: LossContext) -> None:
+        super().__init__(options, context)
+        zeros = np.zeros((context.classes, context.embedding_size))
+        self.running_means = self.add_variable("centers", zeros, trainable=False)
+        self.updates = self.add_variable("updates", zeros[:, :1], trainable=False)
+
+    def centers(self) -> Tensor:
+        """Returns the running means [classes, d], each corrected for its start at zero."""
+        correction = 1 - tf.pow(self.options.rho, self.updates)
+        return tf.math.divide_no_nan(self.running_means, correction)
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        distances = _distances_to_center(outputs.embedding, batch.labels, self.centers())
+        return {"center": tf.reduce_mean(distances)}
+
+    def record(self, outputs: Outputs, batch: LossBatch) -> Rows:
+        return _embeddings_with_classes(outputs, batch)
+
+    def after_step(self, rows: Rows, step: Tensor) -> None:
+        sums, counts = sums_by_class(rows["embeddings"], rows["classes"], self.updates.shape[0])
         present, means = tf.sign(counts), tf.math.divide_no_nan(sums, counts)
-        state["centers"].assign_add(present * (1 - self.rho) * (means - state["centers"]))
-        state["updates"].assign_add(present)
+        change = (1 - self.options.rho) * (means - self.running_means)
+        self.running_means.assign_add(present * change)
+        self.updates.assign_add(present)
 
 
-class ClassTriplet(Center):
-    """Each image should be nearer to its own centre than to those of the batch's other classes."""
+class ClassTripletOptions(CenterOptions):
+    """The options of `class_triplet`.
+
+    Attributes:
+        beta: The hinge's margin.
+        gamma: The factor of the distance to another class's centre.
+    """
 
     weight: NonNegativeFloat = 0.1
     beta: NonNegativeFloat = 10.0
     gamma: PositiveFloat = 1.0
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        x, centers = outputs.embedding, self.centers(state)
+    def build(self, context: LossContext) -> TaskLoss:
+        return ClassTriplet(self, context)
+
+
+class ClassTriplet(Center):
+    """A hinge that keeps an embedding nearer to its centre than to the batch's other centres."""
+
+    options: ClassTripletOptions
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        x, labels, centers = outputs.embedding, batch.labels, self.centers()
         squares = tf.reduce_sum(x**2, axis=1, keepdims=True) + tf.reduce_sum(centers**2, axis=1)
-        distances = squares / 2 - tf.matmul(x, centers, transpose_b=True)
+        to_every_center = squares / 2 - tf.matmul(x, centers, transpose_b=True)
+        to_center = _distances_to_center(x, labels, centers)[:, None]
+        hinges = tf.nn.relu(to_center + self.options.beta - self.options.gamma * to_every_center)
+
         present = tf.reduce_max(from_all_towers(tf.reduce_max(labels, axis=0)[None]), axis=0)
         others = present * (1 - labels)
-        hinges = tf.nn.relu(_pull(x, labels, centers)[:, None] + self.beta - self.gamma * distances)
-        rows = tf.math.divide_no_nan(tf.reduce_sum(others * hinges, 1), tf.reduce_sum(others, 1))
-        return {"class_triplet": tf.reduce_mean(rows)}
+        losses = tf.math.divide_no_nan(tf.reduce_sum(others * hinges, 1), tf.reduce_sum(others, 1))
+        return {"class_triplet": tf.reduce_mean(losses)}
 
 
-class Island(TaskLoss):
-    """Cai et al. 2018: the centres also push each other apart.
+class IslandOptions(TaskLossOptions):
+    """The options of `island`.
 
-    That term gives the net no gradient and would swamp the loss, so it is only in `update`.
+    Attributes:
+        repulsion: How hard the centres push each other apart. It is the paper's λ.
+        alpha: The learning rate of the centres.
     """
 
     weight: NonNegativeFloat = 0.005
-    repulsion: NonNegativeFloat = 10.0  # the paper's λ
+    repulsion: NonNegativeFloat = 10.0
     alpha: float = Field(0.5, gt=0, le=1)
 
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        return {"centers": new_variable(np.zeros((classes, size)), trainable=False)}
+    def build(self, context: LossContext) -> TaskLoss:
+        return Island(self, context)
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        return {"island": tf.reduce_mean(_pull(outputs.embedding, labels, state["centers"]))}
 
-    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
-        units, classes = unit(state["centers"]), labels.shape[1]
-        pairs = tf.reduce_sum(tf.reduce_sum(units, axis=0) ** 2) - tf.reduce_sum(units**2)
-        return {"center_cosine": pairs / (classes * (classes - 1))}
+class Island(TaskLoss):
+    """The centre loss, with centres that also push each other apart.
 
-    def tracked(self, x: Tensor) -> Tensor:
-        return x
+    The paper's term for that push gives the net no gradient and would swamp the logged loss, so it
+    appears only in the centres' update.
 
-    def update(self, state: State, sums: Tensor, counts: Tensor) -> None:
-        centers = state["centers"]
+    Attributes:
+        centers: The centre of each class, [classes, d].
+    """
+
+    options: IslandOptions
+
+    def __init__(self, options: IslandOptions, context: LossContext) -> None:
+        super().__init__(options, context)
+        zeros = np.zeros((context.classes, context.embedding_size))
+        self.centers = self.add_variable("centers", zeros, trainable=False)
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        distances = _distances_to_center(outputs.embedding, batch.labels, self.centers)
+        return {"island": tf.reduce_mean(distances)}
+
+    def metrics(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        units, classes = unit(self.centers), self.centers.shape[0]
+        cosine_sum = tf.reduce_sum(tf.reduce_sum(units, axis=0) ** 2) - tf.reduce_sum(units**2)
+        return {"center_cosine": cosine_sum / (classes * (classes - 1))}
+
+    def record(self, outputs: Outputs, batch: LossBatch) -> Rows:
+        return _embeddings_with_classes(outputs, batch)
+
+    def after_step(self, rows: Rows, step: Tensor) -> None:
+        centers, classes = self.centers, self.centers.shape[0]
+        sums, counts = sums_by_class(rows["embeddings"], rows["classes"], classes)
+        pull = (counts * centers - sums) / (1 + counts)
+
+        # The gradient of a centre's cosines to the others, without a [classes, classes] matrix.
         units = unit(centers)
-        others = tf.reduce_sum(units, axis=0) - units  # so no [classes, classes] is needed
+        others = tf.reduce_sum(units, axis=0) - units
         across = others - tf.reduce_sum(others * units, axis=1, keepdims=True) * units
         push = tf.math.divide_no_nan(across, tf.norm(centers, axis=1, keepdims=True))
-        pull = (counts * centers - sums) / (1 + counts)
-        centers.assign_sub(self.alpha * (pull + self.repulsion / (centers.shape[0] - 1) * push))
+
+        gradient = pull + self.options.repulsion / (classes - 1) * push
+        centers.assign_sub(self.options.alpha * gradient)

@@ -1,127 +1,168 @@
-"""Heads on the cosines between a unit embedding and unit class weights, times a scale s."""
+"""Task losses on the cosines between an embedding and the class weights, times a scale s.
 
-from typing import Literal
+They are the cosine softmax, AM-Softmax (Wang et al. 2018), DocFace+'s DIAM-Softmax (Shi and Jain
+2019) and PrimNet's hinge (Deb et al. 2018).
+"""
 
-import numpy as np
+from typing import ClassVar, Literal
+
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import MASKED_LOGIT, Outputs, State, TaskLoss, new_variable, unit
+from dml.losses.base import LossBatch, LossContext, Outputs, Rows
+from dml.losses.class_weights import ClassWeightLoss
+from dml.losses.ops import MASKED_LOGIT, sums_by_class, unit
 from dml.losses.softmax import cross_entropy
+from dml.losses.task import TaskLoss, TaskLossOptions
 
-SCALE_PENALTY = 0.01
-
-
-class ClassWeights(TaskLoss):
-    """A head with a direction for each class, `state["weights"]` [classes, size]."""
-
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        return {"weights": new_variable(random.normal(0, size**-0.5, (classes, size)))}
-
-    def kernel(self, state: State, step: Tensor) -> Tensor:
-        """[size, classes]: what the saved model's classifier multiplies by."""
-        return tf.transpose(unit(state["weights"]))
-
-    def logits(self, x: Tensor, state: State, step: Tensor) -> Tensor:
-        """Without the margin."""
-        return (unit(x) if self.classifier == "cosine" else x) @ self.kernel(state, step)
-
-    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
-        cosines = tf.matmul(unit(x), unit(state["weights"]), transpose_b=True)
-        others = tf.reduce_sum(cosines * (1 - labels), axis=1) / (labels.shape[1] - 1)
-        return {
-            "positive_cosine": tf.reduce_mean(tf.reduce_sum(cosines * labels, axis=1)),
-            "negative_cosine": tf.reduce_mean(others),
-        }
-
-
-class Scaled(ClassWeights):
-    classifier = "cosine"
-
-    scale: PositiveFloat | Literal["learned"] = 16.0
-
-    def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        raise NotImplementedError
-
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        learned = {"scale": new_variable(1.0)} if self.scale == "learned" else {}
-        return {**super().start(classes, size, random), **learned}
-
-    def scale_at(self, state: State, step: Tensor) -> Tensor:
-        return tf.nn.softplus(state["scale"]) if "scale" in state else tf.constant(self.scale)
-
-    def kernel(self, state: State, step: Tensor) -> Tensor:
-        return self.scale_at(state, step) * super().kernel(state, step)
-
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        terms = self.loss(self.logits(outputs.embedding, state, step), labels)
-        if "scale" in state:  # or it would grow without end
-            terms[f"{next(iter(terms))}_scale"] = SCALE_PENALTY * tf.square(state["scale"]) / 2
-        return terms
-
-    def watch(self, x: Tensor, labels: Tensor, state: State, step: Tensor) -> dict[str, Tensor]:
-        return super().watch(x, labels, state, step) | {"scale": self.scale_at(state, step)}
+SCALE_PENALTY = 0.01  # the weight decay of a learned scale, which would else grow without end
 
 
 def shortfall(logits: Tensor, labels: Tensor) -> Tensor:
-    """[b]: log Σ exp of the other classes' logits, less the label's."""
+    """Returns Δ [b]: the log-sum-exp of the other classes' logits, minus the labelled class's."""
     others = tf.reduce_logsumexp(tf.where(labels > 0, MASKED_LOGIT, logits), axis=1)
     return others - tf.reduce_sum(labels * logits, axis=1)
 
 
-class Cosine(Scaled):
+class ScaledOptions(TaskLossOptions):
+    """The options of a loss on scaled cosines. `scale` is s, or `learned` for softplus(a)."""
+
+    classifier = "cosine"
+
+    scale: PositiveFloat | Literal["learned"] = 16.0
+
+
+class ScaledLoss(ClassWeightLoss):
+    """A task loss on the logits s·cos θ. A subclass names its `term` and defines `logit_loss`."""
+
+    term: ClassVar[str]
+    options: ScaledOptions
+
+    def __init__(
+        self, options: ScaledOptions, context: LossContext, trainable: bool = True
+    ) -> None:
+        super().__init__(options, context, trainable)
+        if options.scale == "learned":
+            self.raw_scale = self.add_variable("scale", 1.0)
+
+    def logit_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Returns the scalar loss from `logits` and `labels`, which are both [b, classes]."""
+        raise NotImplementedError
+
+    def scale(self, step: Tensor) -> Tensor:
+        """Returns the scalar s at a step."""
+        if self.options.scale == "learned":
+            return tf.nn.softplus(self.raw_scale)
+        return tf.constant(self.options.scale)
+
+    def kernel(self, step: Tensor) -> Tensor:
+        return self.scale(step) * super().kernel(step)
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        logits = self.logits(outputs.embedding, batch.step)
+        terms = {self.term: self.logit_loss(logits, batch.labels)}
+        if self.options.scale == "learned":
+            terms[f"{self.term}_scale"] = SCALE_PENALTY * tf.square(self.raw_scale) / 2
+        return terms
+
+    def metrics(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        return super().metrics(outputs, batch) | {"scale": self.scale(batch.step)}
+
+
+class CosineOptions(ScaledOptions):
+    """The options of `cosine`."""
+
     takes_mixup = True
 
-    def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return {"cosine": cross_entropy(logits, labels, 0)}
+    def build(self, context: LossContext) -> TaskLoss:
+        return Cosine(self, context)
 
 
-class AM(Scaled):
-    """AM-Softmax (Wang et al. 2018). The margin is in logits: CosFace's is `margin / scale`."""
+class Cosine(ScaledLoss):
+    """The cross-entropy of s·cos θ."""
+
+    term = "cosine"
+
+    def logit_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(logits, labels)
+
+
+class AMOptions(ScaledOptions):
+    """The options of `am`. `margin` is in logits, so CosFace's margin is `margin / scale`."""
 
     margin: NonNegativeFloat = 5.0
 
-    def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return {"am": tf.reduce_mean(tf.nn.softplus(self.margin + shortfall(logits, labels)))}
+    def build(self, context: LossContext) -> TaskLoss:
+        return AM(self, context)
 
 
-class DIAM(AM):
-    """DocFace+ (Shi and Jain 2019): the class weights are imprinted from each batch."""
+class AM(ScaledLoss):
+    """The additive-margin softmax, softplus(m + Δ)."""
+
+    term = "am"
+    options: AMOptions
+
+    def logit_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return tf.reduce_mean(tf.nn.softplus(self.options.margin + shortfall(logits, labels)))
+
+
+class DIAMOptions(AMOptions):
+    """The options of `diam`. `alpha` is how far a class's weights move towards its batch mean."""
 
     alpha: float = Field(1.0, gt=0, le=1)
 
-    def start(self, classes: int, size: int, random: np.random.Generator) -> State:
-        state = super().start(classes, size, random)
-        return {**state, "weights": new_variable(unit(state["weights"].numpy()), trainable=False)}
+    def build(self, context: LossContext) -> TaskLoss:
+        return DIAM(self, context, trainable=False)
 
-    def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return {"diam": super().loss(logits, labels)["am"]}
 
-    def tracked(self, x: Tensor) -> Tensor:
-        return unit(x)
+class DIAM(AM):
+    """AM-Softmax whose class weights get no gradient, and are imprinted from each batch."""
 
-    def update(self, state: State, sums: Tensor, counts: Tensor) -> None:
-        weights = state["weights"]
-        moved = (1 - self.alpha) * weights + self.alpha * tf.math.divide_no_nan(sums, counts)
+    term = "diam"
+    options: DIAMOptions
+
+    def record(self, outputs: Outputs, batch: LossBatch) -> Rows:
+        return {"units": unit(outputs.embedding), "classes": tf.argmax(batch.labels, axis=1)}
+
+    def after_step(self, rows: Rows, step: Tensor) -> None:
+        weights, alpha = self.class_weights, self.options.alpha
+        sums, counts = sums_by_class(rows["units"], rows["classes"], weights.shape[0])
+        moved = (1 - alpha) * weights + alpha * tf.math.divide_no_nan(sums, counts)
         weights.assign(tf.where(counts > 0, unit(moved), weights))
 
 
-class Split(Scaled):
-    """PrimNet's hinge (Deb et al. 2018). An annealed scale rises from 0 to 1/`t_min`."""
+class SplitOptions(ScaledOptions):
+    """The options of `split`.
+
+    Attributes:
+        scale: s, or `learned` for log(e + eᵃ), or `annealed` for one that rises with the step.
+        margin: The hinge's margin, in logits.
+        t_min: An annealed scale rises from 0 to 1 / `t_min`.
+        decay: How fast it rises.
+    """
 
     scale: PositiveFloat | Literal["learned", "annealed"] = 16.0  # type: ignore[assignment]
     margin: NonNegativeFloat = 5.0
     t_min: PositiveFloat = 0.0625
     decay: PositiveFloat = 1.0
 
-    def scale_at(self, state: State, step: Tensor) -> Tensor:
-        if self.scale == "annealed":
-            return 1 / (self.t_min + 1 / (1e-5 + self.decay * tf.cast(step, tf.float32)))
-        if self.scale == "learned":
-            return 1 + tf.nn.softplus(state["scale"] - 1)  # log(e + eᵃ)
-        return tf.constant(self.scale)
+    def build(self, context: LossContext) -> TaskLoss:
+        return Split(self, context)
 
-    def loss(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return {"split": tf.reduce_mean(tf.nn.relu(self.margin + shortfall(logits, labels)))}
+
+class Split(ScaledLoss):
+    """The hinge relu(m + Δ)."""
+
+    term = "split"
+    options: SplitOptions
+
+    def scale(self, step: Tensor) -> Tensor:
+        options = self.options
+        if options.scale == "annealed":
+            return 1 / (options.t_min + 1 / (1e-5 + options.decay * tf.cast(step, tf.float32)))
+        if options.scale == "learned":
+            return 1 + tf.nn.softplus(self.raw_scale - 1)  # log(e + eᵃ)
+        return tf.constant(options.scale)
+
+    def logit_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return tf.reduce_mean(tf.nn.relu(self.options.margin + shortfall(logits, labels)))

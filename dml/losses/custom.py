@@ -1,28 +1,62 @@
-"""The user's own task loss: `function(labels, logits)`, both [b, classes], as in Keras."""
+"""Losses that the user writes as a function, and a recipe names as `module:function`."""
 
 from pydantic import Field
 
 from dml.backend import Tensor, tf
 from dml.config import plugins
 from dml.errors import InputError
-from dml.losses.base import Outputs, State, TaskLoss
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.task import TaskLoss, TaskLossOptions
+from dml.losses.transfer import LogitOptions, TransferLoss
 
 
-class Custom(TaskLoss):
+class CustomTaskOptions(TaskLossOptions):
+    """The options of a user's task loss. `function` is the entry's name in the recipe."""
+
     classifier = "plain"
     takes_mixup = True
 
-    function: str = Field(exclude=True)  # the recipe gives it as the loss's name
+    function: str = Field(exclude=True)
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        function = plugins.resolve(self.function)
-        try:
-            loss = tf.reduce_mean(tf.cast(function(labels, outputs.logits), tf.float32))
-        except Exception as error:
-            raise InputError(
-                f"The loss {self.function} failed on (labels, logits): "
-                f"{type(error).__name__}: {error}"
-            ) from error
-        return {self.function.replace(":", "."): loss}
+    def build(self, context: LossContext) -> TaskLoss:
+        return CustomTask(self, context)
+
+
+class CustomTask(TaskLoss):
+    """The mean of `function(labels, logits)`. Both are [b, classes], as for a Keras loss."""
+
+    options: CustomTaskOptions
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        name = self.options.function
+        return {name.replace(":", "."): _mean_of(name, labels=batch.labels, logits=outputs.logits)}
+
+
+class CustomTransferOptions(LogitOptions):
+    """The options of a user's transfer loss. `function` is the entry's name in the recipe."""
+
+    function: str = Field(exclude=True)
+
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return CustomTransfer(self, context, target)
+
+
+class CustomTransfer(TransferLoss):
+    """The mean of `function(student_logits, target_logits)`. Both are [b, classes]."""
+
+    options: CustomTransferOptions
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        name = self.options.function
+        return _mean_of(name, student_logits=student.logits, target_logits=target.logits)
+
+
+def _mean_of(name: str, **arguments: Tensor) -> Tensor:
+    """Calls a user's function with `arguments` by position. Their names are for the message."""
+    function = plugins.resolve(name)
+    try:
+        return tf.reduce_mean(tf.cast(function(*arguments.values()), tf.float32))
+    except Exception as error:
+        raise InputError(
+            f"The loss {name} failed on ({', '.join(arguments)}): {type(error).__name__}: {error}"
+        ) from error

@@ -1,4 +1,4 @@
-"""DIST (Huang et al. 2022): match how probabilities correlate, not their values."""
+"""DIST (Huang et al. 2022), which matches how probabilities correlate rather than their values."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,27 +6,40 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import OnLogits, RampUp, from_all_towers
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.ops import from_all_towers
+from dml.losses.transfer import RampUp, SoftenedLoss, SoftenedOptions, TransferLoss
 
 
 def pearson_distance(a: Tensor, b: Tensor, axis: int) -> Tensor:
-    """The mean of 1 − Pearson's r, taken along `axis`."""
+    """Returns the mean of 1 − Pearson's r between two matrices, with r taken along `axis`."""
     a, b = (tf.nn.l2_normalize(x - tf.reduce_mean(x, axis, keepdims=True), axis) for x in (a, b))
     return 1 - tf.reduce_mean(tf.reduce_sum(a * b, axis))
 
 
-class DIST(OnLogits):
+class DISTOptions(SoftenedOptions):
+    """The options of `dist`."""
+
     weight: NonNegativeFloat = 0.1  # at the published weight, peers can do each other harm
     ramp_up: RampUp = "all"
     temperature: PositiveFloat = 4.0
 
     @classmethod
-    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
         return {"weight": 2, "ramp_up": 0}
 
-    def least_classes(self) -> int:
+    def min_classes(self) -> int:
         return 3  # two probabilities always correlate at ±1
 
-    def compare(self, student: Tensor, target: Tensor, labels: Tensor) -> Tensor:
-        ours, theirs = (from_all_towers(tf.nn.softmax(z)) for z in (student, target))
-        return pearson_distance(ours, theirs, axis=1) + pearson_distance(ours, theirs, axis=0)
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return DIST(self, context, target)
+
+
+class DIST(SoftenedLoss):
+    """The Pearson distance over each image's classes, plus that over each class's images."""
+
+    def compare(self, student: Tensor, target: Tensor, batch: LossBatch) -> Tensor:
+        student, target = (from_all_towers(tf.nn.softmax(logits)) for logits in (student, target))
+        inter_class = pearson_distance(student, target, axis=1)
+        intra_class = pearson_distance(student, target, axis=0)
+        return inter_class + intra_class

@@ -6,26 +6,34 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import MASKED_LOGIT, OnLogits, RampUp
+from dml.losses.base import LossBatch, LossContext, Outputs
 from dml.losses.kl import kl_by_row
+from dml.losses.ops import MASKED_LOGIT
+from dml.losses.transfer import RampUp, SoftenedLoss, SoftenedOptions, TransferLoss
 
 
-def dkd(student: Tensor, target: Tensor, chosen: Tensor, alpha: float, beta: float) -> Tensor:
-    """Per row: α·KL on {chosen class, the rest} + β·KL among the rest. `chosen` is one-hot."""
+def dkd_by_row(student: Tensor, target: Tensor, label: Tensor, alpha: float, beta: float) -> Tensor:
+    """Returns α·TCKD + β·NCKD for each row [b], from logits and one-hot labels [b, classes]."""
 
-    def others(logits: Tensor) -> Tensor:
-        return tf.where(chosen > 0, MASKED_LOGIT, logits)
+    def other_classes(logits: Tensor) -> Tensor:
+        return tf.where(label > 0, MASKED_LOGIT, logits)
 
-    def two_way(logits: Tensor) -> Tensor:
-        own = tf.reduce_sum(chosen * logits, axis=1)
-        return tf.stack([own, tf.reduce_logsumexp(others(logits), axis=1)], axis=1)
+    def label_or_not(logits: Tensor) -> Tensor:
+        label_logit = tf.reduce_sum(label * logits, axis=1)
+        return tf.stack([label_logit, tf.reduce_logsumexp(other_classes(logits), axis=1)], axis=1)
 
-    binary = kl_by_row(two_way(target), two_way(student))
-    return alpha * binary + beta * kl_by_row(others(target), others(student))
+    tckd = kl_by_row(label_or_not(target), label_or_not(student))
+    nckd = kl_by_row(other_classes(target), other_classes(student))
+    return alpha * tckd + beta * nckd
 
 
-class DKD(OnLogits):
-    """A mixup row counts for both its classes, and an unlabelled one for the target's choice."""
+class DKDOptions(SoftenedOptions):
+    """The options of `dkd`.
+
+    Attributes:
+        alpha: The weight of the target-class term (TCKD).
+        beta: The weight of the non-target term (NCKD).
+    """
 
     weight: NonNegativeFloat = 0.1  # at the published weight, peers do each other harm
     ramp_up: RampUp = "all"
@@ -34,17 +42,29 @@ class DKD(OnLogits):
     beta: NonNegativeFloat = 8.0
 
     @classmethod
-    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
         return {"weight": 1, "ramp_up": 3}
 
-    def compare(self, student: Tensor, target: Tensor, labels: Tensor) -> Tensor:
-        classes = labels.shape[1]
-        guessed = tf.one_hot(tf.argmax(target, axis=1), classes)
-        labelled = tf.reduce_sum(labels, axis=1, keepdims=True) > 0
-        shares, chosen = tf.math.top_k(tf.where(labelled, labels, guessed), 2)
-        first, second = (
-            shares[:, i]
-            * dkd(student, target, tf.one_hot(chosen[:, i], classes), self.alpha, self.beta)
-            for i in range(2)
-        )
-        return tf.reduce_mean(first + second)
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return DKD(self, context, target)
+
+
+class DKD(SoftenedLoss):
+    """Splits the KL into a term for the labelled class and a term for the others.
+
+    A mixed image counts for both its classes, in proportion. An unlabelled image is given the class
+    that the target predicts.
+    """
+
+    options: DKDOptions
+
+    def compare(self, student: Tensor, target: Tensor, batch: LossBatch) -> Tensor:
+        classes, alpha, beta = student.shape[1], self.options.alpha, self.options.beta
+        predicted = tf.one_hot(tf.argmax(target, axis=1), classes)
+        is_labelled = tf.reduce_sum(batch.labels, axis=1, keepdims=True) > 0
+        proportions, top_two = tf.math.top_k(tf.where(is_labelled, batch.labels, predicted), 2)
+        losses = []
+        for rank in range(2):
+            label = tf.one_hot(top_two[:, rank], classes)
+            losses.append(proportions[:, rank] * dkd_by_row(student, target, label, alpha, beta))
+        return tf.reduce_mean(tf.add_n(losses))

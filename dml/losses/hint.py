@@ -1,28 +1,45 @@
-"""FitNets hints (Romero et al. 2015): MSE on features, after a learned projection."""
+"""FitNets' hints (Romero et al. 2015), trained together with the task and not before it."""
 
 import numpy as np
 
-from dml.backend import Tensor, Variable, tf
-from dml.losses.base import Outputs, Transfer, nearest_stage, resized_like
+from dml.backend import Tensor, tf
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.ops import nearest_stage, resized_like
+from dml.losses.transfer import TransferLoss, TransferOptions
 
 
 def _features(student: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
-    """The student's last stage and the target's of nearest size, or else their embeddings."""
+    """Returns the student's last stage and the target's of nearest size, or else the embeddings."""
     if student.stages and target.stages:
         return student.stages[-1], nearest_stage(student.stages[-1], target)
     return student.embedding, target.embedding
 
 
-class Hint(Transfer):
-    def variables(
-        self, student: Outputs, target: Outputs, random: np.random.Generator
-    ) -> list[Variable]:
-        ours, theirs = (features.shape[-1] for features in _features(student, target))
-        kernel = random.normal(0, ours**-0.5, (ours, theirs))
-        return [tf.Variable(np.float32(kernel)), tf.Variable(np.zeros(theirs, np.float32))]
+class HintOptions(TransferOptions):
+    """The options of `hint`."""
 
-    def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
-        (ours, theirs), (kernel, bias) = _features(student, target), own
-        if ours.shape.rank == 4:
-            theirs = resized_like(theirs, ours)
-        return tf.reduce_mean(tf.square(tf.tensordot(ours, kernel, 1) + bias - theirs))
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return Hint(self, context, target)
+
+
+class Hint(TransferLoss):
+    """The mean squared error between the target's features and a projection of the student's.
+
+    Attributes:
+        kernel: The learned projection, [the student's channels, the target's channels].
+        bias: Its bias.
+    """
+
+    def __init__(self, options: HintOptions, context: LossContext, target: Outputs) -> None:
+        super().__init__(options, context, target)
+        guided, hint = _features(context.outputs, target)
+        fan_in, fan_out = guided.shape[-1], hint.shape[-1]
+        kernel = context.random.normal(0, fan_in**-0.5, (fan_in, fan_out))
+        self.kernel = self.add_variable("kernel", kernel)
+        self.bias = self.add_variable("bias", np.zeros(fan_out))
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        guided, hint = _features(student, target)
+        if guided.shape.rank == 4:
+            hint = resized_like(hint, guided)
+        return tf.reduce_mean(tf.square(tf.tensordot(guided, self.kernel, 1) + self.bias - hint))

@@ -3,15 +3,26 @@
 from pydantic import NonNegativeFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, State, TaskLoss
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.task import TaskLoss, TaskLossOptions
 
 
-class Norm(TaskLoss):
+class NormOptions(TaskLossOptions):
+    """The options of `norm`. `alpha` is the factor of the squared length."""
+
     takes_mixup = True
 
     alpha: NonNegativeFloat = 1e-5
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        return {"norm": self.alpha * tf.reduce_mean(tf.reduce_sum(outputs.embedding**2, axis=1))}
+    def build(self, context: LossContext) -> TaskLoss:
+        return Norm(self, context)
+
+
+class Norm(TaskLoss):
+    """The penalty α‖x‖² on the embedding x."""
+
+    options: NormOptions
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        squared_lengths = tf.reduce_sum(outputs.embedding**2, axis=1)
+        return {"norm": self.options.alpha * tf.reduce_mean(squared_lengths)}

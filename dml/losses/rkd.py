@@ -1,48 +1,75 @@
-"""Relational knowledge distillation (Park et al. 2019), on embeddings of any two sizes."""
+"""Relational knowledge distillation (Park et al. 2019), between embeddings of any two sizes."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from dml.backend import Tensor, Variable, tf
-from dml.losses.base import Outputs, Transfer, from_all_towers
+from dml.backend import Tensor, tf
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.ops import from_all_towers
+from dml.losses.transfer import TransferLoss, TransferOptions
 
-_TINY = 1e-12
-_SAME_POINT = 1e-5  # of the mean squared distance: below it, a direction is rounding error
+EPSILON = 1e-12
+# Below this fraction of the mean squared distance, two points' direction is rounding error.
+MIN_SQUARED_DISTANCE = 1e-5
 
 
-def relations(x: Tensor) -> tuple[Tensor, Tensor]:
-    """From [n, d]: distances over their mean [n, n], and the cosine at i of j and k [n, n, n]."""
-    n = x.shape[0]
-    x = x - tf.reduce_mean(x, axis=0)
-    products = tf.matmul(x, x, transpose_b=True)
-    own = tf.linalg.diag_part(products)
-    squares = own[:, None] + own[None] - 2 * products
-    apart = squares > _SAME_POINT * tf.reduce_mean(squares) + _TINY
+def distances_and_angles(embedding: Tensor) -> tuple[Tensor, Tensor]:
+    """Computes the relations among n embeddings [n, d].
+
+    Returns:
+        The distances [n, n], divided by their mean, and the cosine [n, n, n] of the angle at
+        point i between points j and k.
+    """
+    count = embedding.shape[0]
+    centered = embedding - tf.reduce_mean(embedding, axis=0)
+    products = tf.matmul(centered, centered, transpose_b=True)
+    squared_lengths = tf.linalg.diag_part(products)
+    squares = squared_lengths[:, None] + squared_lengths[None] - 2 * products
+    apart = squares > MIN_SQUARED_DISTANCE * tf.reduce_mean(squares) + EPSILON
     inverse = tf.where(apart, tf.math.rsqrt(tf.where(apart, squares, 1.0)), 0.0)
     distances = squares * inverse
-    # The law of cosines spares us the [n, n, d] differences.
+    mean = tf.reduce_sum(distances) / max(count * (count - 1), 1)
+    # The law of cosines gives the inner products without the [n, n, d] differences.
     inner = (squares[:, :, None] + squares[:, None, :] - squares[None]) / 2
-    mean = tf.reduce_sum(distances) / max(n * (n - 1), 1)
-    return distances / (mean + _TINY), inner * inverse[:, :, None] * inverse[:, None, :]
+    return distances / (mean + EPSILON), inner * inverse[:, :, None] * inverse[:, None, :]
 
 
 def huber(error: Tensor) -> Tensor:
+    """Returns the mean Huber loss, with δ = 1."""
     size = tf.abs(error)
     return tf.reduce_mean(tf.where(size < 1, error**2 / 2, size - 0.5))
 
 
-class RKD(Transfer):
+class RKDOptions(TransferOptions):
+    """The options of `rkd`.
+
+    Attributes:
+        distance: The weight of the distance term.
+        angle: The weight of the angle term.
+    """
+
     # At full weight, peers that start at random agree with each other and learn little else.
     weight: NonNegativeFloat = 0.01
     distance: NonNegativeFloat = 25.0
     angle: NonNegativeFloat = 50.0
 
     @classmethod
-    def from_teachers(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
         return {"weight": 1}
 
-    def between(self, student: Outputs, target: Outputs, labels: Tensor, *own: Variable) -> Tensor:
-        ours, theirs = (relations(from_all_towers(x.embedding)) for x in (student, target))
-        return self.distance * huber(ours[0] - theirs[0]) + self.angle * huber(ours[1] - theirs[1])
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return RKD(self, context, target)
+
+
+class RKD(TransferLoss):
+    """The Huber loss on the distances and angles among the embeddings of all towers."""
+
+    options: RKDOptions
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        distances, angles = distances_and_angles(from_all_towers(student.embedding))
+        target_distances, target_angles = distances_and_angles(from_all_towers(target.embedding))
+        distance_loss = self.options.distance * huber(distances - target_distances)
+        return distance_loss + self.options.angle * huber(angles - target_angles)

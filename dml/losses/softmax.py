@@ -1,29 +1,47 @@
-"""Cross-entropy with label smoothing, on the logits and on any auxiliary logits."""
+"""Cross-entropy with label smoothing (Szegedy et al. 2016), on the logits and auxiliary logits."""
 
 from pydantic import Field, NonNegativeFloat
 
 from dml.backend import Tensor, tf
-from dml.losses.base import Outputs, State, TaskLoss
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.task import TaskLoss, TaskLossOptions
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-    """The mean over rows. `logits` and `labels` are [b, classes]."""
+def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Returns the mean cross-entropy of `logits` and `labels`, which are both [b, classes]."""
     targets = labels * (1 - smoothing) + smoothing / logits.shape[-1]
     return -tf.reduce_mean(tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=-1))
 
 
-class Softmax(TaskLoss):
+class SoftmaxOptions(TaskLossOptions):
+    """The options of `softmax`.
+
+    Attributes:
+        label_smoothing: The probability that is spread evenly over all classes.
+        auxiliary_weight: The weight of each auxiliary classifier's loss.
+    """
+
     classifier = "plain"
     takes_mixup = True
 
     label_smoothing: float = Field(0.1, ge=0, lt=1)
-    auxiliary_weight: NonNegativeFloat = 0.4  # for each auxiliary head
+    auxiliary_weight: NonNegativeFloat = 0.4
 
-    def terms(
-        self, outputs: Outputs, labels: Tensor, state: State, step: Tensor
-    ) -> dict[str, Tensor]:
-        terms = {"softmax": cross_entropy(outputs.logits, labels, self.label_smoothing)}
+    def build(self, context: LossContext) -> TaskLoss:
+        return Softmax(self, context)
+
+
+class Softmax(TaskLoss):
+    """The cross-entropy of the net's classifier, and of its auxiliary ones if it has any."""
+
+    options: SoftmaxOptions
+
+    def __call__(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        smoothing = self.options.label_smoothing
+        terms = {"softmax": cross_entropy(outputs.logits, batch.labels, smoothing)}
         if outputs.auxiliary:
-            heads = [cross_entropy(z, labels, self.label_smoothing) for z in outputs.auxiliary]
-            terms["auxiliary"] = self.auxiliary_weight * tf.add_n(heads)
+            losses = [
+                cross_entropy(logits, batch.labels, smoothing) for logits in outputs.auxiliary
+            ]
+            terms["auxiliary"] = self.options.auxiliary_weight * tf.add_n(losses)
         return terms

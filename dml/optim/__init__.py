@@ -1,4 +1,4 @@
-"""Optimizers, learning-rate schedules and weight averaging."""
+"""Optimizers, learning-rate schedules, weight averaging and pruning."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,12 +24,18 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
-def rule(shared: Mapping[str, Any], own: Mapping[str, Any], where: str) -> Rule:
-    """A peer's `own` optimizer block laid over the run's `shared` one."""
+def rule(shared: Mapping[str, Any], overrides: Mapping[str, Any], where: str) -> Rule:
+    """Parses the update rule of one peer.
+
+    Args:
+        shared: The recipe's `optimizer` block.
+        overrides: The peer's `optimizer` block, whose keys win.
+        where: The dotted key of the block, for error messages.
+    """
     name = shared.get("name", "adam")
-    if own.get("name", name) != name:  # one optimizer's constants mean nothing to another
-        name = own["name"]
+    if overrides.get("name", name) != name:  # one optimizer's constants mean nothing to another
+        name = overrides["name"]
         shared = {key: value for key, value in shared.items() if key in Rule.model_fields}
     if str(name).lower() not in RULES:
         raise unknown("optimizer", str(name), RULES)
-    return RULES[name.lower()].parse({**shared, **own, "name": name.lower()}, where)
+    return RULES[name.lower()].parse({**shared, **overrides, "name": name.lower()}, where)

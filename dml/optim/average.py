@@ -1,22 +1,35 @@
 """A moving average of a net's weights, batch-norm statistics included."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from dml.backend import Tensor, Variable, tf
 
 
 class MovingAverage:
-    def __init__(self, decay: float, weights: Sequence[Variable]) -> None:
-        self._decay = decay
-        self._weights = list(weights)
-        self.state = [tf.Variable(weight.numpy(), trainable=False) for weight in weights]
+    """An exponential moving average of some variables.
+
+    Args:
+        decay: The part of the average that an update keeps. It is lower in the first steps, so
+            that the initial weights fade fast.
+        weights: The variables to follow, by name.
+
+    Attributes:
+        averages: The average of each, by the same name.
+    """
+
+    def __init__(self, decay: float, weights: Mapping[str, Variable]) -> None:
+        self._decay, self._weights = decay, weights
+        self.averages = {
+            name: tf.Variable(weight.numpy(), trainable=False) for name, weight in weights.items()
+        }
 
     def update(self, step: Tensor) -> None:
-        """On one tower. Early on the decay is lower, so that the initial weights fade fast."""
+        """Moves one tower's averages towards its weights, after the step that counts from 0."""
         t = tf.cast(step + 1, tf.float32)
-        decay = tf.minimum(self._decay, (1 + t) / (10 + t))
-        for average, weight in zip(self.state, self._weights, strict=True):
+        fraction = 1 - tf.minimum(self._decay, (1 + t) / (10 + t))
+        for name, weight in self._weights.items():
+            average = self.averages[name]
             if weight.dtype.is_floating:
-                average.assign_add((1 - decay) * (weight - average))
+                average.assign_add(fraction * (weight - average))
             else:
                 average.assign(weight)

@@ -1,4 +1,4 @@
-"""One member's optimizer: a rule with its state."""
+"""One member's optimizer: an update rule with its state."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,51 +9,73 @@ from dml.optim.rules import Rule
 
 
 def is_kernel(name: str, variable: Variable) -> bool:
-    """Whether it is decayed and pruned. Biases, scales, slopes and the alignment go free."""
+    """Returns whether a variable is a weight matrix that is decayed and pruned.
+
+    Biases, scales, PReLU slopes and the weights of the spatial transformer are not.
+    """
     aligns = name.removeprefix("template/").startswith("align_")
     return len(variable.shape) > 1 and not aligns and not name.endswith("/alpha")
 
 
 class Optimizer:
-    """The rate and the step number are inputs, so the slots are all of its state."""
+    """Applies an update rule to some variables, with clipping, weight decay and rate multipliers.
+
+    The learning rate and the step are arguments of `apply`, so the slots are all of its state.
+
+    Args:
+        rule: The update rule and its constants.
+        variables: The trainable variables, by name.
+        factors: The multiplier of the learning rate for some of those names. 0 freezes a variable.
+
+    Attributes:
+        names: The names of the variables that are not frozen.
+        variables: Those variables, in the same order.
+        slots: The rule's state for each of them, as `NAME/SLOT`.
+    """
 
     def __init__(
-        self, rule: Rule, named: Mapping[str, Variable], factors: Mapping[str, float]
+        self, rule: Rule, variables: Mapping[str, Variable], factors: Mapping[str, float]
     ) -> None:
-        """`factors` multiply the rate of some of the `named` variables. 0 leaves one out."""
         self.rule = rule
-        self.names = [name for name in named if factors.get(name, 1)]
-        self.variables = variables = [named[name] for name in self.names]
-        self._factors = [factors.get(name, 1) for name in self.names]
-        self._decays = [is_kernel(name, named[name]) for name in self.names]
-        self._slots = [
-            [tf.Variable(np.zeros(variable.shape, np.float32), trainable=False) for _ in rule.slots]
-            for variable in variables
-        ]
-
-    @property
-    def state(self) -> list[Variable]:
-        return [slot for slots in self._slots for slot in slots]
+        self.names = [name for name in variables if factors.get(name, 1)]
+        self.variables = [variables[name] for name in self.names]
+        self._factors = {name: factors.get(name, 1) for name in self.names}
+        self._kernels = {
+            name: variables[name] for name in self.names if is_kernel(name, variables[name])
+        }
+        self.slots = {
+            f"{name}/{slot}": tf.Variable(np.zeros(variable.shape, np.float32), trainable=False)
+            for name, variable in zip(self.names, self.variables, strict=True)
+            for slot in rule.slots
+        }
 
     def rate(self, epoch: float, epochs: float) -> float:
-        return self.rule.learning_rate * self.rule.schedule.share(epoch, epochs)
+        """Returns the learning rate after `epoch` of the run's `epochs`."""
+        return self.rule.learning_rate * self.rule.schedule.rate_factor(epoch, epochs)
 
     def penalty(self) -> Tensor:
-        pairs = zip(self.variables, self._decays, strict=True)
-        kernels = [tf.nn.l2_loss(v) for v, decays in pairs if decays and not self.rule.decoupled]
-        return self.rule.weight_decay * tf.add_n([0.0, *kernels])
+        """Returns the loss's term for weight decay, which is 0 if the rule decouples the decay."""
+        if self.rule.decoupled or not self._kernels:
+            return tf.constant(0.0)
+        return self.rule.weight_decay * tf.add_n(list(map(tf.nn.l2_loss, self._kernels.values())))
 
     def apply(self, gradients: Sequence[Tensor], rate: Tensor, step: Tensor) -> None:
-        """On one tower, apply gradients that are already averaged over all of them."""
+        """Updates one tower's variables.
+
+        Args:
+            gradients: The gradient of each of `variables`, already averaged over all towers.
+            rate: The learning rate.
+            step: The number of earlier updates.
+        """
         rule, t = self.rule, tf.cast(step + 1, tf.float32)
         if limit := rule.clip_value:
             gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
         if rule.clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, rule.clip_norm)
-        rates = {factor: rate * factor for factor in self._factors}
-        for variable, slots, gradient, factor, decays in zip(
-            self.variables, self._slots, gradients, self._factors, self._decays, strict=True
-        ):
-            if decays and rule.decoupled:
-                variable.assign_sub(rates[factor] * rule.weight_decay * variable)
-            rule.update(variable, slots, gradient, rates[factor], t)
+        rates = {factor: rate * factor for factor in dict.fromkeys(self._factors.values())}
+        for name, variable, gradient in zip(self.names, self.variables, gradients, strict=True):
+            variable_rate = rates[self._factors[name]]
+            if rule.decoupled and name in self._kernels:
+                variable.assign_sub(variable_rate * rule.weight_decay * variable)
+            slots = {slot: self.slots[f"{name}/{slot}"] for slot in rule.slots}
+            rule.update(variable, slots, gradient, variable_rate, t)

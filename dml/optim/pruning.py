@@ -1,6 +1,6 @@
-"""Magnitude pruning: zero the smallest weights of all kernels, and keep them zero."""
+"""Global magnitude pruning (Han et al. 2015), done once before fine-tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,22 +8,36 @@ from dml.backend import Variable, tf
 
 
 class Pruning:
-    def __init__(self, share: float, kernels: Sequence[Variable]) -> None:
-        """Prunes at once."""
-        self._kernels = list(kernels)
-        sizes = np.concatenate([np.abs(kernel.numpy()).ravel() for kernel in self._kernels])
-        kept = np.ones(len(sizes), np.float32)
-        kept[np.argsort(sizes, kind="stable")[: round(share * len(sizes))]] = 0
-        ends = np.cumsum([kernel.shape.num_elements() for kernel in self._kernels])
-        self.state = []
-        for kernel, mask in zip(self._kernels, np.split(kept, ends[:-1]), strict=True):
-            self.state.append(tf.Variable(mask.reshape(kernel.shape), trainable=False))
-            kernel.assign(np.where(mask.reshape(kernel.shape), kernel.numpy(), 0))
+    """Zeroes the smallest weights of some kernels when it is made, and then keeps them at zero.
+
+    Args:
+        sparsity: The fraction to zero, of all the kernels' weights together.
+        kernels: The kernels, by name.
+
+    Attributes:
+        masks: For each kernel by its name, 1 where a weight is kept and 0 where it is pruned.
+    """
+
+    def __init__(self, sparsity: float, kernels: Mapping[str, Variable]) -> None:
+        self._kernels = kernels
+        magnitudes = np.abs(self._all_weights())
+        kept = np.ones(len(magnitudes), np.float32)
+        kept[np.argsort(magnitudes, kind="stable")[: round(sparsity * len(magnitudes))]] = 0
+        ends = np.cumsum([kernel.shape.num_elements() for kernel in kernels.values()])
+        self.masks: dict[str, Variable] = {}
+        for (name, kernel), flat in zip(kernels.items(), np.split(kept, ends[:-1]), strict=True):
+            mask = flat.reshape(kernel.shape)
+            self.masks[name] = tf.Variable(mask, trainable=False)
+            kernel.assign(np.where(mask, kernel.numpy(), 0))
 
     def apply(self) -> None:
-        """On one tower, after an update."""
-        for kernel, mask in zip(self._kernels, self.state, strict=True):
-            kernel.assign(tf.where(mask > 0, kernel, 0.0))  # a product would leave −0.0
+        """Zeroes the pruned weights again on one tower, after an update."""
+        for name, kernel in self._kernels.items():
+            kernel.assign(tf.where(self.masks[name] > 0, kernel, 0.0))  # a product would leave −0.0
 
     def sparsity(self) -> float:
-        return float(np.mean(np.concatenate([k.numpy().ravel() for k in self._kernels]) == 0))
+        """Returns the fraction of the kernels' weights that are zero now."""
+        return float(np.mean(self._all_weights() == 0))
+
+    def _all_weights(self) -> np.ndarray:
+        return np.concatenate([kernel.numpy().ravel() for kernel in self._kernels.values()])

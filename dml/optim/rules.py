@@ -1,9 +1,9 @@
 """Update rules, with the maths and constant names of Keras's optimizers.
 
-Adam and SGD call TensorFlow's fused kernels: one op a variable, where Keras runs about twenty.
+Adam and SGD use TensorFlow's fused ops. That is one op a variable, and about twenty in Keras.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, SerializeAsAny
@@ -14,34 +14,58 @@ from dml.optim.schedules import OneCycle, Schedule, parse_schedule
 
 AnySchedule = Annotated[SerializeAsAny[Schedule], BeforeValidator(parse_schedule)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+Slots = Mapping[str, Variable]  # the state that a rule keeps for one variable, by name
 
 
 class Rule(Options):
-    """An `optimizer` block of a recipe."""
+    """An update rule with its constants, as a recipe's `optimizer` block gives it.
 
-    slots: ClassVar[tuple[str, ...]]  # the state kept for each variable, which starts at zero
-    decoupled: ClassVar[bool] = False  # whether decay shrinks the weights, and is not in the loss
+    Attributes:
+        slots: The names of the state that is kept for each variable. All of it starts at zero.
+            Checkpoints hold these names.
+        decoupled: Whether weight decay shrinks the weights directly, and is not in the loss.
+        name: The rule's name in the registry.
+        learning_rate: The peak of the schedule.
+        schedule: How the learning rate changes over the run.
+        weight_decay: Adds `weight_decay`·½‖W‖² to the loss, for each kernel W.
+        multipliers: Factors of the learning rate, by pattern over weight names.
+        clip_norm: The limit on the norm of all of a member's gradients together.
+        clip_value: The limit on each single value of a gradient.
+    """
+
+    slots: ClassVar[tuple[str, ...]]
+    decoupled: ClassVar[bool] = False
 
     name: str
     learning_rate: PositiveFloat = 0.01
     schedule: AnySchedule = OneCycle(name="one_cycle")
-    weight_decay: NonNegativeFloat = 4e-5  # adds weight_decay·½‖W‖² to the loss
-    multipliers: dict[str, NonNegativeFloat] = {}  # of the rate, by pattern over weight names
-    clip_norm: PositiveFloat | None = None  # of all the member's gradients together
+    weight_decay: NonNegativeFloat = 4e-5
+    multipliers: dict[str, NonNegativeFloat] = {}
+    clip_norm: PositiveFloat | None = None
     clip_value: PositiveFloat | None = None
 
     def for_examples(self, count: int) -> Self:
-        """The rule for a training set of this size."""
+        """Returns the rule for a training set of `count` images."""
         return self
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        """Apply update number `t`, counted from 1, to this tower's copy of `variable`."""
+        """Updates one tower's copy of a variable, and its slots.
+
+        Args:
+            variable: The variable.
+            slots: Its state. Each slot has the variable's shape.
+            gradient: Its gradient, averaged over all towers and clipped.
+            rate: The learning rate, a scalar.
+            t: The number of this update, a float32 scalar that counts from 1.
+        """
         raise NotImplementedError
 
 
 class Adam(Rule):
+    """Adam (Kingma and Ba 2015)."""
+
     slots = ("mean", "square")
 
     beta_1: Decay = 0.9
@@ -49,61 +73,69 @@ class Adam(Rule):
     epsilon: PositiveFloat = 1e-7
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=slots[0].handle,
-            v=slots[1].handle,
+            m=slots["mean"].handle,
+            v=slots["square"].handle,
             beta1_power=tf.pow(self.beta_1, t),
             beta2_power=tf.pow(self.beta_2, t),
             lr=rate,
             beta1=self.beta_1,
             beta2=self.beta_2,
             epsilon=self.epsilon,
-            grad=grad,
+            grad=gradient,
         )
 
 
 class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
+
     decoupled = True
 
     weight_decay: NonNegativeFloat = 0.004
 
 
 class SGD(Rule):
+    """Stochastic gradient descent, with optional plain or Nesterov momentum."""
+
     slots = ("velocity",)
 
     momentum: Decay = 0.0
     nesterov: bool = False
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
         tf.raw_ops.ResourceApplyKerasMomentum(
             var=variable.handle,
-            accum=slots[0].handle,
+            accum=slots["velocity"].handle,
             lr=rate,
-            grad=grad,
+            grad=gradient,
             momentum=self.momentum,
             use_nesterov=self.nesterov,
         )
 
 
 class Adagrad(Rule):
+    """Adagrad (Duchi et al. 2011)."""
+
     slots = ("squares",)
 
     initial_accumulator_value: NonNegativeFloat = 0.1
     epsilon: PositiveFloat = 1e-7
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        total = slots[0].assign_add(grad**2) + self.initial_accumulator_value
-        variable.assign_sub(rate * grad * tf.math.rsqrt(total + self.epsilon))
+        total = slots["squares"].assign_add(gradient**2) + self.initial_accumulator_value
+        variable.assign_sub(rate * gradient * tf.math.rsqrt(total + self.epsilon))
 
 
 class Adadelta(Rule):
+    """Adadelta (Zeiler 2012)."""
+
     slots = ("square", "step_square")
 
     learning_rate: PositiveFloat = 1.0
@@ -111,15 +143,17 @@ class Adadelta(Rule):
     epsilon: PositiveFloat = 1e-7
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        square = ema_update(slots[0], grad**2, self.rho)
-        change = grad * tf.sqrt((slots[1] + self.epsilon) / (square + self.epsilon))
-        ema_update(slots[1], change**2, self.rho)
+        square = ema_update(slots["square"], gradient**2, self.rho)
+        change = gradient * tf.sqrt((slots["step_square"] + self.epsilon) / (square + self.epsilon))
+        ema_update(slots["step_square"], change**2, self.rho)
         variable.assign_sub(rate * change)
 
 
 class RMSProp(Rule):
+    """RMSProp (Tieleman and Hinton 2012), with optional momentum and centring."""
+
     slots = ("square", "mean", "velocity")
 
     rho: Decay = 0.9
@@ -128,36 +162,37 @@ class RMSProp(Rule):
     centered: bool = False
 
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
-        square = ema_update(slots[0], grad**2, self.rho)
+        square = ema_update(slots["square"], gradient**2, self.rho)
         if self.centered:
-            square = tf.nn.relu(square - ema_update(slots[1], grad, self.rho) ** 2)
-        change = rate * grad * tf.math.rsqrt(square + self.epsilon)
-        variable.assign_sub(slots[2].assign(self.momentum * slots[2] + change))
+            square = tf.nn.relu(square - ema_update(slots["mean"], gradient, self.rho) ** 2)
+        change = rate * gradient * tf.math.rsqrt(square + self.epsilon)
+        variable.assign_sub(slots["velocity"].assign(self.momentum * slots["velocity"] + change))
 
 
 class Nadam(Adam):
+    """Adam with Nesterov momentum (Dozat 2016)."""
+
     def update(
-        self, variable: Variable, slots: Sequence[Variable], grad: Tensor, rate: Tensor, t: Tensor
+        self, variable: Variable, slots: Slots, gradient: Tensor, rate: Tensor, t: Tensor
     ) -> None:
         def momentum(t: Tensor) -> Tensor:
             return self.beta_1 * (1 - 0.5 * 0.96**t)
 
-        # Each factor after the first 1,000 is `beta_1` to the last bit.
+        # The product of all momenta so far is recomputed, so that it is not state. Each factor
+        # after the first 1,000 is `beta_1` to the last bit.
         early = tf.range(1.0, 1001.0)
         product = tf.reduce_prod(tf.where(early <= t, momentum(early), 1.0))
         product *= tf.pow(self.beta_1, tf.nn.relu(t - 1000))
-        mean, square = (
-            ema_update(slots[0], grad, self.beta_1),
-            ema_update(slots[1], grad**2, self.beta_2),
-        )
+        mean = ema_update(slots["mean"], gradient, self.beta_1)
+        square = ema_update(slots["square"], gradient**2, self.beta_2)
         ahead = momentum(t + 1) * mean / (1 - product * momentum(t + 1))
-        ahead += (1 - momentum(t)) * grad / (1 - product)
+        ahead += (1 - momentum(t)) * gradient / (1 - product)
         spread = tf.sqrt(square / (1 - tf.pow(self.beta_2, t)))
         variable.assign_sub(rate * ahead / (spread + self.epsilon))
 
 
 def ema_update(average: Variable, value: Tensor, decay: float) -> Tensor:
-    """Update a running mean, and return it."""
+    """Moves an exponential moving average towards `value`, and returns its new value."""
     return average.assign_add((1 - decay) * (value - average))

@@ -11,7 +11,6 @@ from typing import Any
 from dml import data, losses, optim
 from dml.config import Config
 from dml.config.options import Options
-from dml.losses.base import OnLogits
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class PeerBlocks:
     """The optimizer and the distillation losses that hold for one peer, its own or the run's."""
 
     optimizer: optim.Rule
-    distill: dict[str, losses.Transfer]
+    distill: dict[str, losses.TransferOptions]
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,9 @@ class Blocks:
 
     sampler: data.Sampler
     optimizer: optim.Rule
-    loss: dict[str, losses.TaskLoss]
-    mutual: dict[str, losses.Transfer]
-    distill: dict[str, losses.Transfer]
+    loss: dict[str, losses.TaskLossOptions]
+    mutual: dict[str, losses.TransferOptions]
+    distill: dict[str, losses.TransferOptions]
     peers: tuple[PeerBlocks, ...]
 
     @classmethod
@@ -57,7 +56,7 @@ class Blocks:
     @property
     def compares_logits_with_teachers(self) -> bool:
         distill = [loss for peer in self.peers for loss in peer.distill.values()]
-        return any(isinstance(loss, OnLogits) for loss in distill)
+        return any(loss.needs_logits for loss in distill)
 
     def spell_out(self, config: Config) -> Config:
         """Returns the config that these were parsed from, with every option's value in it."""

@@ -3,7 +3,6 @@
 from dml import data, extras, logs, losses
 from dml.config import Config
 from dml.errors import InputError
-from dml.losses.base import OnLogits
 from dml.plan.blocks import Blocks
 from dml.plan.defaults import sampler_needs
 
@@ -29,7 +28,7 @@ def check_settings(config: Config, blocks: Blocks) -> None:
 def check_against_data(config: Config, blocks: Blocks, dataset: data.Dataset) -> None:
     """Checks that the data has enough classes and images for the losses and the sampler."""
     for name, loss in _transfer_losses_in_use(config, blocks):
-        if len(dataset.classes) < loss.least_classes():
+        if len(dataset.classes) < loss.min_classes():
             raise InputError(
                 f"With two classes, {name} as set here gives no gradient. Use plain kl."
             )
@@ -67,7 +66,7 @@ def _check_transfer_losses(config: Config, blocks: Blocks) -> None:
         written = [("mutual", blocks.mutual), *(("distill", p.distill) for p in blocks.peers)]
         for block, transfer_losses in written:
             for name, loss in transfer_losses.items():
-                if isinstance(loss, OnLogits):
+                if loss.needs_logits:
                     raise InputError(
                         f"{block}.{name} compares class logits, and no head here has any. "
                         "Use rkd, hint or attention, or add a head such as cosine."
@@ -82,7 +81,9 @@ def _check_transfer_losses(config: Config, blocks: Blocks) -> None:
             )
 
 
-def _transfer_losses_in_use(config: Config, blocks: Blocks) -> list[tuple[str, losses.Transfer]]:
+def _transfer_losses_in_use(
+    config: Config, blocks: Blocks
+) -> list[tuple[str, losses.TransferOptions]]:
     """Returns the dotted key and the options of each one that has a model to learn from."""
     in_use = []
     if len(config.peers) > 1:

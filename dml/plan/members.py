@@ -95,7 +95,7 @@ def _with_net(peer: Peer, index: int, dataset: Dataset) -> Peer:
 
 
 def _edges(
-    block: str, transfer_losses: Mapping[str, losses.Transfer], targets: Sequence[str]
+    block: str, transfer_losses: Mapping[str, losses.TransferOptions], targets: Sequence[str]
 ) -> tuple[Edge, ...]:
     if not targets:
         return ()

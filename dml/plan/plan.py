@@ -6,7 +6,7 @@ from typing import Literal
 
 from dml.config import Config, Siblings, Teacher, TensorBoard
 from dml.data import Dataset, Sampler
-from dml.losses import TaskLoss, Transfer
+from dml.losses import TaskLossOptions, TransferOptions
 from dml.models.card import HeadSpec
 from dml.optim import Rule
 from dml.plan.schedule import StepSchedule
@@ -23,7 +23,7 @@ class Edge:
     """
 
     term: str
-    loss: Transfer
+    loss: TransferOptions
     targets: tuple[str, ...]
 
 
@@ -63,7 +63,7 @@ class MemberPlan:
     sparsity: float | None
     optimizer: Rule
     average: float
-    task_losses: Mapping[str, TaskLoss]
+    task_losses: Mapping[str, TaskLossOptions]
     edges: tuple[Edge, ...]
     twin_of: str | None = None
 

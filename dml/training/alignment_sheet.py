@@ -14,10 +14,10 @@ SAMPLES = 12
 
 
 def alignment_sheet(member: Member, split: Split) -> bytes:
-    """A PNG: some images in the top row, and below them as each of its trunks aligns them."""
+    """A PNG: some images in the top row, and below them as each of its networks aligns them."""
     images = split.read(np.linspace(0, len(split) - 1, SAMPLES).astype(int))
     rows: list[np.ndarray] = []
-    for network in member.trunks.for_saving():
+    for network in member.net.for_saving():
         warp = call_named(network, "align_warp")
         before, after = keras.Model(network.input, [warp.inputs[0], warp.outputs[0]])(images)
         rows += [before.numpy()] * (not rows) + [after.numpy()]

@@ -1,7 +1,14 @@
 """Checkpoints: a folder with one `.npz` for each member, and `checkpoint.json`, written last.
 
-Each stands alone. It holds the members' best weights so far, so old ones can always be deleted.
-Batches, augmentation and dropout are functions of the seed and the step, which is their state.
+A member's arrays have these keys, where NAME is a weight's name such as `stem_conv/kernel`:
+
+- `weights/NAME`, `average/NAME` and `best/NAME` are the net's present, averaged and best weights.
+- `loss/...` and `transfer/...` are the variables of its losses.
+- `optimizer/NAME/SLOT` is the optimizer's state for a weight or for a loss's variable.
+- `masks/NAME` is 0 where a kernel is pruned.
+
+Each checkpoint holds the best weights so far, so older ones can always be deleted. Batches,
+augmentation and dropout are functions of the seed and the step, and have no state to save.
 """
 
 import io
@@ -13,23 +20,32 @@ from typing import Any
 
 import numpy as np
 
-from dml.errors import InputError, TrainingError
+from dml.errors import InputError, TrainingError, format_list
 from dml.runs.folder import RunFolder, check_format
 from dml.runs.storage import StoragePath
+from dml.training import checkpoint_format_1
 from dml.training.member import Member
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "checkpoint.json"
 
 
-class Damaged(Exception):
-    pass
+class _Damaged(Exception):
+    """A checkpoint cannot be read. The message says what is wrong with it."""
 
 
 def save(run: RunFolder, step: int, members: Sequence[Member], progress: Mapping[str, Any]) -> None:
-    folder = run.checkpoints / f"step-{step:09d}"
+    """Writes a checkpoint. If that fails, no part of it is left.
+
+    Args:
+        run: The run's folder.
+        step: The number of finished steps.
+        members: The members whose state is saved.
+        progress: The trainer's own state, which must be JSON.
+    """
+    folder = run.checkpoints / _folder_name(step)
     folder.remove()  # a damaged or half-written one
     checksums = {}
     try:
@@ -45,33 +61,39 @@ def save(run: RunFolder, step: int, members: Sequence[Member], progress: Mapping
         raise
 
 
-def prune(run: RunFolder, step: int, keep: int) -> None:
-    """Keep the newest few up to `step`. Any beyond it were found damaged."""
-    kept = [name for name in run.checkpoint_names() if name <= f"step-{step:09d}"][-keep:]
+def delete_old(run: RunFolder, step: int, keep: int) -> None:
+    """Deletes all checkpoints but the newest `keep` up to `step`. Later ones were found damaged."""
+    kept = [name for name in run.checkpoint_names() if name <= _folder_name(step)][-keep:]
     for name in run.checkpoints.children():
         if name.startswith("step-") and name not in kept:
             (run.checkpoints / name).remove()
 
 
 def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, Any]]:
-    """Load the newest sound checkpoint. Returns its step and progress, or (0, {})."""
+    """Loads the newest sound checkpoint into the members.
+
+    Returns:
+        Its step and the `progress` that was saved with it, or 0 and `{}` if the run has none.
+
+    Raises:
+        InputError: A member's weights have other names or shapes than the checkpoint's.
+        TrainingError: Every checkpoint is damaged.
+    """
     names = run.checkpoint_names()
     for name in reversed(names):
         try:
             manifest, files = _read(run.checkpoints / name)
-        except Damaged as error:
+        except _Damaged as error:
             logger.info(
                 f"The checkpoint {name} is damaged ({error}), so the one before it is used."
             )
             continue
         for member in members:
-            try:
-                member.restore(np.load(io.BytesIO(files[member.name]), allow_pickle=False))
-            except (KeyError, ValueError) as error:
-                raise InputError(
-                    f"The net of {member.name} has changed since {name} was saved. "
-                    "Undo the change, or choose another --out."
-                ) from error
+            if member.name not in files:
+                raise _changed(member, name, "the checkpoint has no member of that name")
+            _restore_member(member, files[member.name], manifest["format"], name)
+        if manifest["format"] == 1:
+            checkpoint_format_1.add_task_loss(manifest["progress"])
         return manifest["step"], manifest["progress"]
     if names:
         raise TrainingError(
@@ -80,16 +102,62 @@ def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, A
     return 0, {}
 
 
+def _folder_name(step: int) -> str:
+    return f"step-{step:09d}"
+
+
 def _read(folder: StoragePath) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Returns a checkpoint's manifest and each member's file, once their checksums are right."""
     try:
         manifest = json.loads((folder / MANIFEST).read())
         check_format(manifest, FORMAT, folder)
         files = {name: (folder / f"{name}.npz").read() for name in manifest["crc32"]}
     except FileNotFoundError as error:
-        raise Damaged("a file is missing") from error
+        raise _Damaged("a file is missing") from error
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise Damaged(f"{MANIFEST} cannot be read") from error
+        raise _Damaged(f"{MANIFEST} cannot be read") from error
     for name, content in files.items():
         if zlib.crc32(content) != manifest["crc32"][name]:
-            raise Damaged(f"{name}.npz has the wrong checksum")
+            raise _Damaged(f"{name}.npz has the wrong checksum")
     return manifest, files
+
+
+def _restore_member(member: Member, content: bytes, format_number: int, checkpoint: str) -> None:
+    arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+    if format_number == 1:
+        try:
+            arrays = checkpoint_format_1.with_names(arrays, member)
+        except checkpoint_format_1.Mismatch as error:
+            raise _changed(member, checkpoint, str(error)) from None
+    if difference := _difference(arrays, member.state()):
+        raise _changed(member, checkpoint, difference)
+    member.restore(arrays)
+
+
+def _difference(stored: Mapping[str, np.ndarray], needed: Mapping[str, np.ndarray]) -> str | None:
+    """Says how a member's state differs from a stored one in keys or shapes, if it does."""
+    # A changed weight also changes its slots and copies, so the weights are compared first.
+    for prefix in ("weights/", ""):
+        old, new = (
+            {
+                key.removeprefix(prefix): x.shape
+                for key, x in arrays.items()
+                if key.startswith(prefix)
+            }
+            for arrays in (stored, needed)
+        )
+        if added := [name for name in new if name not in old]:
+            return f"the checkpoint lacks {format_list(added)}"
+        if removed := [name for name in old if name not in new]:
+            return f"it no longer has {format_list(removed)}"
+        for name, shape in new.items():
+            if shape != old[name]:
+                return f"{name} had the shape {old[name]} and now has {shape}"
+    return None
+
+
+def _changed(member: Member, checkpoint: str, difference: str) -> InputError:
+    return InputError(
+        f"The net of {member.name} has changed since {checkpoint} was saved: {difference}. "
+        "Undo the change, or choose another --out."
+    )

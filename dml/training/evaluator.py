@@ -91,7 +91,7 @@ class Evaluator:
     def _gathered(self, pick: Callable[[Outputs], Tensor]) -> Callable[..., list[Tensor]]:
         def on_tower(images: Tensor, template: Tensor) -> list[Tensor]:
             rows = [
-                pick(m.trunks.infer(images, template) if isinstance(m, Member) else m.infer(images))
+                pick(m.net.infer(images, template) if isinstance(m, Member) else m.infer(images))
                 for m in self._members
             ]
             joined = tf.distribute.get_replica_context().all_gather(tf.concat(rows, 1), axis=0)

@@ -1,89 +1,105 @@
-"""One member's task losses, with their variables."""
+"""A member's heads: its task losses, each with the classifier that gives it its logits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from dml import losses
-from dml.backend import Model, Tensor, Variable, tf
-from dml.losses import Outputs
-from dml.losses.base import new_variable, unit
-from dml.losses.cosine import ClassWeights
+from dml.backend import Model, Tensor, tf
+from dml.losses import Loss, LossBatch, LossContext, Outputs, Rows, TaskLossOptions
+from dml.losses.class_weights import ClassWeightLoss
+from dml.losses.ops import unit
 from dml.losses.softmax import cross_entropy
-
-Sums = dict[str, tuple[Tensor, Tensor]]  # by head: each class's sum of rows, and their number
 
 
 class Heads:
-    """The net's classifier always gives the logits of the leading head, so that it can be saved.
+    """The task losses of one member, and their tie to the net's `logits` layer.
 
-    With `softmax` leading, it is simply trained. A margin head copies its class weights into it.
-    With no head that has logits, it is fitted to the embedding without changing that.
+    That layer is what a saved model predicts with, so it always gives the leading loss's logits:
+
+    - If the leader is a plain loss such as `softmax`, the layer is simply trained.
+    - If the leader has class weights of its own, as `am` does, they are copied into the layer after
+      each step. Plain losses beside it then share a second classifier, which is not saved.
+    - If no loss has logits, as with `triplet`, the layer is fitted to the embedding without
+      changing the embedding.
+
+    Args:
+        options: The options of each task loss, by name and in order.
+        classifier: The net's `logits` layer.
+        context: The member and its run.
+
+    Attributes:
+        modules: The losses and the second classifier, by the prefix of their variables' names.
     """
 
-    def __init__(self, block: Mapping[str, Any], network: Model, random: np.random.Generator):
-        self._heads = heads = losses.task_losses(block)
-        size, classes = (network.output[name].shape[-1] for name in ("embedding", "logits"))
-        self._states = {name: head.start(classes, size, random) for name, head in heads.items()}
-        self._classifier, self._leader = network.get_layer("logits"), losses.leader(heads)
-        self._margin: tuple[ClassWeights, Any] | None = None
-        if self._leader and isinstance(head := heads[self._leader], ClassWeights):
-            self._margin = head, self._states[self._leader]
-            # From the classifier, which may be an earlier run's.
-            self._margin[1]["weights"].assign(unit(self._classifier.kernel.numpy().T))
-            self._publish(tf.constant(0))
-            if any(other.classifier == "plain" for other in heads.values()):
-                kernel = new_variable(random.normal(0, size**-0.5, (size, classes)))
-                self._states["plain"] = {"kernel": kernel, "bias": new_variable(np.zeros(classes))}
+    def __init__(
+        self, options: Mapping[str, TaskLossOptions], classifier: Model, context: LossContext
+    ) -> None:
+        self._classifier = classifier
+        self._losses = {name: entry.build(context) for name, entry in options.items()}
+        self.modules: dict[str, Loss] = {
+            f"loss/{name}": loss for name, loss in self._losses.items()
+        }
 
-    def variables(self) -> dict[str, Variable]:
-        states = self._states.items()
-        return {f"loss/{head}/{name}": v for head, state in states for name, v in state.items()}
+        leader_name = losses.leader(options)
+        self._leader = self._losses[leader_name] if leader_name else None
+        self._second_classifier = None
+        if isinstance(self._leader, ClassWeightLoss):
+            self._leader.class_weights.assign(unit(classifier.kernel.numpy().T))  # may be an init's
+            self.update_classifier(tf.constant(0))
+            if any(entry.classifier == "plain" for entry in options.values()):
+                self._second_classifier = self.modules["loss/plain"] = _LinearClassifier(context)
 
     def with_logits(self, outputs: Outputs, step: Tensor) -> Outputs:
-        """The same logits, with their gradient going to the right place."""
-        if self._margin:
-            head, state = self._margin
-            return replace(outputs, logits=head.logits(outputs.embedding, state, step))
-        if not self._leader:
+        """Returns the net's outputs with equal logits, whose gradient goes to the right weights."""
+        if isinstance(self._leader, ClassWeightLoss):
+            return replace(outputs, logits=self._leader.logits(outputs.embedding, step))
+        if self._leader is None:
             return replace(outputs, logits=self._classifier(tf.stop_gradient(outputs.embedding)))
         return outputs
 
-    def terms(self, outputs: Outputs, labels: Tensor, step: Tensor) -> dict[str, Tensor]:
-        if plain := self._states.get("plain"):
-            outputs = replace(outputs, logits=outputs.embedding @ plain["kernel"] + plain["bias"])
-        terms = {
-            term: head.weight * value
-            for name, head in self._heads.items()
-            for term, value in head.terms(outputs, labels, self._states[name], step).items()
-        }
-        if not self._leader:
-            terms["classifier"] = cross_entropy(outputs.logits, labels, 0)
-        return terms
-
-    def watch(self, x: Tensor, labels: Tensor, step: Tensor) -> dict[str, Tensor]:
+    def task_terms(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        """Returns the weighted terms of all task losses, by name."""
+        if self._second_classifier:
+            outputs = replace(outputs, logits=self._second_classifier(outputs.embedding))
         return {
-            f"{name}_{key}": value
-            for name, head in self._heads.items()
-            for key, value in head.watch(x, labels, self._states[name], step).items()
+            term: loss.options.weight * value
+            for loss in self._losses.values()
+            for term, value in loss(outputs, batch).items()
         }
 
-    def sums(self, x: Tensor, labels: Tensor, shares: int) -> Sums:
-        """From one of `shares` of the batch. Their mean is then the total over all of it."""
-        tracked = {name: head.tracked(x) for name, head in self._heads.items()}
-        by_class = shares * tf.transpose(labels)
-        counts = tf.reduce_sum(by_class, axis=1, keepdims=True)
-        return {k: (by_class @ rows, counts) for k, rows in tracked.items() if rows is not None}
+    def fitting_terms(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        """Returns the term that fits the classifier to the embedding, if no loss has logits."""
+        return {} if self._leader else {"classifier": cross_entropy(outputs.logits, batch.labels)}
 
-    def update(self, sums: Sums, step: Tensor) -> None:
-        """After the optimizer."""
-        for name, (total, counts) in sums.items():
-            self._heads[name].update(self._states[name], total, tf.round(counts))
-        self._publish(step + 1)
+    def metrics(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:
+        """Returns the losses' metrics, each named after its loss, as in `am_scale`."""
+        return {
+            f"{name}_{metric}": value
+            for name, loss in self._losses.items()
+            for metric, value in loss.metrics(outputs, batch).items()
+        }
 
-    def _publish(self, step: Tensor) -> None:
-        if self._margin:
-            head, state = self._margin
-            self._classifier.kernel.value.assign(head.kernel(state, step))
+    def record(self, outputs: Outputs, batch: LossBatch) -> dict[str, Rows]:
+        """Returns the rows that each loss records, by its key in `modules`."""
+        return {f"loss/{name}": loss.record(outputs, batch) for name, loss in self._losses.items()}
+
+    def update_classifier(self, step: Tensor) -> None:
+        """Copies the leader's class weights, if it has any, into the net for use at `step`."""
+        if isinstance(self._leader, ClassWeightLoss):
+            self._classifier.kernel.value.assign(self._leader.kernel(step))
+
+
+class _LinearClassifier(Loss):
+    """The classifier of the plain losses, where the net's own belongs to another loss."""
+
+    def __init__(self, context: LossContext) -> None:
+        super().__init__()
+        size, classes = context.embedding_size, context.classes
+        kernel = context.random.normal(0, size**-0.5, (size, classes))
+        self._kernel = self.add_variable("kernel", kernel)
+        self._bias = self.add_variable("bias", np.zeros(classes))
+
+    def __call__(self, embedding: Tensor) -> Tensor:
+        return embedding @ self._kernel + self._bias

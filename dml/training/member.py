@@ -1,200 +1,227 @@
-"""A trainable net in a cohort, with its optimizer and all else that a checkpoint must hold."""
+"""A trainable member of a cohort: a peer, or a peer's baseline twin."""
 
 import contextlib
-import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dml import losses, optim
-from dml.backend import Tensor, Variable, keras, tf
-from dml.config import Config, Peer
-from dml.data import Dataset
+from dml import optim
+from dml.backend import Model, Tensor, Variable, tf
 from dml.errors import InputError
 from dml.losses import Outputs
-from dml.models.card import Card, HeadSpec
-from dml.models.locate import locate
-from dml.models.network import as_outputs, build_network, for_serving, stage_ends
-from dml.models.weights import copy_weights, rate_factors
+from dml.models.card import Card
+from dml.models.network import for_serving, stage_ends
+from dml.models.weights import rate_factors
+from dml.plan.plan import MemberPlan, Plan
 from dml.runs.folder import RunFolder
-from dml.runs.storage import storage_path
-from dml.serving import formats
 from dml.serving.formats import keras_file
-from dml.training.heads import Heads, Sums
-from dml.training.trunks import Trunks
-
-logger = logging.getLogger(__name__)
-
-SIDES = ("", ".template")  # what each trunk adds to the name of the model file
+from dml.training.objective import Objective, Records, TowerBatch
+from dml.training.trainable_net import TrainableNet
 
 
 class Member:
+    """One trainable net of a cohort, with its losses, optimizer, pruning and weight average.
+
+    Args:
+        member: What this member is.
+        plan: The run.
+        net: Its net, with its initial weights.
+        shapes: Sample or symbolic outputs of every model of the cohort, by name.
+
+    Attributes:
+        name: Its name in results, files and MLflow.
+        net: Its net.
+        card: The description that is saved with its model.
+        parameters: The number of parameters of its saved model.
+        objective: Its task and transfer losses.
+        optimizer: Trains the net and the losses' trainable variables.
+        pruning: The masks that keep pruned weights at zero, if it has a `sparsity`.
+        average: The moving average of its weights, if it keeps one.
+        unpruned_bytes: What `compressed_bytes` gave before it was pruned.
+        best: The weights that did best on validation data so far, as from `read_weights`.
+    """
+
     def __init__(
-        self, name: str, peer: Peer, config: Config, dataset: Dataset, allow_code: bool
+        self, member: MemberPlan, plan: Plan, net: TrainableNet, shapes: Mapping[str, Outputs]
     ) -> None:
-        """It cannot train until `build_optimizer` is called."""
-        self.name = name
-        seed = int(np.random.SeedSequence([config.seed, peer.seed or 0]).generate_state(1)[0] >> 2)
-        heads = losses.task_losses(config.loss)
-        leader = losses.leader(heads)
-        frame = HeadSpec(
-            align=config.align,
-            embedding=config.embedding or 0,
-            classifier=(heads[leader].classifier if leader else None) or "fitted",
-        )
-        classes = len(dataset.classes)
-        self.trunks = Trunks(
-            lambda: build_network(
-                peer.net,
-                dataset.shape,
-                classes,
-                frame,
-                image_size=peer.image_size,
-                pretrained=peer.init == "imagenet",
-                seed=seed,
-            ),
-            config,
-        )
-        self.network, self.weights = self.trunks.networks[0], self.trunks.weights
-        self.card = Card(
-            name=name,
-            net=peer.net,
-            classes=dataset.classes,
-            shape=dataset.shape,
-            resize=dataset.preprocessing.resize,
-            image_size=peer.image_size or dataset.shape[:2],
-            seed=config.split_seed,
-            fingerprint=dataset.fingerprint,
-            frame=frame,
-            hold_out=config.data.hold_out,
-        )
-        served = [for_serving(network) for network in self.trunks.networks]
-        self.parameters = served[0].count_params()
-        if peer.init and peer.init != "imagenet":
-            self._start_from(peer, allow_code)
-        self._seed, self.random = seed, np.random.default_rng(seed)
-        self.heads = Heads(config.loss, self.network, self.random)
-        rule = optim.rule(config.optimizer, peer.optimizer, "optimizer")
-        self._rule = rule.for_examples(len(dataset.train))
-        self.unpruned_bytes = self.compressed_bytes() if peer.sparsity else None
-        shipped = {id(weight) for model in served for weight in model.trainable_weights}
-        named = self.trunks.named.items()
-        kernels = [w.value for key, w in named if id(w) in shipped and optim.is_kernel(key, w)]
-        self.pruning = optim.Pruning(peer.sparsity, kernels) if peer.sparsity else None
-        self.average = optim.MovingAverage(config.average, self.weights) if config.average else None
+        self.name, self.net, self._seed = member.name, net, member.seed
+        self.card = _card(member, plan)
+        self.parameters = for_serving(net.networks[0]).count_params()
+        self._weights = {name: weight.value for name, weight in net.weights.items()}
+        self.objective = Objective(member, plan, net.networks[0].get_layer("logits"), shapes)
+        self.unpruned_bytes = self.compressed_bytes() if member.sparsity else None
+        self.pruning = self._prune(member.sparsity) if member.sparsity else None
+        self.average = None
+        if member.average:
+            self.average = optim.MovingAverage(member.average, self._weights)
         self.best = self.read_weights()
-        self._generators = [
-            value.state.value
-            for layer in self.trunks.layers()
-            for value in vars(layer).values()
-            if isinstance(value, keras.random.SeedGenerator)
-        ]
+        self.optimizer = self._build_optimizer(member.optimizer)
+        net.prepare_for_training(member.optimizer.multipliers)
 
-    def build_optimizer(self, learned: Sequence[Variable]) -> None:
-        """`learned` are the variables of its transfer losses, which train with its net."""
-        self._of_losses = self.heads.variables()
-        self._of_losses |= {f"transfer/{index}": v for index, v in enumerate(learned)}
-        named = {name: w.value for name, w in self.trunks.named.items() if w.trainable}
-        named |= {name: v for name, v in self._of_losses.items() if v.trainable}
-        factors = rate_factors(named, self._rule.multipliers)
-        self.trunks.ready(factors)
-        self.optimizer = optim.Optimizer(self._rule, named, factors)
-        if not self.optimizer.variables:
-            raise InputError(f"Every weight of {self.name} is frozen. Make it a teacher instead.")
+    @property
+    def networks(self) -> list[Model]:
+        """The Keras networks that it trains: one, or with siblings two."""
+        return self.net.networks
 
-    def shapes(self) -> Outputs:
-        return as_outputs(self.network.output)
+    def forward(self, images: Tensor, step: Tensor, shard: Tensor) -> Outputs:
+        """Runs the net in training mode.
 
-    def update(self, gradients: Sequence[Tensor], sums: Sums, rate: Tensor, step: Tensor) -> None:
+        Args:
+            images: uint8 images [b, h, w, c].
+            step: The number of finished steps.
+            shard: Which part of the global batch this is. Each part gets its own dropout masks.
+        """
+        self.net.seed_dropout(self._seed, step, shard)
+        return self.objective.heads.with_logits(self.net.forward(images), step)
+
+    def losses(self, outputs: Mapping[str, Outputs], batch: TowerBatch) -> dict[str, Tensor]:
+        """Computes the member's loss on one tower.
+
+        Args:
+            outputs: The outputs of every model of the cohort, by name.
+            batch: The labels and indices of the same rows.
+
+        Returns:
+            Scalars by their names in the curves. `loss` is what is minimised, and is the sum of the
+            terms `loss_NAME`. `task_loss` is the sum of only the task losses' terms.
+        """
+        heads, labelled = self.objective.heads, batch.labelled_part(outputs[self.name])
+        task_terms = heads.task_terms(labelled, batch.labelled)
+        terms = task_terms | heads.fitting_terms(labelled, batch.labelled)
+        terms |= self.objective.transfer_terms(outputs, batch)
+        terms["l2"] = self.optimizer.penalty()
+        if layer_losses := self.net.layer_losses():
+            terms["layers"] = tf.add_n(layer_losses)
+        return {
+            "loss": tf.add_n(list(terms.values())),
+            "task_loss": tf.add_n(list(task_terms.values())),
+            **{f"loss_{name}": term for name, term in terms.items()},
+        }
+
+    def apply_gradients(
+        self, gradients: Sequence[Tensor], records: Records, rate: Tensor, step: Tensor
+    ) -> None:
+        """Finishes a step on one tower, given the gradients and records of the whole batch."""
         self.optimizer.apply(gradients, rate, step)
-        self.heads.update(sums, step)
+        self.objective.after_step(records, step)
         if self.pruning:
             self.pruning.apply()
         if self.average:
             self.average.update(step)
 
-    def forward(self, images: Tensor, step: Tensor, share: Tensor) -> Outputs:
-        """For training. Dropout is a function of the seed, the step and the share of the batch."""
-        for index, state in enumerate(self._generators):
-            stream = self._seed + index + len(self._generators) * share
-            draws = step * 256  # room for a layer that is called many times in a step
-            state.assign(tf.cast(tf.stack([stream, draws % 2**31]), state.dtype))
-        return self.heads.with_logits(self.trunks.train(images), step)
-
     def batch_norm_variables(self) -> list[Variable]:
-        """What each tower updates from its own rows alone: batch-norm statistics."""
+        """Returns what each tower updates from its own rows alone: the batch-norm statistics."""
         trained = {id(variable) for variable in self.optimizer.variables}
-        copies = [self.weights, self.average.state] if self.average else [self.weights]
-        return [
-            copy[index]
-            for index, weight in enumerate(self.weights)
-            if id(weight) not in trained and weight.dtype.is_floating
-            for copy in copies
-        ]
+        variables = []
+        for name, weight in self._weights.items():
+            if id(weight) not in trained and weight.dtype.is_floating:
+                variables.append(weight)
+                if self.average:
+                    variables.append(self.average.averages[name])
+        return variables
 
     def read_weights(self) -> list[np.ndarray]:
-        return [weight.numpy() for weight in self.weights]
+        """Returns a copy of the net's weights, in the order of `net.weights`."""
+        return [weight.numpy() for weight in self._weights.values()]
 
     def write_weights(self, arrays: Sequence[np.ndarray]) -> None:
-        for weight, array in zip(self.weights, arrays, strict=True):
+        """Sets the net's weights to arrays as from `read_weights`."""
+        for weight, array in zip(self._weights.values(), arrays, strict=True):
             weight.assign(array)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Put the averaged weights, if there are any, into the net for a while."""
+        """Puts the averaged weights, if there are any, into the net for a while."""
         if not self.average:
             yield
             return
         live = self.read_weights()
-        self.write_weights([variable.numpy() for variable in self.average.state])
+        self.write_weights([average.numpy() for average in self.average.averages.values()])
         try:
             yield
         finally:
             self.write_weights(live)
 
     def state(self) -> dict[str, np.ndarray]:
+        """Returns all that a checkpoint holds of this member, by key. See `checkpoints.py`."""
         arrays = {key: variable.numpy() for key, variable in self._variables().items()}
-        return arrays | {f"best/{index}": array for index, array in enumerate(self.best)}
+        return arrays | _prefixed("best", dict(zip(self._weights, self.best, strict=True)))
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Takes on a state that has the keys and shapes of `state()`."""
         for key, variable in self._variables().items():
             variable.assign(arrays[key])
-        self.best = [arrays[f"best/{index}"] for index in range(len(self.best))]
+        self.best = [arrays[f"best/{name}"] for name in self._weights]
 
-    def model_bytes(self, side: int = 0) -> bytes:
-        network = self.trunks.for_saving()[side]
-        probes = side == 0 and len(self.trunks.networks) > 1
-        card = self.card.model_copy(update={"stages": stage_ends(network), "has_sibling": probes})
-        return keras_file.to_bytes(for_serving(network), card)
+    def model_bytes(self, index: int = 0) -> bytes:
+        """Returns the `.keras` file of one of its networks, with the present weights."""
+        network = self.net.for_saving()[index]
+        has_sibling = index == 0 and len(self.networks) > 1
+        update = {"stages": stage_ends(network), "has_sibling": has_sibling}
+        return keras_file.to_bytes(for_serving(network), self.card.model_copy(update=update))
 
     def save(self, run: RunFolder) -> None:
-        for side, suffix in enumerate(SIDES[: len(self.trunks.networks)]):
-            run.model_file(self.name + suffix).write(self.model_bytes(side))
+        """Writes the model file of each of its networks."""
+        for index, suffix in enumerate(self.net.file_suffixes):
+            run.model_file(self.name + suffix).write(self.model_bytes(index))
 
     def compressed_bytes(self) -> int:
+        """Returns the size of its model file under zlib, which is what pruning lowers."""
         return len(zlib.compress(self.model_bytes()))
 
-    def _start_from(self, peer: Peer, allow_code: bool) -> None:
-        first = locate(str(peer.init))[0]
-        for network, suffix in zip(self.trunks.networks, SIDES, strict=False):
-            own = storage_path(f"{str(first).removesuffix('.keras')}{suffix}.keras")
-            with (own if own.exists() else first).local() as path:
-                card = formats.card_of(path)
-                source = keras_file.load(path, card, allow_code)
-            same, where = card.classes == self.card.classes, f"The init of {self.name}"
-            total = len(network.weights)
-            loaded = copy_weights(source, network, peer.init_only, same, where)
-        logger.info(
-            f"{self.name} starts with {loaded} of its {total} weight tensors from {peer.init}."
-        )
+    def _prune(self, sparsity: float) -> optim.Pruning:
+        kernels = {
+            name: weight.value
+            for name, weight in self.net.served_weights.items()
+            if weight.trainable and optim.is_kernel(name, weight)
+        }
+        return optim.Pruning(sparsity, kernels)
+
+    def _build_optimizer(self, rule: optim.Rule) -> optim.Optimizer:
+        weights = self.net.weights.items()
+        trainable = {name: weight.value for name, weight in weights if weight.trainable}
+        for name, variable in self.objective.variables.items():
+            if variable.trainable:
+                trainable[name] = variable
+
+        # To `multipliers`, the variables of transfer losses are `transfer/0`, `transfer/1` and on.
+        transfers = [name for name in self.objective.variables if name.startswith("transfer/")]
+        numbered = {name: f"transfer/{index}" for index, name in enumerate(transfers)}
+        names = {numbered.get(name, name): name for name in trainable}
+        matched = rate_factors(names, rule.multipliers)
+        factors = {names[name]: factor for name, factor in matched.items()}
+
+        optimizer = optim.Optimizer(rule, trainable, factors)
+        if not optimizer.variables:
+            raise InputError(f"Every weight of {self.name} is frozen. Make it a teacher instead.")
+        return optimizer
 
     def _variables(self) -> dict[str, Variable]:
-        groups = {
-            "weights": self.weights,
-            "optimizer": self.optimizer.state,
-            "losses": list(self._of_losses.values()),
-            "masks": self.pruning.state if self.pruning else [],
-            "average": self.average.state if self.average else [],
-        }
-        return {f"{name}/{i}": v for name, group in groups.items() for i, v in enumerate(group)}
+        variables = _prefixed("weights", self._weights) | self.objective.variables
+        variables |= _prefixed("optimizer", self.optimizer.slots)
+        if self.pruning:
+            variables |= _prefixed("masks", self.pruning.masks)
+        if self.average:
+            variables |= _prefixed("average", self.average.averages)
+        return variables
+
+
+def _prefixed(group: str, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{group}/{name}": value for name, value in values.items()}
+
+
+def _card(member: MemberPlan, plan: Plan) -> Card:
+    dataset = plan.dataset
+    return Card(
+        name=member.name,
+        net=member.net,
+        classes=dataset.classes,
+        shape=dataset.shape,
+        resize=dataset.preprocessing.resize,
+        image_size=member.image_size,
+        seed=plan.split_seed,
+        fingerprint=dataset.fingerprint,
+        frame=member.head,
+        hold_out=dataset.spec.hold_out,
+    )

@@ -69,7 +69,7 @@ def estimate(plan: Plan, cohort: Cohort) -> StepMemory:
     for member, member_plan in zip(cohort.members, plan.members, strict=True):
         net = member_plan.net, member_plan.image_size
         if net not in by_net:
-            by_net[net] = ACTIVATION_FACTOR * sum(_activation_bytes(member.network, shape))
+            by_net[net] = ACTIVATION_FACTOR * sum(_activation_bytes(member.networks[0], shape))
         own_bytes = by_net[net] + LOGIT_COPIES * 4 * len(plan.dataset.classes)
         per_image += own_bytes if member_plan.twin_of else rows * own_bytes
         weight_bytes += 4 * member.parameters

@@ -1,132 +1,217 @@
 """The one training step: each member forward once and backward once, in one graph."""
 
+import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from dml.backend import Tensor, tf
 from dml.data import Batch
+from dml.losses import LossBatch
+from dml.losses.ops import from_all_towers
 from dml.plan.schedule import StepSchedule
+from dml.random_state import seeded
 from dml.training.cohort import Cohort
+from dml.training.objective import Records, TowerBatch
 from dml.training.towers import Towers, mean_over_towers, to_numpy
 
 
 @dataclass(frozen=True)
 class Report:
-    """One member's step, over the global batch."""
+    """What one step measured of one member, over the global batch.
 
-    values: dict[str, float]  # the loss, its terms, and the KL to each other peer
-    counts: np.ndarray  # [3, classes]: hits, predictions and images
+    Attributes:
+        values: `loss`, its terms `loss_NAME`, the task losses' part of it as `task_loss`, the
+            divergence `kl_to_NAME` to each other model, and the task losses' metrics.
+        counts: The correct predictions, all predictions and the images of each class, [3, classes].
+        rate: The learning rate.
+    """
+
+    values: dict[str, float]
+    counts: np.ndarray
     rate: float
 
 
+class _Means(NamedTuple):
+    """What is averaged over towers and micro-batches. A list has an entry for each member."""
+
+    gradients: list[list[Tensor]]
+    values: list[dict[str, Tensor]]
+    counts: list[Tensor]
+    stop: Tensor
+
+
 class TrainStep:
-    """`gradients` has the last step's, for each member, if `keep_gradients` is set."""
+    """Runs every member forward and backward on one batch, and applies the updates.
+
+    Args:
+        cohort: The members and teachers.
+        towers: The devices that share each batch.
+        schedule: The length of the run, for learning rates and ramps.
+        micro_batches: The number of parts in which a batch is computed before the one update.
+        keep_gradients: Whether to fill `gradients`.
+
+    Attributes:
+        gradients: Each member's gradients of the last step, in the order of its optimizer's
+            variables, if they are kept.
+    """
 
     def __init__(
         self,
         cohort: Cohort,
         towers: Towers,
-        clock: StepSchedule,
-        accumulate: int = 1,
+        schedule: StepSchedule,
+        micro_batches: int = 1,
         keep_gradients: bool = False,
     ) -> None:
-        self._cohort, self._towers, self._clock = cohort, towers, clock
-        self._parts, self._keep = accumulate, keep_gradients
-        self._whole = towers.compile(self._measure_and_apply)
-        self._measure_part = towers.compile(self.compute_gradients)
-        self._apply_mean = towers.compile(self.apply_gradients)
-        self._agree = towers.compile(self._average_statistics)
+        self.gradients: list[list[Tensor]] = []
+        self._cohort, self._towers, self._schedule = cohort, towers, schedule
+        self._micro_batches, self._keep_gradients = micro_batches, keep_gradients
+        self._is_traced = False
+        self._whole_step = towers.compile(self._compute_and_apply)
+        self._compute_micro_batch = towers.compile(self.compute_gradients)
+        self._apply_accumulated = towers.compile(self.apply_gradients)
+        self._sync_batch_norm = towers.compile(self._average_batch_norm)
 
     def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, Report], bool]:
-        """Train on this worker's rows. Also says whether any worker was asked to stop."""
-        members, clock = self._cohort.members, self._clock
-        rates = [m.optimizer.rate(clock.epoch(step), clock.epochs) for m in members]
-        run = self._whole if self._parts == 1 else self._accumulated
-        shown, self.gradients = run(
-            [batch.images, batch.labels, batch.unlabelled],
-            np.array(step, np.int64),
-            np.array(stop, np.float32),
-            np.array(rates, np.float32),
-        )
-        watched, stops = to_numpy(shown)
+        """Trains on this worker's rows of a batch.
+
+        Args:
+            step: The number of finished steps.
+            batch: The rows that `Towers.rows` gives this worker.
+            stop: Whether this worker was asked to stop.
+
+        Returns:
+            Each member's report by its name, and whether any worker was asked to stop.
+        """
+        members, schedule = self._cohort.members, self._schedule
+        rates = [member.optimizer.rate(schedule.epoch(step), schedule.epochs) for member in members]
+        unlabelled_indices = batch.unlabelled_indices + self._cohort.labelled_images
+        run = self._whole_step if self._micro_batches == 1 else self._accumulate
+        # A user's layer or loss may draw from a global generator, whose seed is fixed at tracing.
+        with contextlib.nullcontext() if self._is_traced else seeded(self._cohort.seed):
+            means = run(
+                [batch.images, batch.labels, batch.indices, batch.unlabelled, unlabelled_indices],
+                np.array(step, np.int64),
+                np.array(stop, np.float32),
+                np.array(rates, np.float32),
+            )
+        self._is_traced, self.gradients = True, means.gradients
+
+        shards = self._towers.count * self._micro_batches
         reports = {
             member.name: Report(
                 {name: float(value) for name, value in values.items()},
-                np.rint(counts * self._towers.count * self._parts).astype(np.int64),
+                np.rint(counts * shards).astype(np.int64),
                 rate,
             )
-            for member, (values, counts), rate in zip(members, watched, rates, strict=True)
+            for member, values, counts, rate in zip(
+                members, to_numpy(means.values), to_numpy(means.counts), rates, strict=True
+            )
         }
-        return reports, bool(stops > 0)
+        return reports, bool(means.stop.numpy() > 0)
 
     def sync_batch_norm(self) -> None:
-        """Give all towers the same batch-norm statistics, before they are judged or saved."""
+        """Gives all towers the same batch-norm statistics. Call it before validating or saving."""
         if self._towers.count > 1:
-            self._agree([])
-
-    def _accumulated(self, arrays: list[np.ndarray], step: Any, stop: Any, rates: Any) -> Any:
-        total = None
-        for part, rows in enumerate(zip(*(np.split(a, self._parts) for a in arrays), strict=True)):
-            found = self._measure_part(rows, step, stop, np.array(part, np.int64))
-            total = found if total is None else tf.nest.map_structure(tf.add, total, found)
-        mean = tf.nest.map_structure(lambda tensor: tensor / self._parts, total)
-        return self._apply_mean([], mean, step, rates)
-
-    def _measure_and_apply(self, *given: Tensor) -> Any:
-        *arrays, step, stop, rates = given
-        found = self.compute_gradients(*arrays, step, stop, tf.constant(0, tf.int64))  # type: ignore[call-arg]
-        return self.apply_gradients(found, step, rates)
+            self._sync_batch_norm([])
 
     def compute_gradients(
         self,
         images: Tensor,
         labels: Tensor,
+        indices: Tensor,
         unlabelled: Tensor,
+        unlabelled_indices: Tensor,
         step: Tensor,
         stop: Tensor,
-        part: Tensor,
-    ) -> Any:
-        """Gradients, sums by class and values to watch, as means over the towers."""
-        cohort, members, towers = self._cohort, self._cohort.members, self._towers.count
+        micro_batch: Tensor,
+    ) -> tuple[_Means, list[Records]]:
+        """Runs on one tower's rows of a micro-batch, which are the fields of a `Batch`.
+
+        Returns:
+            The gradients and metrics, averaged over the towers, and the rows that each member's
+            losses recorded, joined over the towers. So every tower returns the same.
+        """
+        cohort, members = self._cohort, self._cohort.members
         tower = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
-        outputs = cohort.teach(images, unlabelled)
+        shard = micro_batch * self._towers.count + tower
+        epoch = tf.cast(step, tf.float32) / self._schedule.steps_per_epoch
+        labelled = all_rows = LossBatch(labels, indices, step, epoch)
+        all_images = images
+        if unlabelled.shape[0]:
+            all_images = tf.concat([images, unlabelled], axis=0)
+            all_labels = tf.pad(labels, [(0, unlabelled.shape[0]), (0, 0)])
+            all_indices = tf.concat([indices, unlabelled_indices], axis=0)
+            all_rows = LossBatch(all_labels, all_indices, step, epoch)
+        batch = TowerBatch(labelled, all_rows)
+
+        outputs = cohort.teach(all_images)
         with tf.GradientTape() as tape:
-            outputs |= cohort.forward(images, unlabelled, step, part * towers + tower)
-            terms = [cohort.terms(m, outputs, labels, step, self._clock) for m in members]
-            losses = [tf.add_n(list(own.values())) for own in terms]
+            outputs |= cohort.forward(images, all_images, step, shard)
+            losses = [member.losses(outputs, batch) for member in members]
         # Gradients stop at every target, so one pass gives each member that of its own loss.
         gradients = tape.gradient(
-            losses, [m.optimizer.variables for m in members], unconnected_gradients="zero"
+            [member_losses["loss"] for member_losses in losses],
+            [member.optimizer.variables for member in members],
+            unconnected_gradients="zero",
         )
         gradients = tf.nest.map_structure(tf.convert_to_tensor, gradients)  # sparse ones too
 
-        watched, sums = [], []
-        for member, own, loss in zip(members, terms, losses, strict=True):
-            seen = outputs[member.name].map(lambda rows: rows[: labels.shape[0]])
-            values = {"loss": loss} | {f"loss_{name}": value for name, value in own.items()}
-            values |= {f"kl_to_{k}": v for k, v in cohort.divergences(member, outputs).items()}
-            values |= member.heads.watch(seen.embedding, labels, step)
-            watched.append((values, _counts(seen.logits, labels)))
-            sums.append(member.heads.sums(seen.embedding, labels, towers * self._parts))
-        return mean_over_towers((gradients, sums, (watched, stop)))
+        values, counts = [], []
+        for member, member_losses in zip(members, losses, strict=True):
+            labelled_outputs = batch.labelled_part(outputs[member.name])
+            metrics = member.objective.heads.metrics(labelled_outputs, labelled)
+            values.append(member_losses | cohort.divergences(member, outputs) | metrics)
+            counts.append(_class_counts(labelled_outputs.logits, labels))
+        records = [member.objective.record(outputs, batch) for member in members]
+        records = tf.nest.map_structure(from_all_towers, records)
+        return mean_over_towers(_Means(gradients, values, counts, stop)), records
 
-    def apply_gradients(self, found: Any, step: Tensor, rates: Tensor) -> Any:
-        gradients, sums, shown = found
+    def apply_gradients(
+        self, means: _Means, records: list[Records], step: Tensor, rates: Tensor
+    ) -> _Means:
+        """Updates every member on one tower, and returns what the host should fetch."""
         for index, member in enumerate(self._cohort.members):
-            member.update(gradients[index], sums[index], rates[index], step)
-        return shown, gradients if self._keep else []
+            member.apply_gradients(means.gradients[index], records[index], rates[index], step)
+        return means if self._keep_gradients else means._replace(gradients=[])
 
-    def _average_statistics(self) -> Tensor:
-        variables = [v for member in self._cohort.members for v in member.batch_norm_variables()]
+    def _compute_and_apply(self, *arguments: Tensor) -> _Means:
+        """Runs a whole step in one graph. It takes a batch's fields, and then as `_accumulate`."""
+        *rows, step, stop, rates = arguments
+        means, records = self.compute_gradients(
+            *rows, step=step, stop=stop, micro_batch=tf.constant(0, tf.int64)
+        )
+        return self.apply_gradients(means, records, step, rates)
+
+    def _accumulate(
+        self, arrays: list[np.ndarray], step: np.ndarray, stop: np.ndarray, rates: np.ndarray
+    ) -> _Means:
+        """Runs a step as one graph call for each micro-batch, and one for the update."""
+        count = self._micro_batches
+        totals, recorded = None, []
+        for index, rows in enumerate(
+            zip(*(np.split(array, count) for array in arrays), strict=True)
+        ):
+            means, records = self._compute_micro_batch(rows, step, stop, np.array(index, np.int64))
+            totals = means if totals is None else tf.nest.map_structure(tf.add, totals, means)
+            recorded.append(records)
+        means = tf.nest.map_structure(lambda total: total / count, totals)
+        records = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *recorded)
+        return self._apply_accumulated([], means, records, step, rates)
+
+    def _average_batch_norm(self) -> Tensor:
+        members = self._cohort.members
+        variables = [variable for member in members for variable in member.batch_norm_variables()]
         means = mean_over_towers([tf.identity(variable) for variable in variables])
         for variable, mean in zip(variables, means, strict=True):
             variable.assign(mean)
-        return tf.constant(True)
+        return tf.constant(True)  # a compiled function must return something
 
 
-def _counts(logits: Tensor, labels: Tensor) -> Tensor:
-    """Under mixup, the larger share counts as the label."""
-    said, truth = (tf.one_hot(tf.argmax(x, axis=1), labels.shape[1]) for x in (logits, labels))
-    return tf.reduce_sum(tf.stack([said * truth, said, truth]), axis=1)
+def _class_counts(logits: Tensor, labels: Tensor) -> Tensor:
+    """Returns `Report.counts` for these rows. A mixed image counts for its larger class."""
+    classes = labels.shape[1]
+    predicted, actual = (tf.one_hot(tf.argmax(x, axis=1), classes) for x in (logits, labels))
+    return tf.reduce_sum(tf.stack([predicted * actual, predicted, actual]), axis=1)

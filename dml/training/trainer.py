@@ -65,7 +65,7 @@ class Trainer:
         self._batches = data.Batches(plan.dataset, plan.batch_size, plan.seed, plan.sampler)
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope():
-            self.cohort = cohort = Cohort(plan.recipe, plan.dataset, allow_code)
+            self.cohort = cohort = Cohort(plan, allow_code)
         self.done, progress = checkpoints.restore(run, cohort.members)
         self._micro_batches = memory.choose_micro_batches(
             plan, cohort, towers, progress.get("micro_batches")
@@ -189,7 +189,7 @@ class Trainer:
             }
             self._history.write(now=True)  # first, so that no checkpoint is ahead of it
             checkpoints.save(self._run, self.done, members, progress)
-            checkpoints.prune(self._run, self.done, self._plan.keep_checkpoints)
+            checkpoints.delete_old(self._run, self.done, self._plan.keep_checkpoints)
         self._saved_step = self.done
         self._timer.add_save(time.perf_counter() - began)
         self._emit(Saved(self.done))

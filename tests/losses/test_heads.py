@@ -25,29 +25,40 @@ def softplus(x):
     return np.logaddexp(0, x)
 
 
+def build(name, **options):
+    shapes = losses.Outputs(np.empty((0, CLASSES)), np.empty((0, SIZE)))
+    context = losses.LossContext(shapes, len(X), 1, np.random.default_rng(0))
+    return losses.task_losses({name: options})[name].build(context)
+
+
 def start(name, **options):
-    head = losses.task_losses({name: options})[name]
-    state = head.start(CLASSES, SIZE, np.random.default_rng(0))
-    for key in state.keys() & {"weights", "centers", "codes"}:
-        state[key].assign(np.float32(W))
-    if "updates" in state:
-        state["updates"].assign(np.full((CLASSES, 1), 1e4, np.float32))
-    return head, state
+    """The loss, with W as its class weights, centres or codes."""
+    head = build(name, **options)
+    for key in head.variables.keys() & {"weights", "centers", "codes"}:
+        head.variables[key].assign(np.float32(W))
+    if "updates" in head.variables:
+        head.variables["updates"].assign(np.full((CLASSES, 1), 1e4, np.float32))
+    return head
 
 
-def measure(head, state, x=X, ids=IDS, step=0):
+def inputs(x, ids, step=0):
+    step = tf.constant(step, tf.int64)
+    batch = losses.LossBatch(tf.one_hot(ids, CLASSES), tf.range(len(ids)), step, None)
+    return losses.Outputs(None, tf.constant(x, tf.float32)), batch
+
+
+def measure(head, x=X, ids=IDS, step=0):
     """The loss, and its gradient by the embeddings."""
-    x, labels = tf.constant(x, tf.float32), tf.one_hot(ids, CLASSES)
+    outputs, batch = inputs(x, ids, step)
     with tf.GradientTape() as tape:
-        tape.watch(x)
-        terms = head.terms(losses.Outputs(None, x), labels, state, tf.constant(step, tf.int64))
-        loss = tf.add_n(list(terms.values()))
-    return float(loss), tape.gradient(loss, x).numpy()
+        tape.watch(outputs.embedding)
+        loss = tf.add_n(list(head(outputs, batch).values()))
+    return float(loss), tape.gradient(loss, outputs.embedding).numpy()
 
 
-def update(head, state, x, ids):
-    labels = np.eye(CLASSES, dtype=np.float32)[ids]
-    head.update(state, labels.T @ head.tracked(np.float32(x)), labels.sum(0)[:, None])
+def update(head, x, ids):
+    outputs, batch = inputs(x, ids)
+    head.after_step(head.record(outputs, batch), batch.step)
 
 
 def rows(formula):
@@ -158,7 +169,7 @@ def test_every_head_has_a_case():
 
 @pytest.mark.parametrize(("name", "options", "step", "formula"), CASES)
 def test_value_and_gradient(name, options, step, formula):
-    loss, gradient = measure(*start(name, **options), step=step)
+    loss, gradient = measure(start(name, **options), step=step)
     assert loss == pytest.approx(formula(X), rel=1e-4)
     for way in np.random.default_rng(0).normal(size=(3, *X.shape)):
         slope = (formula(X + 1e-6 * way) - formula(X - 1e-6 * way)) / 2e-6
@@ -179,13 +190,13 @@ def test_value_and_gradient(name, options, step, formula):
     ],
 )
 def test_published_code(name, options, value):
-    assert measure(*start(name, **options))[0] == pytest.approx(value, rel=1e-5)
+    assert measure(start(name, **options))[0] == pytest.approx(value, rel=1e-5)
 
 
 def test_random_triplets_average_to_all_triplets():
-    head, state = start("triplet", mining="random")
+    head = start("triplet", mining="random")
     x, ids = X[:6], IDS[:6]
-    drawn = [measure(head, state, x, ids, step)[0] for step in range(150)]
+    drawn = [measure(head, x, ids, step)[0] for step in range(150)]
     # TripletMarginLoss(0.3, reducer=MeanReducer()) on these six rows
     assert np.mean(drawn) == pytest.approx(0.6790748, abs=3 * np.std(drawn) / 150**0.5)
     assert 0 < np.std(drawn) < 0.2
@@ -198,34 +209,32 @@ def test_random_triplets_average_to_all_triplets():
     ids=["zero", "one point", "one class", "cosine 1", "cosine -1"],
 )
 def test_nothing_is_nan(name, x, ids):
-    head, state = start(name)
-    if "centers" in state:
-        state = head.start(CLASSES, SIZE, None)
+    head = start(name)
+    if "centers" in head.variables:
+        head = build(name)  # with its centres at zero
     for _ in range(2):
-        loss, gradient = measure(head, state, x, ids)
-        if head.tracked(np.float32(x)) is not None:
-            update(head, state, x, ids)
-        watched = head.watch(np.float32(x), tf.one_hot(ids, CLASSES), state, tf.constant(0))
-        for values in (loss, gradient, *state.values(), *watched.values()):
+        loss, gradient = measure(head, x, ids)
+        update(head, x, ids)
+        metrics = head.metrics(*inputs(x, ids))
+        for values in (loss, gradient, *head.variables.values(), *metrics.values()):
             assert np.isfinite(values).all()
 
 
 @given(st.lists(st.lists(st.integers(0, CLASSES - 1), min_size=12, max_size=12), max_size=4))
 def test_a_centre_is_debiased_by_its_own_updates(batches):
-    head = losses.task_losses({"center": {"rho": 0.7}})["center"]
-    state, means = head.start(CLASSES, SIZE, None), [[] for _ in range(CLASSES)]
+    head, means = build("center", rho=0.7), [[] for _ in range(CLASSES)]
     for ids in map(np.array, batches):
-        update(head, state, X, ids)
+        update(head, X, ids)
         for k in set(ids):
             means[k].insert(0, X[ids == k].mean(0))
-    for center, own in zip(head.centers(state).numpy(), means, strict=True):
+    for center, own in zip(head.centers().numpy(), means, strict=True):
         expected = np.average(own, 0, 0.7 ** np.arange(len(own))) if own else np.zeros(SIZE)
         np.testing.assert_allclose(center, expected, atol=1e-5)
 
 
 def test_island_centres_descend_the_true_gradient():
-    head, state = start("island")
-    update(head, state, X, IDS)
+    head = start("island")
+    update(head, X, IDS)
     for j, d in np.ndindex(W.shape):
 
         def crowding(shift, j=j, d=d):
@@ -235,13 +244,13 @@ def test_island_centres_descend_the_true_gradient():
         push = (crowding(1e-6) - crowding(-1e-6)) / 2e-6
         pull = (W[j, d] - X[j == IDS, d]).sum() / (1 + (j == IDS).sum())
         expected = W[j, d] - 0.5 * (pull + 10 / (CLASSES - 1) * push)
-        assert float(state["centers"][j, d]) == pytest.approx(expected, abs=1e-5)
+        assert float(head.centers[j, d]) == pytest.approx(expected, abs=1e-5)
 
 
 def test_diam_imprints_only_the_classes_of_the_batch():
-    head, state = start("diam", alpha=0.6)
-    update(head, state, X, IDS)
-    assert not state["weights"].trainable
-    for k, actual in enumerate(state["weights"].numpy()):
+    head = start("diam", alpha=0.6)
+    update(head, X, IDS)
+    assert not head.class_weights.trainable
+    for k, actual in enumerate(head.class_weights.numpy()):
         expected = unit(0.4 * W[k] + 0.6 * unit(X[k == IDS]).mean(0)) if k in IDS else W[k]
         np.testing.assert_allclose(actual, expected, atol=1e-6)

@@ -27,8 +27,10 @@ def test_kl_is_finite_where_a_probability_underflows():
 def test_auxiliary_logits_get_the_same_smoothing_and_a_weight_of_0_4():
     logits, auxiliary = map(tf.constant, draw(0, 2, 6, 4))
     labels = tf.one_hot([0, 1, 2, 3, 0, 1], 4)
-    loss = losses.task_losses({"softmax": {"label_smoothing": 0.2}})["softmax"]
-    terms = loss.terms(losses.Outputs(logits, logits, auxiliary=(auxiliary,)), labels, {}, 0)
+    outputs = losses.Outputs(logits, logits, auxiliary=(auxiliary,))
+    options = losses.task_losses({"softmax": {"label_smoothing": 0.2}})["softmax"]
+    loss = options.build(losses.LossContext(outputs, 6, 1, np.random.default_rng(0)))
+    terms = loss(outputs, losses.LossBatch(labels, tf.range(6), 0, 0))
     reference = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.2)
     assert float(terms["softmax"]) == pytest.approx(float(reference(labels, logits)))
     assert float(terms["auxiliary"]) == pytest.approx(0.4 * float(reference(labels, auxiliary)))

@@ -31,10 +31,16 @@ def exact(tensor):
     return np.float64(tensor)
 
 
-def loss(name, student, target, labels=None, own=(), **options):
+def edge(name, student, target, **options):
+    options = losses.transfers({name: {"weight": 1, "ramp_up": 0} | options}, "mutual")[name]
+    context = losses.LossContext(student, ROWS, 1, np.random.default_rng(0))
+    return losses.EdgeLoss(options, context, {"target": target})
+
+
+def loss(name, student, target, labels=None, **options):
     labels = np.zeros(student.logits.shape) if labels is None else labels
-    transfer = losses.transfers({name: {"weight": 1, "ramp_up": 0} | options}, "mutual")[name]
-    return transfer.towards(student, [(target, own)], tf.constant(labels, tf.float32), 0, 1)
+    batch = losses.LossBatch(tf.constant(labels, tf.float32), tf.range(ROWS), 0, 0)
+    return edge(name, student, target, **options)(student, {"target": target}, batch)
 
 
 def reference_dkd(student, target, label, t=4, alpha=1, beta=8):
@@ -91,9 +97,9 @@ def test_rkd(seed):
 
 def test_hint_projects_the_last_stage_onto_the_target_stage_of_its_size():
     student, target = outputs(0), outputs(1, width=7, sides=(4, 2, 1))
-    own = losses.TRANSFERS["hint"]().variables(student, target, np.random.default_rng(0))
-    expected = np.mean((exact(student.stages[1]) @ exact(own[0]) - exact(target.stages[1])) ** 2)
-    assert float(loss("hint", student, target, own=own)) == pytest.approx(expected, rel=1e-5)
+    kernel = edge("hint", student, target).pairs["target"].kernel
+    expected = np.mean((exact(student.stages[1]) @ exact(kernel) - exact(target.stages[1])) ** 2)
+    assert float(loss("hint", student, target)) == pytest.approx(expected, rel=1e-5)
 
 
 def test_attention_pairs_stages_by_size():
@@ -119,9 +125,8 @@ def test_gradients_are_finite_and_stop_at_the_target(name, options, scale):
         outputs(seed).map(lambda x: tf.Variable(scale * tf.gather(x, [0, 0, 1, 2, 3, 4])))
         for seed in (0, 1)
     )
-    own = losses.TRANSFERS[name]().variables(student, target, np.random.default_rng(0))
     with tf.GradientTape() as tape:
-        value = loss(name, student, target, own=own, **options)
+        value = loss(name, student, target, **options)
     sides = [[o.logits, o.embedding, *o.stages] for o in (student, target)]
     ours, theirs = tape.gradient(value, sides)
     reached = [gradient for gradient in ours if gradient is not None]

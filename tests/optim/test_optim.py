@@ -84,7 +84,7 @@ def test_a_peer_with_another_optimizer_keeps_only_the_common_keys():
 
 
 @pytest.mark.parametrize(
-    ("schedule", "shares"),
+    ("schedule", "factors"),
     [
         ("constant", {0: 1, 199: 1}),
         ("cosine", {0: 1, 100: 0.5, 200: 0}),
@@ -92,17 +92,19 @@ def test_a_peer_with_another_optimizer_keeps_only_the_common_keys():
         ({"name": "step", "every": 60}, {59.9: 1, 60: 0.1, 199: 0.001}),
     ],
 )
-def test_schedules(schedule, shares):
-    assert {at: parse_schedule(schedule).share(at, 200) for at in shares} == pytest.approx(shares)
+def test_schedules(schedule, factors):
+    assert {at: parse_schedule(schedule).rate_factor(at, 200) for at in factors} == pytest.approx(
+        factors
+    )
 
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=12), st.floats(0.05, 0.999))
 def test_the_average_follows_its_formula(values, decay):
     weight = tf.Variable(1.0)
-    average, expected = optim.MovingAverage(decay, [weight]), 1.0
+    average, expected = optim.MovingAverage(decay, {"w": weight}), 1.0
     for step, value in enumerate(values):
         weight.assign(value)
         average.update(tf.constant(step))
         now = min(decay, (2 + step) / (11 + step))
         expected = now * expected + (1 - now) * value
-    assert float(average.state[0]) == pytest.approx(expected, abs=1e-5)
+    assert float(average.averages["w"]) == pytest.approx(expected, abs=1e-5)

@@ -206,7 +206,7 @@ def test_every_loss_from_teachers_and_between_peers_is_the_same_on_two_towers(tr
 
     arrays = last_checkpoint(one.folder)
     assert_same_arrays(last_checkpoint("two"), arrays, atol=1e-5)
-    assert np.abs(arrays["maps-0/losses/1"]).max() > 0  # the hint's bias, which starts at zero
+    assert np.abs(arrays["maps-0/transfer/mutual_hint/maps-1/bias"]).max() > 0  # it starts at zero
 
 
 def test_unlabelled_images_feed_the_transfer_loss_only(trained, shapes):
@@ -215,7 +215,7 @@ def test_unlabelled_images_feed_the_transfer_loss_only(trained, shapes):
 
     def learned(weight, **more):
         run = train(distill={"kl": {"weight": weight}}, **keys, **more)
-        return last_checkpoint(run.folder)["linear-0/weights/0"]
+        return last_checkpoint(run.folder)["linear-0/weights/dense/kernel"]
 
     np.testing.assert_allclose(learned(0, unlabelled="more.npz"), learned(0), atol=1e-6)
     assert not np.allclose(learned(1, unlabelled="more.npz"), learned(1), atol=1e-3)

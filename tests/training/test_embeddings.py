@@ -21,6 +21,7 @@ from tests.helpers import (
     cli,
     fit_on_towers,
     last_checkpoint,
+    planned,
     refusal,
     resolved,
     train,
@@ -45,11 +46,11 @@ def test_one_tower_and_two_give_the_same_weights_and_state(people, loss):
     loop, two = fit_on_towers("two", **keys)
     assert_same_arrays(last_checkpoint("two"), last_checkpoint(one.folder), atol=1e-4)
     assert two["peers"][0]["validation"] == pytest.approx(one.summary["peers"][0]["validation"])
-    start, end = Cohort(*resolved(**keys)).peers[0], loop.cohort.peers[0]
-    assert bool(start.heads.variables()) == ("diam" in loss)
-    for name, variable in end.heads.variables().items():
+    start, end = Cohort(planned(**keys)).peers[0], loop.cohort.peers[0]
+    assert bool(start.objective.variables) == ("diam" in loss)
+    for name, variable in end.objective.variables.items():
         np.testing.assert_array_equal(*variable.values)
-        assert not np.array_equal(variable.values[0], start.heads.variables()[name]), name
+        assert not np.array_equal(variable.values[0], start.objective.variables[name]), name
     assert not np.allclose(end.read_weights()[0], start.read_weights()[0], atol=1e-4)
 
 
@@ -73,7 +74,10 @@ def test_the_saved_model_gives_the_leading_heads_logits_without_its_margin(peopl
     run = train(nets=PLAIN, data=people, loss="center,am,softmax", average=0, steps=1)
     images = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 1), np.uint8)
     outputs = keras.saving.load_model(f"{run.folder}/models/plain-0.keras")(images)
-    x, weights = outputs["embedding"].numpy(), last_checkpoint(run.folder)["plain-0/losses/2"]
+    x, weights = (
+        outputs["embedding"].numpy(),
+        last_checkpoint(run.folder)["plain-0/loss/am/weights"],
+    )
     x, weights = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, weights))
     assert x.shape == (4, 128)
     np.testing.assert_allclose(outputs["probabilities"], softmax(16 * x @ weights.T, 1), atol=1e-5)
@@ -114,7 +118,7 @@ def test_siblings_share_what_is_named_and_match_across_their_domains(people):
 
 def test_siblings_start_equal(people):
     data = {"source": people, "template": "id*"}
-    named = Cohort(*resolved(nets="resnet8", data=data, siblings=True)).peers[0].trunks.named
+    named = Cohort(planned(nets="resnet8", data=data, siblings=True)).peers[0].net.weights
     assert named["stem_conv/kernel"] is not named["template/stem_conv/kernel"]
     np.testing.assert_array_equal(named["stem_conv/kernel"], named["template/stem_conv/kernel"])
 

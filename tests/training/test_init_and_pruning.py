@@ -16,9 +16,9 @@ def started_from(trained, data, member, **peer):
     """For each weight, whether it equals the earlier peer's. Also what was said."""
     source = f"{trained.folder}/models/{member}.keras"
     said = []
-    config, dataset = helpers.resolved(data=str(data), peers=[{"init": source, "seed": 7, **peer}])
+    plan = helpers.planned(data=str(data), peers=[{"init": source, "seed": 7, **peer}])
     with logs.listening(said.append):
-        ours = named_weights(Cohort(config, dataset).peers[0].network)
+        ours = named_weights(Cohort(plan).peers[0].networks[0])
     theirs = named_weights(keras.saving.load_model(source))
     return {name: np.array_equal(ours[name], theirs[name]) for name in theirs}, said[0]
 
@@ -51,7 +51,7 @@ def test_pruning_goes_by_magnitude_and_not_by_value():
         tf.Variable([[-5.0, 0.1], [-0.2, 3.0]]),
         tf.Variable([[0.3, -4.0]]),
     ]
-    optim.Pruning(0.5, weights)
+    optim.Pruning(0.5, dict(zip("ab", weights, strict=True)))
     assert [(w.numpy() != 0).tolist() for w in weights] == [
         [[True, False], [False, True]],
         [[False, True]],

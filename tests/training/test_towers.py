@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 
 import dml
-from dml.backend import keras
+from dml.backend import keras, tf
+from dml.config import plugins
+from dml.data import Batches
 from dml.private_api import all_layers
+from dml.training import devices
+from dml.training.cohort import Cohort
+from dml.training.train_step import TrainStep
 from tests.helpers import (
     LINEAR,
     NORMED,
@@ -13,6 +18,7 @@ from tests.helpers import (
     assert_same_arrays,
     fit_on_towers,
     last_checkpoint,
+    planned,
     train,
 )
 
@@ -38,10 +44,36 @@ def test_batch_norm_statistics_agree_before_a_save(shapes):
         np.testing.assert_array_equal(*variable.values)
 
 
-def test_each_tower_draws_its_own_dropout(shapes):
-    loop, _ = fit_on_towers("two", nets=NORMED, data=str(shapes), steps=1)
-    (state,) = loop.cohort.peers[0]._generators
-    assert not np.array_equal(*state.values)
+def test_dropout_masks_differ_by_tower_micro_batch_and_step_and_repeat_with_the_seed(shapes):
+    def masks():
+        """The dropout masks of two steps, each of two micro-batches on two towers."""
+        seen = []
+
+        class Spy(keras.layers.Layer):
+            def call(self, x, training=False):
+                if training:
+                    tf.numpy_function(lambda kept: seen.append(kept.tobytes()), [x != 0], [])
+                return x
+
+        def dropping(input_shape):
+            layers = keras.layers
+            ones = layers.Rescaling(0.0, offset=1.0)
+            chain = [layers.Flatten(), ones, layers.Dropout(0.5), Spy()]
+            return keras.Sequential([keras.Input(input_shape), *chain])
+
+        net = plugins.reference(dropping, set())
+        plan = planned(nets=net, data=str(shapes), batch_size=16)
+        towers, batch = devices.mirrored("CPU", 2), Batches(plan.dataset, 16, seed=0).at(0)
+        with towers.strategy.scope():
+            cohort = Cohort(plan)
+        train_step = TrainStep(cohort, towers, plan.schedule, micro_batches=2)
+        for step in range(2):
+            train_step(step, batch, stop=False)
+        return sorted(seen)
+
+    first = masks()
+    assert len(set(first)) == len(first) == 8
+    assert masks() == first
 
 
 def test_bfloat16_learns_and_saves_a_float32_model(shapes):

@@ -35,7 +35,8 @@ def test_a_twin_equals_the_same_net_trained_alone(shapes):
     assert_same_arrays(twin, weights_of(alone.folder, "normed-0"))
     scores = both.summary["peers"][1]["baseline"]["test"]
     assert scores == pytest.approx(alone.summary["peers"][0]["test"], abs=1e-6)
-    assert not np.allclose(twin["weights/0"], weights_of(both.folder, "normed-1")["weights/0"])
+    kernel = "weights/conv2d/kernel"
+    assert not np.allclose(twin[kernel], weights_of(both.folder, "normed-1")[kernel])
 
 
 def test_peers_of_mixed_sizes_have_their_own_optimizers(shapes):
@@ -69,9 +70,11 @@ def test_the_saved_model_is_the_best_on_validation_data(shapes):
 def test_the_averaged_weights_are_what_is_saved(shapes):
     run = train(nets=NORMED, data=shapes, average=0.99)
     arrays = weights_of(run.folder, "normed-0")
-    for index in range(7):
-        np.testing.assert_array_equal(arrays[f"best/{index}"], arrays[f"average/{index}"])
-        assert not np.allclose(arrays[f"best/{index}"], arrays[f"weights/{index}"])
+    names = [key.removeprefix("best/") for key in arrays if key.startswith("best/")]
+    assert len(names) == 7
+    for name in names:
+        np.testing.assert_array_equal(arrays[f"best/{name}"], arrays[f"average/{name}"])
+        assert not np.allclose(arrays[f"best/{name}"], arrays[f"weights/{name}"])
 
 
 def test_a_nan_names_the_peer_and_the_step_and_keeps_the_last_checkpoint(shapes):

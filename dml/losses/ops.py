@@ -1,0 +1,60 @@
+"""Tensor functions that several losses use."""
+
+import math
+
+from dml.backend import Tensor, tf
+from dml.losses.base import Outputs
+
+MASKED_LOGIT = -1e9  # stands in for −∞, which would make gradients NaN
+
+
+def from_all_towers(rows: Tensor) -> Tensor:
+    """Joins every tower's rows [b, ...]. Gradients flow back to the tower that a row came from."""
+    context = tf.distribute.get_replica_context()
+    towers = context.num_replicas_in_sync
+    if towers == 1:
+        return rows
+    joined = context.all_gather(rows, axis=0)
+    return tf.ensure_shape(joined, (towers * rows.shape[0], *rows.shape[1:]))
+
+
+def same_class(labels: Tensor) -> Tensor:
+    """Returns which pairs of all towers' n rows have one class, as bool [n, n]."""
+    classes = from_all_towers(tf.cast(tf.argmax(labels, axis=1), tf.float32))
+    return tf.equal(classes[:, None], classes[None])
+
+
+def sums_by_class(rows: Tensor, row_classes: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """Returns the sum [classes, d] of each class's rows, and their number [classes, 1].
+
+    Args:
+        rows: The values to add up, [n, d].
+        row_classes: The class of each row, int64 [n].
+        classes: The number of classes.
+    """
+    sums = tf.math.unsorted_segment_sum(rows, row_classes, classes)
+    counts = tf.math.unsorted_segment_sum(tf.ones((rows.shape[0], 1)), row_classes, classes)
+    return sums, counts
+
+
+def unit(rows: Tensor) -> Tensor:
+    """Scales each row to length 1. A row of zeros stays as it is."""
+    return tf.nn.l2_normalize(rows, axis=-1)
+
+
+def unit_distances(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the distances [n, m] between unit rows [n, d] and [m, d], with a finite gradient."""
+    return tf.sqrt(tf.maximum(2 - 2 * tf.matmul(a, b, transpose_b=True), 1e-12))
+
+
+def nearest_stage(stage: Tensor, target: Outputs) -> Tensor:
+    """Returns the target's stage that is nearest in height to `stage`. The deepest wins a tie."""
+    return min(
+        reversed(target.stages), key=lambda other: abs(math.log(other.shape[1] / stage.shape[1]))
+    )
+
+
+def resized_like(maps: Tensor, stage: Tensor) -> Tensor:
+    """Resizes feature maps [b, h, w, c] to the height and width of `stage`."""
+    size = tuple(stage.shape[1:3])
+    return maps if tuple(maps.shape[1:3]) == size else tf.image.resize(maps, size, "area")

@@ -1,0 +1,201 @@
+"""The base classes of transfer losses, which pull a student towards peers or teachers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, ValidationError, WrapValidator
+
+from dml.backend import Tensor, tf
+from dml.config.options import Options
+from dml.errors import InputError
+from dml.losses.base import Loss, LossBatch, LossContext, Outputs, Rows
+
+
+def _epochs_or_all(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # else there is one message for each side of the union
+        raise ValueError(f"give 0 or more epochs, or 'all', not {value!r:.60}.") from None
+
+
+RampUp = Annotated[NonNegativeFloat | Literal["all"], WrapValidator(_epochs_or_all)]
+
+
+class TransferOptions(Options):
+    """An entry of a recipe's `mutual` or `distill` block.
+
+    Attributes:
+        needs_logits: Whether the loss compares class logits, so that both sides must have them.
+        weight: The factor of the loss in the student's total.
+        ramp_up: The number of epochs over which the weight rises from 0, or `all` for the run.
+        combine: Whether the losses towards several targets are averaged or added.
+    """
+
+    needs_logits: ClassVar[bool] = False
+
+    weight: NonNegativeFloat = 1.0
+    ramp_up: RampUp = 0.0
+    combine: Literal["mean", "sum"] = "mean"
+
+    @classmethod
+    def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the defaults that differ when the targets are teachers, given the user's keys."""
+        return {}
+
+    def min_classes(self) -> int:
+        """Returns the fewest classes with which the loss has a gradient."""
+        return 2
+
+    def build(self, context: LossContext, target: Outputs) -> "TransferLoss":
+        """Makes the loss and its variables for one student and one target.
+
+        Args:
+            context: The student and its run.
+            target: The target's outputs. Read only their shapes.
+
+        Raises:
+            InputError: The loss cannot compare these two.
+        """
+        raise NotImplementedError
+
+
+class TransferLoss(Loss):
+    """A loss of one student towards one target. A subclass creates its state in `__init__`."""
+
+    def __init__(self, options: TransferOptions, context: LossContext, target: Outputs) -> None:
+        super().__init__()
+        self.options = options
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        """Computes the loss on one tower's rows, labelled and unlabelled.
+
+        Args:
+            student: The student's outputs for those rows.
+            target: The peer's or teacher's outputs. They are constants: no gradient reaches them.
+            batch: The rows' labels and indices, and the step.
+
+        Returns:
+            The scalar loss, before `weight` and `ramp_up`.
+        """
+        raise NotImplementedError
+
+    def record(self, student: Outputs, target: Outputs, batch: LossBatch) -> Rows:
+        """Returns the float32 or int64 tensors [b, ...] that `after_step` needs."""
+        return {}
+
+
+class LogitOptions(TransferOptions):
+    """The options of a transfer loss on logits.
+
+    Attributes:
+        combine: May also be `logits`, which makes the mean of the targets' logits the one target
+            (KDCL, Guo et al. 2020).
+    """
+
+    needs_logits = True
+
+    combine: Literal["mean", "sum", "logits"] = "mean"  # type: ignore[assignment]
+
+
+class SoftenedOptions(LogitOptions):
+    """The options of a transfer loss on softened logits.
+
+    Attributes:
+        temperature: Divides both sides' logits. The loss is multiplied by its square.
+        standardise: Whether each row of logits is z-scored first (Sun et al. 2024).
+    """
+
+    temperature: PositiveFloat = 1.0
+    standardise: bool = False
+
+    def min_classes(self) -> int:
+        return 3 if self.standardise else 2  # two standardised logits are always ±1
+
+
+class SoftenedLoss(TransferLoss):
+    """A transfer loss that softens both sides' logits, and then calls `compare`."""
+
+    options: SoftenedOptions
+
+    def compare(self, student: Tensor, target: Tensor, batch: LossBatch) -> Tensor:
+        """Returns the scalar loss between softened logits, both [b, classes]."""
+        raise NotImplementedError
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        loss = self.compare(self._soften(student.logits), self._soften(target.logits), batch)
+        return self.options.temperature**2 * loss
+
+    def _soften(self, logits: Tensor) -> Tensor:
+        if self.options.standardise:
+            logits = logits - tf.reduce_mean(logits, axis=1, keepdims=True)
+            logits *= tf.math.rsqrt(tf.reduce_mean(logits**2, axis=1, keepdims=True) + 1e-12)
+        return logits / self.options.temperature
+
+
+class EdgeLoss:
+    """One transfer loss of a student towards all of its targets, weighted and ramped up.
+
+    Args:
+        options: The options of the transfer loss.
+        context: The student and its run.
+        targets: The outputs of each peer or teacher, by name. Only their shapes are read.
+
+    Attributes:
+        pairs: The loss towards each target, by its name. With `combine: logits` there is only
+            one, which is called `mean`.
+
+    Raises:
+        InputError: The loss cannot use a target. The message lacks only the student's name.
+    """
+
+    def __init__(
+        self, options: TransferOptions, context: LossContext, targets: Mapping[str, Outputs]
+    ) -> None:
+        self._options = options
+        self._ramp_epochs = context.epochs if options.ramp_up == "all" else options.ramp_up
+        self._target_names = list(targets)
+        if options.combine == "logits":
+            targets = {"mean": targets[self._target_names[0]]}
+        self.pairs: dict[str, TransferLoss] = {}
+        for name, target in targets.items():
+            try:
+                self.pairs[name] = options.build(context, target)
+            except InputError as error:
+                raise InputError(f"cannot learn from {name}: {error}") from None
+
+    def __call__(
+        self, student: Outputs, outputs: Mapping[str, Outputs], batch: LossBatch
+    ) -> Tensor:
+        """Computes the student's scalar term.
+
+        Args:
+            student: The student's outputs.
+            outputs: The outputs of the cohort's models by name, among which are the targets.
+            batch: The labels and indices of the same rows, and the step.
+        """
+        losses = [
+            self.pairs[name].pair_loss(student, target.map(tf.stop_gradient), batch)
+            for name, target in self._targets(outputs).items()
+        ]
+        loss = tf.add_n(losses)
+        if self._options.combine == "mean":
+            loss /= len(self.pairs)
+        if self._ramp_epochs:
+            loss *= tf.minimum(batch.epoch / self._ramp_epochs, 1.0)
+        return self._options.weight * loss
+
+    def record(
+        self, student: Outputs, outputs: Mapping[str, Outputs], batch: LossBatch
+    ) -> dict[str, Rows]:
+        """Returns what each of `pairs` records. The arguments are those of a call."""
+        targets = self._targets(outputs).items()
+        return {name: self.pairs[name].record(student, target, batch) for name, target in targets}
+
+    def _targets(self, outputs: Mapping[str, Outputs]) -> dict[str, Outputs]:
+        """Returns the target of each of `pairs`."""
+        targets = {name: outputs[name] for name in self._target_names}
+        if self._options.combine != "logits":
+            return targets
+        mean = tf.add_n([target.logits for target in targets.values()]) / len(targets)
+        return {"mean": replace(targets[self._target_names[0]], logits=mean)}
