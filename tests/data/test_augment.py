@@ -38,6 +38,18 @@ def test_presets_give_exactly_the_reflected_crops(preset, side, reach, flips, ba
     assert {row.tobytes() for step in range(30) for row in source.at(step).images} == crops
 
 
+@pytest.mark.parametrize("shift", [0.1, 0.5])
+def test_the_border_is_reflected_at_any_size(shift):
+    corners = np.array([[0, 0], [0.999, 0.999]])
+    for height, width in np.ndindex(7, 7):
+        images = noise(2, height + 1, width + 1, 3)
+        reach = [(round(shift * side),) * 2 for side in images.shape[1:3]]
+        padded = np.pad(images, [(0, 0), *reach, (0, 0)], "reflect")
+        first, last = OPERATIONS["shift"](shift).apply(images, corners)
+        assert np.array_equal(first, padded[0, : height + 1, : width + 1])
+        assert np.array_equal(last, padded[1, -height - 1 :, -width - 1 :])
+
+
 def test_mixup_mixes_images_as_it_mixes_labels(batches):
     images = noise(9, 4, 4, 3)
     batch = batches(images, {"preset": "none", "mixup": 2}).at(3)
