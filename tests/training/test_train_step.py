@@ -167,3 +167,13 @@ def test_a_layer_that_draws_from_a_global_generator_follows_the_seed(shapes, lib
         return [report["noisy-0"].values["loss"] for report in reports]
 
     assert losses() == losses()
+
+
+def test_multipliers_reach_the_variables_of_losses_by_their_released_names(shapes):
+    optimizer = {"multipliers": {"transfer/0": 0, "loss/am/weights": 0, "*/bias": 2}}
+    plan = planned(
+        data=str(shapes), nets=[LINEAR] * 2, loss="am", mutual="hint", optimizer=optimizer
+    )
+    names = Cohort(plan).peers[0].optimizer.names
+    of_losses = [name for name in names if name.startswith(("loss/", "transfer/"))]
+    assert of_losses == ["transfer/mutual_hint/linear-1/bias"]
