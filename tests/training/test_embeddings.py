@@ -45,7 +45,7 @@ def test_one_tower_and_two_give_the_same_weights_and_state(people, loss):
     one = train(**keys)
     loop, two = fit_on_towers("two", **keys)
     assert_same_arrays(last_checkpoint("two"), last_checkpoint(one.folder), atol=1e-4)
-    assert two["peers"][0]["validation"] == pytest.approx(one.summary["peers"][0]["validation"])
+    assert two.peers[0].validation == pytest.approx(one.summary["peers"][0]["validation"])
     start, end = Cohort(planned(**keys)).peers[0], loop.cohort.peers[0]
     assert bool(start.objective.variables) == ("diam" in loss)
     for name, variable in end.objective.variables.items():

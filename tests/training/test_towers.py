@@ -30,8 +30,8 @@ def test_one_tower_and_two_learn_the_same_and_count_each_image_once(shapes):
     _, two = fit_on_towers("two", **keys)
 
     assert_same_arrays(last_checkpoint("two"), last_checkpoint(one.folder), atol=2e-5)
-    for actual, expected in zip(two["peers"], one.summary["peers"], strict=True):
-        assert actual["test"] == pytest.approx(expected["test"], abs=1e-5)  # 45 images, padded
+    for actual, expected in zip(two.peers, one.summary["peers"], strict=True):
+        assert actual.test == pytest.approx(expected["test"], abs=1e-5)  # 45 images, padded
 
 
 def test_batch_norm_statistics_agree_before_a_save(shapes):
