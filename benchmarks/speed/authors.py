@@ -1,6 +1,6 @@
-"""The authors' schedule: for each peer's update, every net runs forward.
+"""Times the schedule of the paper's authors, in which every net runs forward for each update.
 
-It has our nets, with Keras's own layers and Adam, and TensorFlow's own threads. So it is their
+It uses dml's nets, with Keras's own layers and Adam, and TensorFlow's own threads. So it is their
 schedule on today's TensorFlow, and not their TensorFlow 1 code.
 """
 
@@ -24,6 +24,7 @@ targets = [tf.function(lambda x, model=model: model(x, training=True)) for model
 
 
 def updater(model: keras.Model):
+    """Returns a function that runs all nets on a batch, and updates only `model`."""
     optimizer = keras.optimizers.Adam()
 
     @tf.function

@@ -1,4 +1,4 @@
-"""A plain PyTorch loop on the same nets: each forward once and backward once, with fused Adam."""
+"""Times a plain PyTorch loop on the same nets: each forward and backward once, with fused Adam."""
 
 import torch
 from torch import nn
@@ -7,18 +7,24 @@ from torch.nn import functional
 from benchmarks.speed import turns
 
 
-def unit(before: int, width: int, kernel: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
-    conv = nn.Conv2d(before, width, kernel, stride, kernel // 2, groups=groups, bias=False)
+def conv_norm(
+    inputs: int, width: int, kernel: int, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, width, kernel, stride, kernel // 2, groups=groups, bias=False)
     return [conv, nn.BatchNorm2d(width)]
 
 
 class Block(nn.Module):
-    def __init__(self, before: int, width: int) -> None:
+    """A basic residual block, which halves the resolution where it doubles the width."""
+
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        stride = width // before
-        self.path = nn.Sequential(*unit(before, width, 3, stride), nn.ReLU(True))
-        self.path.extend(unit(width, width, 3))
-        self.shortcut = nn.Sequential(*unit(before, width, 1, stride) if stride > 1 else [])
+        stride = width // inputs
+        self.path = nn.Sequential(*conv_norm(inputs, width, 3, stride), nn.ReLU(True))
+        self.path.extend(conv_norm(width, width, 3))
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.extend(conv_norm(inputs, width, 1, stride))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.path(x).add_(self.shortcut(x)).relu_()
@@ -26,17 +32,17 @@ class Block(nn.Module):
 
 def resnet20() -> tuple[list[nn.Module], int]:
     widths = [16] * 3 + [32] * 3 + [64] * 3
-    return [*unit(3, 16, 3), nn.ReLU(True), *map(Block, [16, *widths], widths)], 64
+    return [*conv_norm(3, 16, 3), nn.ReLU(True), *map(Block, [16, *widths], widths)], 64
 
 
 def mobilenet_v1_small() -> tuple[list[nn.Module], int]:
-    layers, before = [*unit(3, 32, 3), nn.ReLU6(True)], 32
+    layers, inputs = [*conv_norm(3, 32, 3), nn.ReLU6(True)], 32
     for width in [64, *[128] * 2, *[256] * 2, *[512] * 6, *[1024] * 2]:
-        stride = 2 if width > max(before, 64) else 1
-        layers += [*unit(before, before, 3, stride, groups=before), nn.ReLU6(True)]
-        layers += [*unit(before, width, 1), nn.ReLU6(True)]
-        before = width
-    return layers, before
+        stride = 2 if width > max(inputs, 64) else 1
+        layers += [*conv_norm(inputs, inputs, 3, stride, groups=inputs), nn.ReLU6(True)]
+        layers += [*conv_norm(inputs, width, 1), nn.ReLU6(True)]
+        inputs = width
+    return layers, inputs
 
 
 def build(name: str) -> nn.Module:
@@ -46,6 +52,7 @@ def build(name: str) -> nn.Module:
 
 
 def stepper(layout: torch.memory_format):
+    """Returns a function that gives every peer one update, with tensors in this memory layout."""
     pixels, labels = map(torch.from_numpy, turns.batch())
     images = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).contiguous(memory_format=layout)
     models = [build(name).to(memory_format=layout) for name in turns.nets()]
@@ -53,11 +60,12 @@ def stepper(layout: torch.memory_format):
 
     def step() -> None:
         logits = [model(images) for model in models]
-        targets = [own.detach().softmax(1) for own in logits]
-        for index, (own, optimizer) in enumerate(zip(logits, optimizers, strict=True)):
-            logs, others = own.log_softmax(1), targets[:index] + targets[index + 1 :]
+        targets = [peer_logits.detach().softmax(1) for peer_logits in logits]
+        for index, (student, optimizer) in enumerate(zip(logits, optimizers, strict=True)):
+            logs, others = student.log_softmax(1), targets[:index] + targets[index + 1 :]
             mutual = sum(functional.kl_div(logs, other, reduction="batchmean") for other in others)
-            loss = functional.cross_entropy(own, labels, label_smoothing=0.1) + mutual / len(others)
+            loss = functional.cross_entropy(student, labels, label_smoothing=0.1)
+            loss = loss + mutual / len(others)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

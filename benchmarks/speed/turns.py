@@ -1,4 +1,4 @@
-"""What the contenders share: one batch, and a way to be timed in turns."""
+"""Gives the speed benchmark's contenders their batch, and times them when it is their turn."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ BATCH, CLASSES, SECONDS = 64, 10, 3
 
 
 def batch() -> tuple[np.ndarray, np.ndarray]:
-    """uint8 [64, 32, 32, 3] and int64 [64]."""
+    """Returns the first training images, uint8 [64, 32, 32, 3], and their labels, int64 [64]."""
     data = np.load(sys.argv[1])
     return data["x_train"][:BATCH], data["y_train"][:BATCH].ravel().astype(np.int64)
 
@@ -20,7 +20,7 @@ def nets() -> list[str]:
 
 
 def serve(*steps: Callable[[], object]) -> None:
-    """For each line on stdin, print the images a second of the fastest of `steps`.
+    """Prints, for each line on stdin, the images a second of the fastest of `steps`.
 
     A step gives every peer one update.
     """
