@@ -178,10 +178,11 @@ class TrainStep:
         return means if self._keep_gradients else means._replace(gradients=[])
 
     def _compute_and_apply(self, *arguments: Tensor) -> _Means:
-        """Runs a whole step in one graph. It takes a batch's fields, and then as `_accumulate`."""
-        *rows, step, stop, rates = arguments
+        """Runs a whole step on one tower, in one graph."""
+        images, labels, indices, unlabelled, unlabelled_indices, step, stop, rates = arguments
+        micro_batch = tf.constant(0, tf.int64)
         means, records = self.compute_gradients(
-            *rows, step=step, stop=stop, micro_batch=tf.constant(0, tf.int64)
+            images, labels, indices, unlabelled, unlabelled_indices, step, stop, micro_batch
         )
         return self.apply_gradients(means, records, step, rates)
 
