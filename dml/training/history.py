@@ -10,7 +10,7 @@ import numpy as np
 from dml.evaluation.classify import macro_precision_recall
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Metrics
-from dml.training.train_step import Report
+from dml.training.train_step import StepReport
 
 SECONDS_BETWEEN_WRITES = 2
 
@@ -29,7 +29,7 @@ class MetricAccumulator:
     sums: dict[str, float] = field(default_factory=dict)
     counts: Any = 0
 
-    def add(self, report: Report) -> None:
+    def add(self, report: StepReport) -> None:
         # A checkpoint from an earlier release may lack a metric. Its steps count like this one.
         self.sums = {
             name: self.sums.get(name, self.steps * value) + value

@@ -18,7 +18,7 @@ from dml.training.towers import Towers, mean_over_towers, to_numpy
 
 
 @dataclass(frozen=True)
-class Report:
+class StepReport:
     """What one step measured of one member, over the global batch.
 
     Attributes:
@@ -74,7 +74,7 @@ class TrainStep:
         self._apply_accumulated = towers.compile(self.apply_gradients)
         self._sync_batch_norm = towers.compile(self._average_batch_norm)
 
-    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, Report], bool]:
+    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, StepReport], bool]:
         """Trains on this worker's rows of a batch.
 
         Args:
@@ -101,7 +101,7 @@ class TrainStep:
 
         shards = self._towers.count * self._micro_batches
         reports = {
-            member.name: Report(
+            member.name: StepReport(
                 {name: float(value) for name, value in values.items()},
                 np.rint(counts * shards).astype(np.int64),
                 rate,
@@ -212,7 +212,7 @@ class TrainStep:
 
 
 def _class_counts(logits: Tensor, labels: Tensor) -> Tensor:
-    """Returns `Report.counts` for these rows. A mixed image counts for its larger class."""
+    """Returns `StepReport.counts` for these rows. A mixed image counts for its larger class."""
     classes = labels.shape[1]
     predicted, actual = (tf.one_hot(tf.argmax(x, axis=1), classes) for x in (logits, labels))
     return tf.reduce_sum(tf.stack([predicted * actual, predicted, actual]), axis=1)

@@ -28,7 +28,7 @@ from dml.training.teacher_validation import validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
 from dml.training.timer import RunTimer
 from dml.training.towers import Towers, check_split
-from dml.training.train_step import Report, TrainStep
+from dml.training.train_step import StepReport, TrainStep
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Trainer:
         except OSError as error:
             self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
 
-    def _record(self, reports: dict[str, Report]) -> None:
+    def _record(self, reports: dict[str, StepReport]) -> None:
         """Checks a step's losses, and adds its metrics to the progress and to the curves."""
         self._check_finite("loss", {name: _own_loss(report) for name, report in reports.items()})
         self._check_finite("loss", {name: r.values["loss"] for name, r in reports.items()})
@@ -241,7 +241,7 @@ class Trainer:
         raise TrainingError(f"{cause} No checkpoint was saved yet.")
 
 
-def _own_loss(report: Report) -> float:
+def _own_loss(report: StepReport) -> float:
     """Returns the part of a loss that no other member can spoil, which shows where a NaN began."""
     return sum(
         value
