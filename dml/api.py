@@ -58,17 +58,33 @@ def train(
     allow_code: bool = False,
     **keys: Any,
 ) -> Run:
-    """Train a cohort, or resume the one in `out`. Progress goes to stderr.
+    """Trains a cohort, or resumes the one in `out`. Progress goes to stderr.
 
-    `keys` override the recipe. They are its keys, or the flags of `dml train` with underscores.
-    A net may be a function or a Keras model, a loss a function, and `data` a dict of arrays.
+    The caller's random generators and MLflow settings are left as they were.
+
+    Args:
+        recipe: A recipe file, or its keys as a dict or a `Config`.
+        out: The run's folder. The default is a new one in `runs/`.
+        repeats: Trains with so many seeds, and gives the mean gain over them.
+        tracking_uri: The MLflow store, or "none".
+        workers: The number of Ray Train workers that share each batch.
+        gpus_per_worker: The default is all local GPUs, or on Ray one if it has any.
+        address: The Ray head to train on. The default is a private Ray.
+        allow_code: Whether a recipe file or an input model may name Python functions to run.
+        **keys: Override the recipe. They are its keys, or the flags of `dml train` with
+            underscores. A net may be a function or a Keras model, a loss may be a function, and
+            `data` may be a dict of arrays.
+
+    Raises:
+        InputError: The settings, the data or an input model cannot work.
+        TrainingError: The run failed after it had started.
     """
-    taken: set[str] = set()
+    function_names: set[str] = set()
     if isinstance(recipe, str | os.PathLike):
         raw = recipes.read(os.fspath(recipe), allow_code)
     else:
-        raw = _plain(recipe or {}, taken)
-    config = recipes.make_config(raw, _plain(keys, taken))
+        raw = _as_recipe(recipe or {}, function_names)
+    config = recipes.make_config(raw, _as_recipe(keys, function_names))
     setup = Setup.of(
         tracking_uri=tracking_uri,
         workers=workers,
@@ -84,13 +100,20 @@ def train(
 def load(
     model: PathLike | Run, *, tracking_uri: str | None = None, allow_code: bool = False
 ) -> Model:
-    """Open `RUN_DIR` (its best peer), `RUN_DIR:PEER`, `RUN_DIR:all`, a file or a `models:/` URI."""
+    """Opens a trained model.
+
+    Args:
+        model: A `Run` or its folder (for its best peer), `RUN_DIR:PEER`, `RUN_DIR:all`, a model
+            file, or a `models:/` URI.
+        tracking_uri: The MLflow store that a `models:/` URI is looked up in.
+        allow_code: Whether the model may be rebuilt by the Python function that it names.
+    """
     name = model.folder if isinstance(model, Run) else os.fspath(model)
     return Model(locate(registry.cached(name, tracking_uri)), allow_code)
 
 
-def _plain(value: Any, taken: set[str]) -> Any:
-    """Turn Python objects into what a recipe can say: paths and `module:function` names."""
+def _as_recipe(value: Any, function_names: set[str]) -> Any:
+    """Turns Python objects into what a recipe can say: paths and `module:function` names."""
     if isinstance(value, Options):
         return value.model_dump(mode="json", exclude_unset=True)
     if isinstance(value, Run):
@@ -100,17 +123,23 @@ def _plain(value: Any, taken: set[str]) -> Any:
     if isinstance(value, Mapping):
         if any(getattr(item, "ndim", 0) for item in value.values()):
             return cache_arrays(value)
-        return {_plain(key, taken): _plain(item, taken) for key, item in value.items()}
+        return {
+            _as_recipe(key, function_names): _as_recipe(item, function_names)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_plain(item, taken) for item in value]
+        return [_as_recipe(item, function_names) for item in value]
     if callable(value):
         is_model = isinstance(value, keras.Model)
-        return plugins.reference(_copier(value) if is_model else value, taken)
+        return plugins.reference(_copier(value) if is_model else value, function_names)
     return value
 
 
 def _copier(model: Any) -> Callable[..., Any]:
-    """Each member trains a copy, so a twin starts equal and the user's model stays as it was."""
+    """Returns a net's function that copies `model`. Stored runs name it `dml.api:given_model`.
+
+    Each member trains a copy, so a twin starts equal and the user's model stays as it was.
+    """
     config, weights = keras.saving.serialize_keras_object(model), model.get_weights()
     # Keras's own classes are left out, or its layer `Add` would hide its operation `Add`.
     kinds = {type(layer) for layer in all_layers(model)}
@@ -125,7 +154,8 @@ def _copier(model: Any) -> Callable[..., Any]:
             copy.set_weights(weights)
         return copy
 
-    # Names and starting weights are left out: they differ when a script builds the model again.
+    # These two tell one run from another. Names and starting weights count in neither, as they
+    # differ when a script builds the model again.
     layers = [
         (type(layer).__name__, [tuple(weight.shape) for weight in layer.weights])
         for layer in all_layers(model)

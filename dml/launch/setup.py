@@ -23,6 +23,8 @@ _JOB_FOLDERS = "runtime_resources"  # where Ray unpacks a job's working folder, 
 
 
 class Setup(Options):
+    """Where a run executes and is recorded. The fields are the flags of the same names."""
+
     tracking_uri: str | None = None
     workers: PositiveInt | None = None
     gpus_per_worker: NonNegativeInt | None = None
@@ -35,7 +37,7 @@ class Setup(Options):
         return cls.parse(values)
 
     def check(self, out: object) -> None:
-        """What can be refused before anything is read or written."""
+        """Refuses what is known to be wrong before anything is read or written."""
         store.choose(self.tracking_uri)
         if address := self._cluster():
             on_ray.check_address(address)
@@ -50,7 +52,7 @@ class Setup(Options):
         check_split(plan, (self.workers or 1) * (self.gpus_per_worker or 1))
 
     def store(self, out: object, summary: FolderSummary | None = None) -> str:
-        """In a Ray job's temporary folder, the default store moves next to `out`."""
+        """Returns the MLflow store. In a Ray job's temporary folder, its default is beside `out`."""
         if not _temporary(Path()):
             return store.choose(self.tracking_uri, summary)
         beside = store.SQLITE + str(Path(str(out)).with_name("mlflow.db"))
@@ -85,7 +87,7 @@ class Setup(Options):
         )
 
     def _cluster(self) -> str | None:
-        """RAY_ADDRESS alone does not move a plain run onto a cluster."""
+        """Returns the Ray head to join. RAY_ADDRESS alone does not move a plain run onto it."""
         asked = self.workers or self.gpus_per_worker
         address = self.address or (os.environ.get("RAY_ADDRESS") if asked else None)
         return None if address == "local" else address
