@@ -52,7 +52,7 @@ class Setup(Options):
         check_split(plan, (self.workers or 1) * (self.gpus_per_worker or 1))
 
     def store(self, out: object, summary: FolderSummary | None = None) -> str:
-        """Returns the MLflow store. In a Ray job's temporary folder, its default is beside `out`."""
+        """Returns the MLflow store. In a Ray job's temporary folder, the default is by `out`."""
         if not _temporary(Path()):
             return store.choose(self.tracking_uri, summary)
         beside = store.SQLITE + str(Path(str(out)).with_name("mlflow.db"))
