@@ -118,7 +118,7 @@ class ProgressDisplay:
         """The loss is the task's alone, as weight decay can swamp the total when fine-tuning."""
         train, validation = self._progress.train.get(name), self._validation.get(name)
         return _Cells(
-            f"{train['loss']:.3f}" if train else "-",
+            f"{train['task_loss']:.3f}" if train else "-",
             f"{train['accuracy']:.1%}" if train else "-",
             f"{validation['accuracy']:.1%}" if validation else "-",
         )

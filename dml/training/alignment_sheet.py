@@ -14,13 +14,13 @@ SAMPLES = 12
 
 
 def alignment_sheet(member: Member, split: Split) -> bytes:
-    """A PNG: some images in the top row, and below them as each of its networks aligns them."""
+    """Returns a PNG with some images in its top row, and below them each network's alignment."""
     images = split.read(np.linspace(0, len(split) - 1, SAMPLES).astype(int))
     rows: list[np.ndarray] = []
     for network in member.net.for_saving():
         warp = call_named(network, "align_warp")
         before, after = keras.Model(network.input, [warp.inputs[0], warp.outputs[0]])(images)
-        rows += [before.numpy()] * (not rows) + [after.numpy()]
+        rows = [*(rows or [before.numpy()]), after.numpy()]
     sheet = np.concatenate([np.concatenate(row, axis=1) for row in rows])
     sheet = 255 * (sheet - sheet.min()) / max(np.ptp(sheet), 1e-6)
     buffer = io.BytesIO()

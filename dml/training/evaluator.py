@@ -1,4 +1,4 @@
-"""Evaluate a cohort on a split. The towers share the work, and each image counts once."""
+"""Measures a cohort on a split. The towers share the work, and each image counts once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,79 +22,93 @@ ENSEMBLE = "all"  # no member can have this name
 Scored = Predictions | Matches
 
 
+Groups = dict[str, list[int]]  # the positions of the models that are measured together, by name
+
+
 class Evaluator:
+    """Runs models over a split in inference mode, with the weights that they have at the time.
+
+    Args:
+        models: The members or teachers to measure.
+        towers: The devices that share each batch.
+        batch_size: The number of images that run at once, over all towers.
+        peers: The first so many of `models` are also measured as an ensemble, if they are several.
+    """
+
     def __init__(
         self,
-        members: Sequence[Member | TeacherModel],
+        models: Sequence[Member | TeacherModel],
         towers: Towers,
         batch_size: int,
         peers: int = 0,
     ) -> None:
-        """The first `peers` of the members are also judged as an ensemble."""
-        self._members, self._towers, self._peers = members, towers, peers
-        self._batch = batch_size
-        self._scores = towers.compile(self._gathered(lambda x: tf.nn.log_softmax(x.logits)))
-        self._units = towers.compile(self._gathered(lambda x: tf.nn.l2_normalize(x.embedding, 1)))
+        self._models, self._towers, self._batch_size = models, towers, batch_size
+        self._peers = peers
+        self._log_probabilities = self._compile(lambda outputs: tf.nn.log_softmax(outputs.logits))
+        self._embeddings = self._compile(lambda outputs: tf.nn.l2_normalize(outputs.embedding, 1))
 
     def __call__(self, split: data.Split) -> dict[str, Scored]:
-        """The answers of each member as it stands, and of the peers' ensemble.
+        """Returns the predictions of each model and of the ensemble, by name.
 
-        They are by retrieval where the member does not know the split's classes.
+        A model that does not know the split's classes is measured by retrieval within the split.
         """
-        groups = {member.name: [index] for index, member in enumerate(self._members)}
+        groups = {model.name: [index] for index, model in enumerate(self._models)}
         if self._peers > 1:
             groups[ENSEMBLE] = list(range(self._peers))
         if split.unseen:
-            return self._matches(groups, split)
-        strangers = [
-            m.name for m in self._members if isinstance(m, TeacherModel) and not m.classifies
-        ]
-        searched = {name: groups.pop(name) for name in strangers}
-        return self._answers(groups, split) | (self._matches(searched, split) if searched else {})
+            return self._retrieve(groups, split)
+        by_retrieval = {
+            model.name: groups.pop(model.name)
+            for model in self._models
+            if isinstance(model, TeacherModel) and not model.classifies
+        }
+        scored = self._classify(groups, split)
+        return scored | self._retrieve(by_retrieval, split) if by_retrieval else scored
 
-    def _matches(self, groups: dict[str, list[int]], split: data.Split) -> dict[str, Scored]:
-        batches = (rows for _, rows in self._batches(self._units, split))
-        units = [np.concatenate(own) for own in zip(*batches, strict=True)]
+    def _retrieve(self, groups: Groups, split: data.Split) -> dict[str, Scored]:
+        batches = (rows for _, rows in self._batches(self._embeddings, split))
+        embeddings = [np.concatenate(rows) for rows in zip(*batches, strict=True)]
         return {
-            name: Matches.of([units[index] for index in group], split.labels, split.template)
+            name: Matches.of([embeddings[index] for index in group], split.labels, split.template)
             for name, group in groups.items()
         }
 
-    def _answers(self, groups: dict[str, list[int]], split: data.Split) -> dict[str, Scored]:
-        parts = defaultdict(list)
-        for labels, scores in self._batches(self._scores, split):
+    def _classify(self, groups: Groups, split: data.Split) -> dict[str, Scored]:
+        by_batch = defaultdict(list)
+        for labels, rows in self._batches(self._log_probabilities, split):
             for name, group in groups.items():
-                own = (
-                    ensemble_log_probabilities([scores[i] for i in group])
-                    if group[1:]
-                    else scores[group[0]]
-                )
-                parts[name].append(Predictions.of(own, labels))
-        return {name: Predictions.join(own) for name, own in parts.items()}
+                each = [rows[index] for index in group]
+                scores = ensemble_log_probabilities(each) if len(each) > 1 else each[0]
+                by_batch[name].append(Predictions.of(scores, labels))
+        return {name: Predictions.join(predictions) for name, predictions in by_batch.items()}
 
     def _batches(
-        self, run: Callable[..., Any], split: data.Split
+        self, compute: Callable[..., Any], split: data.Split
     ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-        """The labels of each global batch, and each member's rows for it."""
+        """Yields the labels of each global batch, and what `compute` gives for it by model."""
+        size = self._batch_size
         template = np.zeros(len(split), bool) if split.template is None else split.template
 
         def read(start: int) -> list[np.ndarray]:  # the last batch is padded, to keep one graph
-            indices = np.minimum(start + self._towers.rows(self._batch), len(split) - 1)
+            indices = np.minimum(start + self._towers.rows(size), len(split) - 1)
             return [split.read(indices), template[indices]]
 
-        starts = range(0, len(split), self._batch)
+        starts = range(0, len(split), size)
         with closing(data.prefetched(read, starts)) as batches:
             for start, arrays in zip(starts, batches, strict=True):
-                labels = split.labels[start : start + self._batch]
-                yield labels, [rows[: len(labels)] for rows in to_numpy(run(arrays))]
+                labels = split.labels[start : start + size]
+                yield labels, [rows[: len(labels)] for rows in to_numpy(compute(arrays))]
 
-    def _gathered(self, pick: Callable[[Outputs], Tensor]) -> Callable[..., list[Tensor]]:
+    def _compile(self, select: Callable[[Outputs], Tensor]) -> Callable[..., Any]:
+        """Returns a graph from a batch to `select` of each model's outputs, [batch, n] each."""
+
         def on_tower(images: Tensor, template: Tensor) -> list[Tensor]:
-            rows = [
-                pick(m.net.infer(images, template) if isinstance(m, Member) else m.infer(images))
-                for m in self._members
+            selected = [
+                select(m.net.infer(images, template) if isinstance(m, Member) else m.infer(images))
+                for m in self._models
             ]
-            joined = tf.distribute.get_replica_context().all_gather(tf.concat(rows, 1), axis=0)
-            return tf.split(joined, [own.shape[1] for own in rows], axis=1)
+            context = tf.distribute.get_replica_context()
+            gathered = context.all_gather(tf.concat(selected, axis=1), axis=0)
+            return tf.split(gathered, [rows.shape[1] for rows in selected], axis=1)
 
-        return on_tower
+        return self._towers.compile(on_tower)

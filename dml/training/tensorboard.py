@@ -11,32 +11,35 @@ from dml.training.member import Member
 
 
 class TensorBoardWriter:
-    def __init__(self, asked: TensorBoard, run: RunFolder) -> None:
-        if asked != TensorBoard() and not isinstance(run.root, LocalPath):
+    """Writes what the `tensorboard` block asks for. Its steps count from 1, as the curves do."""
+
+    def __init__(self, options: TensorBoard, run: RunFolder) -> None:
+        if options != TensorBoard() and not isinstance(run.root, LocalPath):
             raise InputError("tensorboard needs a run folder on a file system, not in S3.")
-        self._asked, self._folder, self._profiling = asked, str(run.root / "tensorboard"), False
-        if asked.histograms_every:
+        self._options, self._folder, self._profiling = options, str(run.root / "tensorboard"), False
+        if options.histograms_every:
             self._writer = tf.summary.create_file_writer(self._folder)
 
     def before(self, step: int) -> None:
-        """`step` counts from 1 here, as it does in the curves."""
-        first, last = self._asked.profile or (0, 0)
+        """Starts the profiler, if the step that is about to run is to be profiled."""
+        first, last = self._options.profile or (0, 0)
         if first <= step <= last and not self._profiling:
             tf.profiler.experimental.start(self._folder)
             self._profiling = True
 
     def after(self, step: int, members: Sequence[Member], gradients: list[list[Tensor]]) -> None:
-        if self._asked.profile and step == self._asked.profile[1]:
+        """Writes the histograms that are due, and stops the profiler after its last step."""
+        if self._options.profile and step == self._options.profile[1]:
             self.close()
-        if self._asked.histograms_every and step % self._asked.histograms_every == 0:
+        if self._options.histograms_every and step % self._options.histograms_every == 0:
             with self._writer.as_default(step):
-                for member, own in zip(members, gradients, strict=True):
-                    trained = member.optimizer
-                    for name, weight, slope in zip(
-                        trained.names, trained.variables, own, strict=True
+                for member, member_gradients in zip(members, gradients, strict=True):
+                    optimizer = member.optimizer
+                    for name, weight, gradient in zip(
+                        optimizer.names, optimizer.variables, member_gradients, strict=True
                     ):
                         tf.summary.histogram(f"{member.name}/weights/{name}", weight.numpy())
-                        tf.summary.histogram(f"{member.name}/gradients/{name}", slope.numpy())
+                        tf.summary.histogram(f"{member.name}/gradients/{name}", gradient.numpy())
             self._writer.flush()
 
     def close(self) -> None:
