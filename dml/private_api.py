@@ -36,6 +36,11 @@ def direct_weights(layer: Model) -> list[Variable]:
     return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
+def layers_after(layer: Model) -> list[Model]:
+    """Returns the layers that were called on a layer's symbolic outputs."""
+    return [node.operation for node in layer._outbound_nodes]
+
+
 def call_that_made(tensor: Tensor) -> LayerCall:
     """Returns the call of a layer that has the symbolic `tensor` among its outputs."""
     history = tensor._keras_history

@@ -32,6 +32,14 @@ def test_direct_weights_leave_out_those_of_inner_layers():
     assert [weight.name for weight in private_api.direct_weights(layer)] == ["scale", "calls"]
 
 
+def test_layers_after_are_those_that_read_the_output():
+    first, left, right = (keras.layers.Dense(2) for _ in range(3))
+    features = first(keras.Input((3,)))
+    left(features), right(features)
+    assert private_api.layers_after(first) == [left, right]
+    assert private_api.layers_after(left) == []
+
+
 def test_the_call_of_a_reused_layer_is_the_one_that_was_asked_for():
     layer = keras.layers.Dense(2, name="reused")
     layer(keras.Input((3,)))

@@ -26,7 +26,13 @@ def train(
     epochs: Annotated[Count, option("Passes over the training images. Default: 30.", "N")] = None,
     steps: Annotated[Count, option("Batches to train on, in place of --epochs.", "N")] = None,
     batch_size: Annotated[Count, option("Images in a step, in all. Default: 64.", "B")] = None,
-    image_size: Annotated[Text, option("Default: the images' own, up to 224.", "28|HxW")] = None,
+    image_size: Annotated[
+        Text,
+        option(
+            "Default: 96 to 224 for photos, by their number. Else the images' own, up to 224.",
+            "28|HxW",
+        ),
+    ] = None,
     seed: Annotated[Count, option("For weights, splits and batches. Default: 0.", "S")] = None,
     augment: Annotated[Text, option("none, shift, photo, natural or strong.", "PRESET")] = None,
     baseline: Annotated[

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 
 from dml.backend import Model, Tensor, keras, tf
-from dml.private_api import all_layers
+from dml.private_api import all_layers, layers_after
 
 MIN_FUSED_EPSILON = 1e-5  # cuDNN's batch norm takes no less
 
@@ -28,6 +28,22 @@ def _can_fuse(layer: Model) -> bool:
     return plain and channels_last and layer.trainable and layer.epsilon >= MIN_FUSED_EPSILON
 
 
+def _can_merge(layer: Model) -> bool:
+    """Returns whether a batch norm is followed only by layers that oneDNN is known to handle.
+
+    At inference TensorFlow merges the fused op with the convolution before it and the activation
+    after it. It does so for some activations that oneDNN then refuses, such as tanh and mish.
+    """
+
+    def is_safe(after: Model) -> bool:
+        if type(after) is keras.layers.Activation:
+            return after.activation in (keras.activations.relu, keras.activations.silu)
+        return type(after) in (keras.layers.ReLU, keras.layers.Add)
+
+    following = layers_after(layer)
+    return bool(following) and all(map(is_safe, following))
+
+
 def _fused_batch_norm(
     layer: Model,
     stock_call: Callable[..., Tensor],
@@ -38,7 +54,8 @@ def _fused_batch_norm(
     """Normalises with one op forward and one backward, where Keras makes about twenty passes."""
     channels = inputs.shape[-1]
     count = (inputs.shape.num_elements() or 0) // channels
-    if mask is not None or inputs.shape.rank != 4 or count < 2:
+    is_plain = mask is None and inputs.shape.rank == 4 and count >= 2
+    if not is_plain or not (training or _can_merge(layer)):
         return stock_call(inputs, training=training, mask=mask)
     outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
         x=inputs,

@@ -24,7 +24,7 @@ from dml.report.report_data import ModelRow, ReportData
 
 THUMBNAIL_SIDE = 96
 _CURVE_TITLES = {
-    "train/loss": "training loss",
+    "train/task_loss": "training loss",
     "val/loss": "validation loss",
     "val/accuracy": "validation accuracy",
 }
@@ -35,6 +35,8 @@ def curves(report: ReportData) -> str:
     """Returns a run's curves of loss and accuracy as a data URI. Twins are dashed."""
     figure, records = Figure((11, 3.2), layout="constrained"), report.run.history()
     for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVE_TITLES.items(), strict=True):
+        if metric == "train/task_loss" and not any(metric in row["metrics"] for row in records):
+            metric = "train/loss"  # all that release 1 recorded
         for index, peer in enumerate(report.summary.peers):
             _draw_curve(axes, records, peer.name, metric, color=f"C{index}")
             if twin := peer.baseline:

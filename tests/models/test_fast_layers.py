@@ -58,3 +58,27 @@ def test_the_fast_op_gives_the_same_outputs_gradients_and_statistics(
     assert (actual_ops, stock_ops) == (fast_ops, STOCK)
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "fast_ops"), [("relu", FUSED), ("silu", FUSED), ("tanh", STOCK), ("mish", STOCK)]
+)
+def test_inference_works_whatever_follows_a_batch_norm(activation, fast_ops):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((6, 6, 3)),
+            layers.Conv2D(8, 3, use_bias=False),
+            layers.BatchNormalization(),
+            layers.Activation(activation),
+            layers.GlobalAveragePooling2D(),
+        ]
+    )
+    x = tf.constant(np.random.default_rng(0).normal(1, 2, (4, 6, 6, 3)), tf.float32)
+    expected = model(x, training=False)
+    speed_up(model)
+
+    infer = tf.function(lambda images: model(images, training=False)).get_concrete_function(x)
+
+    assert {op.type for op in infer.graph.get_operations()} & FUSED == fast_ops
+    np.testing.assert_allclose(infer(x), expected, atol=1e-5)
