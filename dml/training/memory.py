@@ -14,6 +14,7 @@ from typing import Any
 from dml.backend import Tensor, tf
 from dml.errors import InputError, TrainingError
 from dml.plan import Plan
+from dml.teachers import TeacherModel
 from dml.training import host_memory
 from dml.training.cohort import Cohort
 from dml.training.towers import Towers, batch_unit
@@ -74,8 +75,7 @@ def estimate(plan: Plan, cohort: Cohort) -> StepMemory:
         per_image += own_bytes if member_plan.twin_of else rows * own_bytes
         weight_bytes += 4 * member.parameters
     for teacher in cohort.teachers:
-        sizes = _activation_bytes(lambda images, t=teacher: t.infer(images).logits, shape)
-        per_image += rows * LIVE_TEACHER_TENSORS * max(sizes, default=0)
+        per_image += rows * LIVE_TEACHER_TENSORS * _largest_activation(teacher, shape)
     return StepMemory(per_image, WEIGHT_COPIES * weight_bytes)
 
 
@@ -149,6 +149,10 @@ def _warn_when_low(finished: threading.Event) -> None:
         "Memory has nearly run out. If this process is killed, that is why. "
         f"Free some memory and resume, or start a new run. {CURE} for that."
     )
+
+
+def _largest_activation(teacher: TeacherModel, shape: tuple[int, ...]) -> float:
+    return max(_activation_bytes(lambda images: teacher.infer(images).logits, shape), default=0)
 
 
 def _activation_bytes(forward: Callable[[Tensor], Any], shape: tuple[int, ...]) -> list[float]:
