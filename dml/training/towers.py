@@ -66,7 +66,8 @@ class Towers:
             return value
 
         def least(own: Tensor) -> Tensor:
-            return tf.reduce_min(tf.distribute.get_replica_context().all_gather(own, axis=0))
+            on_this_tower = tf.identity(own)  # a gathered tensor must have a device
+            return tf.reduce_min(tf.distribute.get_replica_context().all_gather(on_this_tower, 0))
 
         return float(self.compile(least)([], np.array([value], np.float32)))
 
