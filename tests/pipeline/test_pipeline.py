@@ -164,7 +164,7 @@ def test_a_change_reruns_what_depends_on_it_and_a_broken_stage_resumes(command):
         ("sparse.prune.model=student:linear-1", "Did you mean 'linear-0'?"),
         ("sparse.prune.model=student:all", "not an ensemble"),
         ("sparse.prune.sparsity=80", "less than 1"),
-        ("phone.export.format=coreml", "'onnx' or 'tflite'"),
+        ("phone.export.format=coreml", "onnx, tflite"),
         ("score.evaluate.data=absent", "does not exist"),
         ("score={evalute: {}}", "Did you mean 'evaluate'?"),
         ("release.register.model=score", "cannot use 'score'"),
