@@ -72,8 +72,8 @@ def find(name: str, size: tuple[int, int], train_images: int | None = None) -> N
     """
     if plugins.is_reference(name):
         return own(name)
-    if name.startswith(hub.PREFIX):
-        return hub.hub(name)
+    if hub.is_hub_name(name):
+        return hub.describe(name)
     key = name.lower()
     if key in FAMILIES:
         key = FAMILIES[key].pick(size, train_images)

@@ -1,0 +1,50 @@
+"""Pretrained backbones that keras-hub builds: timm's ResNets and others, and Keras's own presets."""
+
+import contextlib
+import functools
+import sys
+
+from dml import clock
+from dml.backend import Tensor, keras
+from dml.errors import InputError
+from dml.nets.base import Features, Net
+from dml.nets.hub import files
+from dml.nets.layers import MOMENTUM, pool
+from dml.private_api import all_layers
+
+
+def describe(name: str) -> Net:
+    """Describes a backbone whose embedding is its pooled last feature map."""
+    summary = "A pretrained backbone from the hub"
+    build = functools.partial(_build, name)
+    return Net(name, summary, build, 32, scale=1.0, offset=0.0, pretrained=True, rgb=True)
+
+
+def _build(name: str, images: Tensor, classes: int, pretrained: bool) -> Features:
+    import keras_hub
+
+    is_timm = "architecture" in files.read_json(name)
+    preset = str(files.fetch(name, files.WEIGHTS).parent) if is_timm else name
+    downloading = contextlib.nullcontext() if is_timm else clock.paused()
+    try:
+        with contextlib.redirect_stdout(sys.stderr), downloading:
+            shape = tuple(images.shape[1:])
+            backbone = keras_hub.models.Backbone.from_preset(preset, image_shape=shape)
+            converter = keras_hub.layers.ImageConverter.from_preset(preset)
+        if converter is None or not hasattr(backbone.input, "shape"):
+            raise ValueError("it does not take plain images")
+    except Exception as error:
+        cause = " ".join(str(error).split()).replace(preset, name)
+        raise InputError(f"Cannot load {name} as an image backbone: {cause:.300}") from error
+    for layer in all_layers(backbone):
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = MOMENTUM
+    rescale = keras.layers.Rescaling(converter.scale or 1.0, converter.offset or 0.0)
+    pyramid = list(getattr(backbone, "pyramid_outputs", {}).values())
+    stages = [stage for stage in pyramid if stage is not backbone.output]
+    # Rebuilt as a plain model, so that a saved ResNet does not need keras-hub.
+    plain = keras.Model(backbone.input, [*stages, backbone.output], name="backbone")
+    outputs = keras.tree.flatten(plain(rescale(images)))
+    if len(outputs[-1].shape) == 3:  # a transformer's tokens
+        return Features(keras.layers.GlobalAveragePooling1D()(outputs[-1]))
+    return Features(pool(outputs[-1]), tuple(outputs))

@@ -1,0 +1,98 @@
+"""The files of a model on the Hugging Face hub, which are downloaded once into the hub's cache."""
+
+import functools
+import hashlib
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dml import clock, logs
+from dml.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "hf://"
+WEIGHTS = "model.safetensors"  # the hub's other weight files for PyTorch are pickles
+
+Tensors = dict[str, np.ndarray]  # a model's weights, by their names in PyTorch
+
+
+class Unavailable(InputError):
+    """A model's file is not in the cache, and the hub cannot be reached or does not give it."""
+
+
+def is_hub_name(name: str | None) -> bool:
+    """Returns whether a net, a teacher or an init names a model on the hub."""
+    return name is not None and name.startswith(PREFIX)
+
+
+def fetch(name: str, file: str) -> Path:
+    """Returns a file of the model `hf://OWNER/MODEL`. One that is cached needs no network.
+
+    Raises:
+        InputError: The name is malformed, or the model has no such file.
+        Unavailable: The file cannot be downloaded.
+    """
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    repository = name.removeprefix(PREFIX)
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
+        raise InputError(f"'{name}' is no hub model. Write hf://OWNER/MODEL.")
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    logger.log(logs.PROGRESS, f"Downloading {file} of {name}.")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns of every retry
+    try:
+        with clock.paused():
+            return Path(huggingface_hub.hf_hub_download(repository, file))
+    except errors.RemoteEntryNotFoundError as error:
+        raise InputError(f"{name} cannot be used, since it has no {file}.") from error
+    except errors.RepositoryNotFoundError as error:
+        raise Unavailable(
+            f"The hub has no public model {repository}. Check the name, or for a private or gated "
+            "model set HF_TOKEN."
+        ) from error
+    except (OSError, ValueError) as error:
+        raise Unavailable(
+            f"{name} is not on this machine, and the hub cannot be reached or does not give it. "
+            f"Run `hf download {repository}` where there is a network, and copy its folder from "
+            f"~/.cache/huggingface/hub to {huggingface_hub.constants.HF_HUB_CACHE}."
+        ) from error
+
+
+def read_json(name: str, file: str = "config.json") -> dict[str, Any]:
+    """Returns the content of one of a model's JSON files."""
+    content = fetch(name, file).read_bytes()
+    try:
+        return dict(json.loads(content))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The {file} of {name} is damaged.") from error
+
+
+def read_weights(name: str) -> Tensors:
+    """Returns a model's weights as float32, in PyTorch's layouts."""
+    import ml_dtypes  # noqa: F401  teaches NumPy bfloat16
+    import safetensors.numpy
+
+    path = fetch(name, WEIGHTS)
+    try:
+        tensors = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged. Delete it, to download {name} again.") from error
+    return {key: tensor.astype(np.float32, copy=False) for key, tensor in tensors.items()}
+
+
+def digest(name: str) -> str:
+    """Returns a hash of a model's weights."""
+    return _file_digest(fetch(name, WEIGHTS).resolve())
+
+
+@functools.cache  # the hub's cache names a file by its content
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:32]
