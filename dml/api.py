@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dml import pipeline
+from dml import clock, pipeline
 from dml.backend import keras
 from dml.config import Config, Data, Peer, Teacher, plugins
 from dml.config import recipe as recipes
@@ -79,6 +79,7 @@ def train(
         InputError: The settings, the data or an input model cannot work.
         TrainingError: The run failed after it had started.
     """
+    began = clock.now()
     function_names: set[str] = set()
     if isinstance(recipe, str | os.PathLike):
         raw = recipes.read(os.fspath(recipe), allow_code)
@@ -93,7 +94,7 @@ def train(
         allow_code=allow_code,
     )
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
-        run = pipeline.train(config, repeats, out, setup, display)
+        run = pipeline.train(config, repeats, out, setup, display, began)
     return Run(str(run), run.summary().model_dump(mode="json"))
 
 

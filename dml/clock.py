@@ -17,13 +17,6 @@ def to_wall_time(reading: float) -> float:
     return reading + _seconds_paused
 
 
-def process_start() -> float:
-    """Returns what `now` would have given when this process started."""
-    import psutil
-
-    return psutil.Process().create_time()
-
-
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Leaves the time of a block out of every budget."""

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from dml import clock
 from dml.cli.shared import Address, AllowCode, GpusPerWorker, Settings, TrackingUri, Workers, option
 
 Text = str | None
@@ -25,6 +26,7 @@ def train(
     ] = None,
     epochs: Annotated[Count, option("Passes over the training images. Default: 30.", "N")] = None,
     steps: Annotated[Count, option("Batches to train on, in place of --epochs.", "N")] = None,
+    time: Annotated[Text, option("A time budget, in place of --epochs.", "10m")] = None,
     batch_size: Annotated[Count, option("Images in a step, in all. Default: 64.", "B")] = None,
     image_size: Annotated[
         Text,
@@ -42,7 +44,20 @@ def train(
         Count, option("Train with N seeds, and show the mean gain with its interval.", "N")
     ] = None,
     teacher: Annotated[
-        list[str] | None, option("A frozen model to learn from. May be repeated.", "MODEL")
+        list[str] | None,
+        option(
+            "A frozen model to learn from: a run, hf://OWNER/MODEL, a Keras, ONNX or TFLite file, "
+            "or a .npz of outputs. May be repeated.",
+            "MODEL",
+        ),
+    ] = None,
+    teacher_views: Annotated[
+        Count,
+        option(
+            "Run each teacher once on K views of each image, and store its outputs. 0 runs it on "
+            "every batch. Default: 0 for runs and Keras models, and else 1.",
+            "K",
+        ),
     ] = None,
     loss: Annotated[
         Text, option("Against the labels: softmax, cosine, am, triplet, center and more.", "A,B")
@@ -50,7 +65,7 @@ def train(
     transfer: Annotated[
         Text,
         option(
-            "From teachers, or else between peers: kl, dkd, dist, rkd, hint, attention. "
+            "From teachers, or else between peers: kl, dkd, dist, rkd, embedding, hint, attention. "
             "Between peers, kl is the paper's method and the default is a tuned form of it.",
             "A,B",
         ),
@@ -69,6 +84,7 @@ def train(
 
     Flags override the recipe, and --set overrides both.
     """
+    began = clock.now()
     from dml import launch, pipeline
     from dml.config import recipe as recipes
     from dml.pipeline.repeats import repeated_configs
@@ -81,12 +97,14 @@ def train(
         "test_data": test_data,
         "epochs": epochs,
         "steps": steps,
+        "time": time,
         "batch_size": batch_size,
         "image_size": image_size,
         "seed": seed,
         "augment": augment,
         "baseline": baseline or None,
         "teacher": teacher or None,
+        "teacher_views": teacher_views,
         "loss": loss,
         "transfer": transfer,
         "unlabelled": unlabelled,
@@ -106,5 +124,5 @@ def train(
         print(launch.dry_run(first, out if repeats is None else None, setup))
         return
     with ProgressDisplay() as display:
-        run = pipeline.train(config, repeats, out, setup, display)
+        run = pipeline.train(config, repeats, out, setup, display, began)
     print_results(run)

@@ -23,7 +23,7 @@ from dml.errors import InputError, Interrupted, TrainingError
 
 logger = logging.getLogger(__name__)
 
-_COMMANDS_THAT_TRAIN = ("train", "run")
+_COMMANDS_THAT_TRAIN = ("train", "distil", "distill", "run")
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three
 
 

@@ -11,12 +11,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import cloudpickle
 
+from dml import clock
 from dml.cluster import guard
 from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.config import plugins
@@ -90,7 +92,7 @@ def fit(
         out=str(run),
         run_id=run.summary().id,
         cwd=str(Path.cwd()),
-        plan=pickle.dumps(plan),
+        plan=pickle.dumps(replace(plan, deadline=plan.deadline and clock.to_wall_time(plan.deadline))),
         functions=cloudpickle.dumps(plugins.passed_functions),
         address=address,
         workers=workers,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dml.config import safe_yaml
-from dml.config.schema import Config, split_commas, with_options
+from dml.config.schema import LENGTH_KEYS, Config, split_commas, with_options
 from dml.errors import InputError
 
 LOSS_BLOCKS = ("loss", "mutual", "distill")
@@ -25,8 +25,6 @@ _KEY_OF_FLAG = {
 # The key that a bare name stands for, as in `data: photos/`. Elsewhere it is `name`.
 _SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
 _STAGE_KINDS = ("train", "distil", "prune")  # a stage may be called `distill` or `mutual`
-# Setting one of these keys removes the other.
-_RIVAL_KEY = {"epochs": "steps", "steps": "epochs"}
 
 
 def with_flags(
@@ -40,13 +38,14 @@ def with_flags(
         settings: The settings that will follow. They are only searched for teachers, since
             `--transfer` names the losses towards teachers if there are any, and else towards peers.
     """
+    lengths = [key for key in LENGTH_KEYS if flags.get(key) is not None]
+    if len(lengths) > 1:
+        raise InputError("Give {} or {}, not both.".format(*lengths))
     # Flags that set part of a block come last, so that one for the whole block cannot undo them.
     for flag in sorted(flags, key=lambda flag: flag in _KEY_OF_FLAG):
         key, value = _KEY_OF_FLAG.get(flag, flag), flags[flag]
-        if value is None:
+        if value is None or flag == "teacher_views":
             continue
-        if flag in _RIVAL_KEY and flags.get(_RIVAL_KEY[flag]) is not None:
-            raise InputError("Give epochs or steps, not both.")
         if flag in ("transfer", "loss") and isinstance(value, str):
             if flag == "transfer":
                 key = "distill" if _has_teachers(raw, flags, settings) else "mutual"
@@ -54,6 +53,18 @@ def with_flags(
         if flag == "data" and isinstance(value, str):
             key = "data.source"
         raw = assign(raw, key, value)
+    if (views := flags.get("teacher_views")) is not None:
+        raw = _with_teacher_views(raw, views)
+    return raw
+
+
+def _with_teacher_views(raw: dict[str, Any], views: Any) -> dict[str, Any]:
+    teachers = raw.get("teachers")
+    if not teachers:
+        raise InputError("--teacher-views needs a --teacher.")
+    raw = raw | {"teachers": teachers if isinstance(teachers, list | tuple) else [teachers]}
+    for index in range(len(raw["teachers"])):
+        raw = assign(raw, f"teachers.{index}.views", views)
     return raw
 
 
@@ -116,6 +127,8 @@ def assign(raw: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
             node = split_commas(node)
         if node_key in LOSS_BLOCKS and key not in _STAGE_KINDS:
             node = with_options(Config.model_fields[node_key].default if node is None else node)
+        if node_key == "teachers" and isinstance(node, str) and key.isdecimal():
+            node = [node]
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):
                 raise InputError(
@@ -127,8 +140,8 @@ def assign(raw: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
         if isinstance(node, str):
             node = {_SHORT_FOR.get(node_key, "name"): node}
         block = dict(node) if isinstance(node, dict) else {}
-        if key in _RIVAL_KEY and not rest and value is not None:
-            block.pop(_RIVAL_KEY[key], None)
+        if key in LENGTH_KEYS and not rest and value is not None:
+            block = {other: entry for other, entry in block.items() if other not in LENGTH_KEYS}
         return block | {key: replaced(block.get(key), key, rest)}
 
     path = re.findall(r"[^.\[\]]+", dotted_key)

@@ -19,10 +19,14 @@ from pydantic import (
 
 from dml.config.options import Options
 from dml.config.plugins import is_reference
+from dml.config.quantities import Seconds
 
 MAX_EMBEDDING = 16384
 MAX_PEERS = 64
 MAX_SIDE = 4096
+MAX_VIEWS = 256
+HUB_PREFIX = "hf://"
+LENGTH_KEYS = ("epochs", "steps", "time")  # a run has one of them
 
 
 def _parse_size(value: Any) -> Any:
@@ -81,6 +85,7 @@ class Data(Options):
     source: str = "digits"
     test: str | None = None
     unlabelled: str | None = None
+    max_unlabelled: PositiveInt | None = None
     validation: float = Field(0.1, gt=0, lt=1)
     seed: NonNegativeInt | None = None  # of the splits that are made, if not the run's
     hold_out: Literal["images", "identities"] = "images"
@@ -107,23 +112,29 @@ class Peer(Options):
 
     @property
     def init_model(self) -> str | None:
-        """The earlier model that `init` names, if it names one and not ImageNet's weights."""
-        return None if self.init == "imagenet" else self.init
+        """The earlier model that `init` names, if it names one and not published weights."""
+        return None if self.init == "imagenet" or self.init_from_hub else self.init
+
+    @property
+    def init_from_hub(self) -> str | None:
+        """The model on the Hugging Face hub that `init` names, if it names one."""
+        return self.init if self.init and self.init.startswith(HUB_PREFIX) else None
 
 
 class Teacher(Options):
     """One entry of `teachers`: a frozen model that the peers learn from.
 
-    The keys after `name` describe a model that dml did not make.
+    The keys after `views` describe a model that dml did not make.
     """
 
     path: str
     name: Name | None = None
+    views: int | None = Field(None, ge=0, le=MAX_VIEWS)  # stored for each image; 0 stores none
     net: str | None = None
     classes: str | list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
     image_size: Size | None = None
     normalise: Literal["none", "unit", "inception", "vgg", "caffe", "imagenet"] | None = None
-    outputs: Literal["logits", "probabilities"] | None = None
+    outputs: Literal["logits", "probabilities", "embedding"] | None = None
 
 
 class Siblings(Options):
@@ -157,6 +168,7 @@ class Config(Options):
     ] = []
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
+    time: Seconds | None = None
     batch_size: PositiveInt = 64
     accumulate: PositiveInt = 1
     sampler: Named = {}
@@ -177,6 +189,7 @@ class Config(Options):
     average: float = Field(0.99, ge=0, lt=1)  # 0 is off
     precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
+    select: Literal["best", "last"] = "best"
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     keep_checkpoints: int = Field(3, ge=2)
@@ -184,8 +197,9 @@ class Config(Options):
 
     @model_validator(mode="after")
     def _check_one_length(self) -> Self:
-        if self.epochs and self.steps:
-            raise ValueError("Give epochs or steps, not both.")
+        lengths = [key for key in LENGTH_KEYS if getattr(self, key)]
+        if len(lengths) > 1:
+            raise ValueError("Give {} or {}, not both.".format(*lengths))
         return self
 
     @property

@@ -3,7 +3,7 @@
 Only NumPy and Pillow are used, so that bad input is refused before TensorFlow has loaded.
 """
 
-from dml.data.augment import Augmentation
+from dml.data.augment import Augmentation, Augmented
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
 from dml.data.defaults import IMAGENET_SIDE
@@ -13,10 +13,12 @@ from dml.data.prefetch import prefetched
 from dml.data.samplers import Sampler, sampler
 from dml.data.scan import find_images
 from dml.data.split import Split
+from dml.data.views import Views
 
 __all__ = [
     "IMAGENET_SIDE",
     "Augmentation",
+    "Augmented",
     "Batch",
     "Batches",
     "Dataset",
@@ -24,6 +26,7 @@ __all__ = [
     "Sampler",
     "Shape",
     "Split",
+    "Views",
     "cache_arrays",
     "digest",
     "find_images",

@@ -4,14 +4,19 @@ So there is no state to save: a run resumes exactly, works with any number of wo
 baseline twin the same batches as its peer.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dml import logs
 from dml.data import samplers
-from dml.data.augment import Augmenter
+from dml.data.augment import Augmented, Augmenter
 from dml.data.dataset import Dataset
+from dml.data.split import Split
+
+# Looks up what a teacher said of some augmented images of a split, as float32 [b, n].
+TargetSource = Callable[[Split, np.ndarray, Augmented], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Batch:
             position of the one that makes up at least half of it.
         unlabelled: As many augmented unlabelled images, or [0, h, w, c] if the run has none.
         unlabelled_indices: Their positions among the unlabelled images, int64 [b] or [0].
+        targets: The stored teachers' outputs for `images`, side by side: float32 [b, n].
+        unlabelled_targets: The same for `unlabelled`.
     """
 
     images: np.ndarray
@@ -32,6 +39,8 @@ class Batch:
     indices: np.ndarray
     unlabelled: np.ndarray
     unlabelled_indices: np.ndarray
+    targets: np.ndarray
+    unlabelled_targets: np.ndarray
 
 
 class Batches:
@@ -42,16 +51,22 @@ class Batches:
         batch_size: The number of labelled images in a global batch.
         seed: Decides the order of the images and their augmentation.
         sampler: Chooses the images of each batch. The default is shuffled epochs.
+        target_sources: One for each teacher whose outputs are stored.
 
     Attributes:
         steps_per_epoch: The number of whole batches that the training images fill.
     """
 
     def __init__(
-        self, dataset: Dataset, batch_size: int, seed: int, sampler: samplers.Sampler | None = None
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        seed: int,
+        sampler: samplers.Sampler | None = None,
+        target_sources: Sequence[TargetSource] = (),
     ) -> None:
         self.steps_per_epoch = len(dataset.train) // batch_size
-        self._dataset, self._size = dataset, batch_size
+        self._dataset, self._size, self._target_sources = dataset, batch_size, target_sources
         augmentation = dataset.augmentation
         with logs.quiet():
             self._sample = (sampler or samplers.sampler({})).build(dataset.train, batch_size, seed)
@@ -80,8 +95,24 @@ class Batches:
         labels[each_row, classes[indices[rows]]] = 1 - augmented.partner_weights
         labels[each_row, classes[augmented.partner_indices]] += augmented.partner_weights
 
-        if not self._dataset.unlabelled:
-            return Batch(augmented.images, labels, indices[rows], augmented.images[:0], indices[:0])
-        unlabelled_indices = self._sample_unlabelled(step).astype(np.int64)
-        unlabelled = self._augment_unlabelled(step, unlabelled_indices, rows).images
-        return Batch(augmented.images, labels, indices[rows], unlabelled, unlabelled_indices[rows])
+        targets = self._targets(self._dataset.train, indices[rows], augmented)
+        unlabelled = augmented.images[:0]
+        unlabelled_indices, unlabelled_targets = indices[:0], targets[:0]
+        if split := self._dataset.unlabelled:
+            drawn = self._sample_unlabelled(step).astype(np.int64)
+            others = self._augment_unlabelled(step, drawn, rows)
+            unlabelled, unlabelled_indices = others.images, drawn[rows]
+            unlabelled_targets = self._targets(split, unlabelled_indices, others)
+        return Batch(
+            images=augmented.images,
+            labels=labels,
+            indices=indices[rows],
+            unlabelled=unlabelled,
+            unlabelled_indices=unlabelled_indices,
+            targets=targets,
+            unlabelled_targets=unlabelled_targets,
+        )
+
+    def _targets(self, split: Split, indices: np.ndarray, augmented: Augmented) -> np.ndarray:
+        by_teacher = [source(split, indices, augmented) for source in self._target_sources]
+        return np.concatenate([np.zeros((len(indices), 0), np.float32), *by_teacher], axis=1)

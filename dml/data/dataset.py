@@ -121,7 +121,7 @@ def prepare(
     if spec.unlabelled:
         evaluated = [subset for name, subset in subsets.items() if name != "train"]
         unlabelled_source, unlabelled_split, unlabelled_digest = unlabelled.read(
-            spec.unlabelled, preprocessing, evaluated
+            spec.unlabelled, preprocessing, evaluated, spec.max_unlabelled
         )
     resolved = preprocessing.data_keys() | {
         "source": source,

@@ -1,5 +1,7 @@
 """A split as the nets see it: labelled images of one shape, read in any order."""
 
+import functools
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +26,7 @@ class Split:
 
     Attributes:
         labels: Each image's position in `classes`, int32 [n].
+        preprocessing: As given.
         unseen: Whether its classes are its own, and not those of the training images.
         template: Which images are templates, bool [n], where the data has two sides.
     """
@@ -41,7 +44,7 @@ class Split:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in subset.names.tolist()], np.int32)
         self._reader, self._rows = subset.reader, subset.rows
-        self._preprocessing, self._budget = preprocessing, budget
+        self.preprocessing, self._budget = preprocessing, budget
         self._start_cache()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,7 +61,13 @@ class Split:
     @property
     def shape(self) -> Shape:
         """The height, width and channels of the images that `read` returns."""
-        return self._preprocessing.shape
+        return self.preprocessing.shape
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the stored images and their order. Labels and paths play no part in it."""
+        rows = self._rows.astype("<i8").tobytes()
+        return hashlib.sha256(self._reader.digest() + rows).hexdigest()[:32]
 
     def name(self, index: int) -> str:
         """Returns an image's path, or its place in an array, such as `x_test[12]`."""
@@ -83,7 +92,7 @@ class Split:
 
     def visible_fractions(self) -> np.ndarray:
         """Returns the fractions [n, 2] of each image's height and width that `read` shows."""
-        if self._preprocessing.resize == "stretch":
+        if self.preprocessing.resize == "stretch":
             return np.ones((len(self), 2))
         scales = self.shape[:2] / self.stored_sizes()
         return scales / scales.max(axis=1, keepdims=True)
@@ -98,9 +107,13 @@ class Split:
         visible = np.median(self.visible_fractions(), axis=0).clip(0.5, 1)
         stored = np.median(self.stored_sizes(), axis=0)
         height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
-        preprocessing = Preprocessing((round(height), round(width), self.shape[2]), "stretch")
+        shape = (round(height), round(width), self.shape[2])
+        return self.prepared_as(Preprocessing(shape, "stretch"), self._budget)
+
+    def prepared_as(self, preprocessing: Preprocessing, budget: int) -> "Split":
+        """Returns the same split with another preprocessing and memory budget."""
         copy = Split.__new__(Split)
-        copy.__setstate__(vars(self) | {"_preprocessing": preprocessing})
+        copy.__setstate__(vars(self) | {"preprocessing": preprocessing, "_budget": budget})
         return copy
 
     def _start_cache(self) -> None:
@@ -112,5 +125,5 @@ class Split:
     def _load(self, indices: np.ndarray) -> np.ndarray:
         images = np.empty((len(indices), *self.shape), np.uint8)
         for image, row in zip(images, self._rows[indices], strict=True):
-            image[...] = self._preprocessing.load(self._reader.raw(row))
+            image[...] = self.preprocessing.load(self._reader.raw(row))
         return images

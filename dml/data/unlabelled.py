@@ -11,6 +11,7 @@ from dml.data.files import subfolders, walk
 from dml.data.images import Preprocessing
 from dml.data.layouts import folders, locate, npz
 from dml.data.scan import scan
+from dml.data.seeds import stream
 from dml.data.split import Split
 from dml.data.subset import SPLIT_NAMES, Subset
 from dml.errors import InputError
@@ -32,13 +33,16 @@ class Unlabelled(NamedTuple):
     digest: str
 
 
-def read(source: str, preprocessing: Preprocessing, held_out: list[Subset]) -> Unlabelled:
+def read(
+    source: str, preprocessing: Preprocessing, held_out: list[Subset], limit: int | None = None
+) -> Unlabelled:
     """Reads the images of a source, without its labels and its validation and test splits.
 
     Args:
         source: A folder of images in any arrangement, or anything that `--data` takes.
         preprocessing: How the images become the nets' input.
         held_out: The run's own validation and test images, which are left out as well.
+        limit: If there are more images than this, a fixed random sample of so many is taken.
     """
     source, layout = locate(source)
     if layout.read is folders.read:
@@ -56,7 +60,11 @@ def read(source: str, preprocessing: Preprocessing, held_out: list[Subset]) -> U
             "and are left out."
         )
         subset = subset.where(~is_held_out)
-    logger.info(f"Adding {len(subset):,} unlabelled images from {source}.")
+    count = f"{len(subset):,}"
+    if limit and limit < len(subset):
+        subset = subset.where(stream(0, "unlabelled sample").permutation(len(subset)) < limit)
+        count = f"{limit:,} of the {count}"
+    logger.info(f"Adding {count} unlabelled images from {source}.")
     without_labels = Subset(subset.reader, np.full(len(subset), ""), subset.rows)
     digest = hashlib.sha256(subset.reader.digest()).hexdigest()[:32]
     return Unlabelled(source, Split(without_labels, [""], preprocessing), digest)

@@ -4,7 +4,9 @@ import contextlib
 import functools
 import logging
 import signal
+from dataclasses import replace
 
+from dml import clock
 from dml.config import Config
 from dml.errors import Interrupted, TrainingError
 from dml.launch import folder
@@ -30,6 +32,7 @@ def launch(
     setup: Setup,
     listener: Listener,
     datasets: DatasetCache | None = None,
+    began: float | None = None,
 ) -> RunFolder:
     """Trains a run to its end, from where it stands in its folder, and returns that folder.
 
@@ -39,11 +42,14 @@ def launch(
         setup: Where it executes and is recorded.
         listener: Gets the trainer's events.
         datasets: The data sets that this command has read before.
+        began: The reading of `clock.now` from which a time budget counts. The default is now.
     """
+    began = began or clock.now()
     setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
         fetch = functools.partial(registry.fetch, uri=setup.store(run), folder=run.downloads)
         plan = folder.plan_in(run, config, datasets or DatasetCache(), fetch)
+        plan = replace(plan, deadline=plan.time and began + plan.time)
         setup.check_batch(plan)
         try:
             writer = folder.open_summary(run, plan, request_of(config))
@@ -93,6 +99,8 @@ def _train(
         nonlocal started
         if isinstance(event, Started):
             signals.defer()
+            if plan.time:
+                run.write_config(_with_steps(plan.recipe, event))
             # Ray workers that restart after a fault start again, within this same process.
             resumed_from = writer.summary.resumed_from if started else event.step
             started = True
@@ -130,3 +138,9 @@ def _train(
                 run.summary_file.remove()
         raise
     writer.update(status="finished", **dict(results))
+
+
+def _with_steps(recipe: Config, started: Started) -> Config:
+    """Returns the recipe with the steps that its time budget became, so that it resumes exactly."""
+    keys = ("steps", "validate_every", "checkpoint_every")
+    return recipe.model_copy(update={key: getattr(started, key) for key in keys} | {"time": None})

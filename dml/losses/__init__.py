@@ -15,6 +15,7 @@ from dml.losses.cosine import AMOptions, CosineOptions, DIAMOptions, SplitOption
 from dml.losses.custom import CustomTaskOptions, CustomTransferOptions
 from dml.losses.dist import DISTOptions
 from dml.losses.dkd import DKDOptions
+from dml.losses.embedding import EmbeddingOptions
 from dml.losses.hint import HintOptions
 from dml.losses.kl import KLOptions, kl_divergence
 from dml.losses.norm import NormOptions
@@ -62,6 +63,7 @@ TRANSFERS: dict[str, type[TransferOptions]] = {
     "dkd": DKDOptions,
     "dist": DISTOptions,
     "rkd": RKDOptions,
+    "embedding": EmbeddingOptions,
     "hint": HintOptions,
     "attention": AttentionOptions,
 }

@@ -71,13 +71,13 @@ class LossContext:
     Attributes:
         outputs: The member's outputs. They may be symbolic, so read only their shapes.
         images: The number of training images, the unlabelled ones included.
-        epochs: The length of the run.
+        epochs: The length of the run, a float32 scalar. Read it inside the step.
         random: A generator that is seeded by the member, for the loss's initial state.
     """
 
     outputs: Outputs
     images: int
-    epochs: float
+    epochs: Tensor
     random: np.random.Generator
 
     @property

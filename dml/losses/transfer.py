@@ -181,7 +181,7 @@ class EdgeLoss:
         loss = tf.add_n(losses)
         if self._options.combine == "mean":
             loss /= len(self.pairs)
-        if self._ramp_epochs:
+        if self._options.ramp_up:
             loss *= tf.minimum(batch.epoch / self._ramp_epochs, 1.0)
         return self._options.weight * loss
 

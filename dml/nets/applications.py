@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from dml import clock
 from dml.backend import Model, Tensor, keras
 from dml.errors import InputError
 from dml.nets.base import Features, Net
@@ -52,7 +53,7 @@ class _Application:
 
     def _create_pretrained(self, shape: tuple[int, ...]) -> Model:
         # Keras prints its download progress to stdout, which is for results.
-        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        with contextlib.redirect_stdout(sys.stderr), clock.paused(), warnings.catch_warnings():
             # The MobileNets warn that their weights were trained at 224 pixels, as most are.
             warnings.filterwarnings("ignore", message="`input_shape` is undefined or non-square")
             try:

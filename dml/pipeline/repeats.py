@@ -18,11 +18,14 @@ MAX_REPEATS = 100
 
 
 def train(
-    config: Config, repeats: int | None, out: object, setup: Setup, listener: Listener
+    config: Config, repeats: int | None, out: object, setup: Setup, listener: Listener, began: float
 ) -> RunFolder:
-    """Trains `config` as a single run or, given `repeats`, as a pipeline with a stage a seed."""
+    """Trains `config` as a single run or, given `repeats`, as a pipeline with a stage a seed.
+
+    A time budget counts from the reading `began` of `clock.now`, and repeats share it equally.
+    """
     if repeats is None:
-        return launch(config, out, setup, listener)
+        return launch(config, out, setup, listener, began=began)
     datasets = DatasetCache()
     stages = [
         NamedStage(f"seed-{seeded.seed}", "train", Train(seeded, datasets))
@@ -42,6 +45,8 @@ def repeated_configs(config: Config, count: int) -> list[Config]:
     data = config.data.model_copy(update={"seed": config.split_seed})
     learns_from_others = bool(config.teachers or (config.mutual and len(config.peers) > 1))
     shared = {"data": data, "baseline": config.baseline or learns_from_others}
+    if config.time:
+        shared["time"] = config.time / count
     seeds = range(config.seed, config.seed + count)
     return [config.model_copy(update=shared | {"seed": seed}) for seed in seeds]
 

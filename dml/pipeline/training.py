@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from dml import logs
+from dml import clock, logs
 from dml.config import Config, Siblings, plugins
 from dml.errors import InputError
 from dml.launch import Setup, launch
@@ -47,10 +47,10 @@ class Train:
         return [member.name for member in plan.members]
 
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
-        config = self._linked(context)
+        began, config = clock.now(), self._linked(context)
 
         def run(folder: StoragePath) -> dict[str, Any]:
-            finished = launch(config, folder, context.setup, context.listener, self.datasets)
+            finished = launch(config, folder, context.setup, context.listener, self.datasets, began)
             best = finished.run_summary().best_peer
             return {"model": best.name} | best.splits()
 

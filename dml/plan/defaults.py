@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_EPOCHS = 30
 DEFAULT_EMBEDDING = 128
 PRETRAINED_RATE = 3e-4
+TRANSFORMER_RATE = 2e-5
 CONTINUING_RATE = 3e-3
 
 RawSampler = dict[str, Any]
@@ -30,7 +31,7 @@ def apply_defaults(config: Config) -> Config:
         )
         for index, peer in enumerate(config.peers)
     ]
-    epochs = None if config.steps else config.epochs or DEFAULT_EPOCHS
+    epochs = None if config.steps or config.time else config.epochs or DEFAULT_EPOCHS
     return config.model_copy(update={"peers": peers, "epochs": epochs})
 
 
@@ -67,13 +68,15 @@ def sampler_needs(
 
 def is_pretrained(peer: Peer) -> bool:
     """Returns whether a peer starts from published weights."""
-    return peer.init == "imagenet" or peer.net.startswith(hub.PREFIX)
+    return peer.init == "imagenet" or hub.is_hub_name(peer.net) or hub.is_hub_name(peer.init)
 
 
 def _default_rate(peer: Peer, config: Config) -> dict[str, float]:
     """Weights that have already learned something get a lower rate than fresh ones."""
     if "learning_rate" in config.optimizer:
         return {}
-    if is_pretrained(peer):
+    if hub.is_hub_name(peer.net) and hub.is_transformer(peer.net):
+        return {"learning_rate": TRANSFORMER_RATE}
+    if is_pretrained(peer) and not peer.init_from_hub:
         return {"learning_rate": PRETRAINED_RATE}
     return {"learning_rate": CONTINUING_RATE} if peer.init else {}

@@ -1,30 +1,33 @@
 """What a run depends on besides its settings and its labelled images: other models, and code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from dml import teachers
 from dml.config import Config, Peer, Teacher, plugins
 from dml.data import Dataset
 from dml.errors import InputError
 from dml.models.locate import absolute, locate
+from dml.nets import hub
 from dml.plan.code_digest import code_digest
 from dml.serving import formats
 
 Fetch = Callable[[str], str]  # from any MODEL to one that is a path
 
 
-def find_models(config: Config, classes: Sequence[str], fetch: Fetch) -> Config:
+def find_models(config: Config, dataset: Dataset, need_classes: bool, fetch: Fetch) -> Config:
     """Returns `config` with its teachers and inits checked, and named by absolute paths.
 
     Args:
         config: A config whose members have names.
-        classes: The classes that every teacher must know.
+        dataset: The run's data.
+        need_classes: Whether every teacher must know the data's classes.
         fetch: Downloads a model that lies elsewhere than in a folder.
     """
-    checked_teachers = [
-        teachers.resolve(teacher.model_copy(update={"path": fetch(teacher.path)}), classes)
-        for teacher in config.teachers
-    ]
+    checked_teachers = []
+    for teacher in config.teachers:
+        teacher = teacher.model_copy(update={"path": fetch(teacher.path)})
+        teacher = teachers.resolve(teacher, dataset.classes if need_classes else [])
+        checked_teachers.append(teachers.with_defaults(teacher, dataset))
     peers = [_with_init(peer, fetch) for peer in config.peers]
     return config.model_copy(update={"teachers": checked_teachers, "peers": peers})
 
@@ -35,8 +38,8 @@ def input_digests(config: Config, dataset: Dataset) -> dict[str, str]:
     for teacher in config.teachers:
         digests[f"the teacher {teacher.name}"] = teachers.digest(teacher.path, bool(teacher.net))
     for peer in config.peers:
-        if peer.init_model:
-            digests[f"the init of {peer.name}"] = teachers.digest(peer.init_model)
+        if init := peer.init_model or peer.init_from_hub:
+            digests[f"the init of {peer.name}"] = teachers.digest(init)
         if shapes := getattr(plugins.passed_functions.get(peer.net), "shape_digest", None):
             digests[f"the net of {peer.name}"] = shapes
     for name in config.functions():
@@ -50,7 +53,7 @@ def leak_warnings(config: Config, dataset: Dataset) -> tuple[str, ...]:
     """Returns a warning for each input model that may have been trained on the test images."""
     if not dataset.drew_test:
         return ()
-    models = {f"The teacher {teacher.name}": teacher for teacher in config.teachers}
+    models = {f"The teacher {t.name}": t for t in config.teachers if not hub.is_hub_name(t.path)}
     for peer in config.peers:
         if peer.init_model:
             models[f"The init of {peer.name}"] = Teacher(path=peer.init_model)

@@ -13,6 +13,7 @@ from dml.config import Config, Peer
 from dml.data import Dataset
 from dml.errors import InputError
 from dml.models.card import HeadSpec
+from dml.nets.hub import inherit
 from dml.plan.blocks import Blocks
 from dml.plan.defaults import is_pretrained
 from dml.plan.plan import Edge, MemberPlan
@@ -60,6 +61,7 @@ def plan_members(config: Config, blocks: Blocks, dataset: Dataset) -> tuple[Memb
             seed=_member_seed(config.seed, peer.seed or 0),
             pretrained=peer.init == "imagenet",
             init=peer.init_model,
+            init_from_hub=peer.init_from_hub,
             init_only=tuple(peer.init_only),
             sparsity=peer.sparsity,
             optimizer=own_blocks.optimizer.for_examples(len(dataset.train)),
@@ -87,6 +89,8 @@ def _with_net(peer: Peer, index: int, dataset: Dataset) -> Peer:
         )
     if peer.init == "imagenet" and not net.pretrained:
         raise InputError(f"{net.name} has no ImageNet weights. `dml nets` shows which do.")
+    if peer.init_from_hub:
+        inherit.check(net.name, peer.init_from_hub)
     if peer.init_only and not peer.init_model:
         raise InputError("init_only picks weights of an earlier model. Name that in init.")
     label = re.sub(r"[^\w.-]", "_", re.split(r"[:/]", net.name)[-1])[:60]

@@ -41,6 +41,7 @@ class MemberPlan:
         seed: Draws its initial weights and its dropout. A twin has its peer's.
         pretrained: Whether it starts from ImageNet weights.
         init: The earlier model that it starts from, if any.
+        init_from_hub: The hub model whose weights it inherits, if any.
         init_only: Patterns over the weights that are taken from `init`. Empty means all.
         sparsity: The share of its kernel weights that are pruned, if any.
         optimizer: Its update rule, with the rate and the schedule.
@@ -59,6 +60,7 @@ class MemberPlan:
     seed: int
     pretrained: bool
     init: str | None
+    init_from_hub: str | None
     init_only: tuple[str, ...]
     sparsity: float | None
     optimizer: Rule
@@ -74,7 +76,11 @@ class Plan:
 
     Attributes:
         dataset: The images, checked and split.
-        schedule: How many steps there are, and after which the run validates and saves.
+        schedule: How many steps there are, and after which the run validates and saves. With a
+            `time`, it is provisional until the trainer has timed some steps.
+        time: The run's budget in seconds, if it has one and has not yet turned it into steps.
+        deadline: The reading of `clock.now` at which that budget ends. The launcher sets it.
+        select: Whether each member ends with its best weights on validation data, or its last.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
         batch_size: The labelled images in a step, over all towers.
@@ -94,6 +100,9 @@ class Plan:
 
     dataset: Dataset
     schedule: StepSchedule
+    time: float | None
+    deadline: float | None
+    select: Literal["best", "last"]
     seed: int
     split_seed: int
     batch_size: int

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dml import data, nets
 from dml.config import Config
 from dml.errors import InputError
+from dml.nets import hub
 from dml.plan import checks, inputs
 from dml.plan.blocks import Blocks
 from dml.plan.datasets import DatasetCache
@@ -48,6 +49,9 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         raise InputError("Name the nets to train, as in --nets resnet,inception.")
     for peer in config.peers:  # an unknown name should not wait for a long scan
         nets.find(peer.net, (32, 32))
+    for teacher in config.teachers:
+        if hub.is_hub_name(teacher.path):
+            nets.find(teacher.path, (32, 32))
     config = apply_defaults(config)
     blocks = Blocks.parse(config)
     checks.check_settings(config, blocks)
@@ -62,10 +66,13 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
 
     need_classes = blocks.compares_logits_with_teachers
     if fetch:
-        config = inputs.find_models(config, dataset.classes if need_classes else [], fetch)
+        config = inputs.find_models(config, dataset, need_classes, fetch)
     return Plan(
         dataset=dataset,
         schedule=StepSchedule.of(config, len(dataset.train) // batch_size),
+        time=config.time,
+        deadline=None,
+        select=config.select,
         seed=config.seed,
         split_seed=config.split_seed,
         batch_size=batch_size,

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from dml import data, losses, nets
 from dml.config import Config
+from dml.config.schema import LENGTH_KEYS
 from dml.errors import InputError
 from dml.plan.blocks import Blocks
 from dml.plan.code_digest import are_comparable
@@ -35,7 +36,8 @@ _FREE_KEYS = {
 # Leaving one of these out is a choice, such as "no teacher", and not a default that may improve.
 _CHOICES = {
     "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed"},
-    "data": {"seed", "hold_out", "template", "orientations"},
+    "data": {"seed", "hold_out", "template", "orientations", "max_unlabelled"},
+    "teachers": {"name", "net", "classes", "normalise", "outputs"},
     "peers": {"net", "name", "seed", "init_only", "sparsity"},
 }
 _LOSS_BLOCKS = ("loss", "mutual", "distill")
@@ -85,6 +87,8 @@ def resolve_against(
     except InputError:  # a stored default may not suit a changed setting, which is not its fault
         plan = resolve(config, datasets, fetch)
     differences = list(_differences(resume_key(stored.recipe), resume_key(plan.recipe), ""))
+    if plan.recipe.time and (budget := stored.request.get("time")) and stored.recipe.steps:
+        differences = [f"time was {budget} and is now {request_of(config)['time']}"]
     if not differences and stored.fingerprint != plan.dataset.fingerprint:
         differences.append("the images or their labels have changed")
     return plan, differences + list(_changed_inputs(stored.inputs, plan.inputs))
@@ -146,8 +150,15 @@ def _with_stored_defaults(config: Config, stored: StoredRun) -> Config:
     now, then = request_of(config), stored.request
     values = stored.recipe.model_dump(mode="json")
     merged = _inherit(now, then, values, "")
-    if {"epochs", "steps"} & {*now, *then}:  # either one stands for both
-        merged |= {"epochs": config.epochs, "steps": config.steps}
+    if set(LENGTH_KEYS) & {*now, *then}:  # any one stands for all
+        is_same_budget = config.time and now["time"] == then.get("time")
+        lengths = values if is_same_budget else now  # a budget has become a number of steps
+        merged |= {key: lengths.get(key) for key in LENGTH_KEYS}
+    for index, teacher in enumerate(now.get("teachers", [])[: len(values["teachers"])]):
+        if then.get("teachers", [])[index:] and then["teachers"][index]["path"] == teacher["path"]:
+            merged["teachers"][index] = _inherit(
+                teacher, then["teachers"][index], values["teachers"][index], "teachers"
+            )
     merged["data"] = _inherit(now.get("data", {}), then.get("data", {}), values["data"], "data")
     for index, peer in enumerate(now.get("peers", [])[: len(values["peers"])]):
         peer_then = then["peers"][index] if then else {}

@@ -6,6 +6,7 @@ from dml.config import Config
 
 LOG_EVERY = 50
 MAX_STEPS_UNSAVED = 1000
+PROVISIONAL_EPOCHS = 30
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class StepSchedule:
 
     @classmethod
     def of(cls, config: Config, steps_per_epoch: int) -> "StepSchedule":
-        """Returns the schedule of a config that gives either its epochs or its steps."""
+        """Returns the schedule of a config. It is provisional if that gives only a `time`."""
         return cls(
-            steps=config.steps or (config.epochs or 0) * steps_per_epoch,
+            steps=config.steps or (config.epochs or PROVISIONAL_EPOCHS) * steps_per_epoch,
             steps_per_epoch=steps_per_epoch,
             validate_every=config.validate_every or steps_per_epoch,
             checkpoint_every=config.checkpoint_every or min(steps_per_epoch, MAX_STEPS_UNSAVED),

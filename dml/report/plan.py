@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from dml.config import Teacher
+from dml.config.quantities import seconds_text
 from dml.errors import format_list
 from dml.plan import MemberPlan, Plan
 
@@ -10,7 +12,7 @@ LISTED_CLASSES = 8
 
 def plan_lines(plan: Plan, describe_devices: Callable[[], str]) -> Iterator[str]:
     """Yields the lines. The devices come last, since TensorFlow must load to name them."""
-    dataset, schedule = plan.dataset, plan.schedule
+    dataset = plan.dataset
     counts = [f"{len(split):,} {name}" for name, split in dataset.splits().items()]
     if dataset.unlabelled:
         counts.append(f"{len(dataset.unlabelled):,} unlabelled")
@@ -23,10 +25,9 @@ def plan_lines(plan: Plan, describe_devices: Callable[[], str]) -> Iterator[str]
         "Image size": f"{height}x{width}, {colour}{cropped}",
         "Augmentation": dataset.augmentation.describe(),
         "Nets": ", ".join(_net(peer, (height, width)) for peer in plan.peers),
-        "Teachers": ", ".join(teacher.path for teacher in plan.teachers),
+        "Teachers": ", ".join(map(_teacher, plan.teachers)),
         "Losses": _losses(plan),
-        "Length": f"{round(schedule.epochs, 1):g} epochs, which is {schedule.steps:,} steps "
-        f"of {plan.batch_size:,} images",
+        "Length": _length(plan),
     }
     yield "Plan"
     yield from (_line(label, text) for label, text in rows.items() if text)
@@ -41,9 +42,24 @@ def _net(peer: MemberPlan, data_size: tuple[int, int]) -> str:
     details = []
     if peer.image_size != data_size:
         details.append("at {}x{}".format(*peer.image_size))
-    if peer.pretrained or peer.init:
-        details.append(f"from {peer.init or 'ImageNet weights'}")
+    if peer.pretrained or peer.init or peer.init_from_hub:
+        details.append(f"from {peer.init or peer.init_from_hub or 'ImageNet weights'}")
     return " ".join([peer.net, *details])
+
+
+def _teacher(teacher: Teacher) -> str:
+    size = " at {}x{}".format(*teacher.image_size) if teacher.image_size else ""
+    if not teacher.views:
+        return f"{teacher.path}{size} (run on every batch)"
+    views = "each image" if teacher.views == 1 else f"{teacher.views} views of each image"
+    return f"{teacher.path}{size} (run once on {views})"
+
+
+def _length(plan: Plan) -> str:
+    schedule, batches = plan.schedule, f"of {plan.batch_size:,} images"
+    if plan.time:
+        return f"as many steps {batches} as fit in {seconds_text(plan.time)}"
+    return f"{round(schedule.epochs, 1):g} epochs, which is {schedule.steps:,} steps {batches}"
 
 
 def _losses(plan: Plan) -> str:

@@ -166,8 +166,12 @@ def _add_peers(report: ReportData, allow_code: bool) -> None:
 
 def _add_teachers(report: ReportData, dataset: data.Dataset, allow_code: bool) -> None:
     for teacher, block in zip(report.summary.teachers, report.run.config().teachers, strict=True):
+        if teachers.is_stored(block) and teacher.latency_ms is None:
+            report.caveats.append(f"The teacher {block.name} is a table, and has no latency.")
+            continue
         try:
-            _add_row(report, "teacher", teacher, _teacher_latency_ms(block, dataset, allow_code))
+            latency_ms = teacher.latency_ms or _teacher_latency_ms(block, dataset, allow_code)
+            _add_row(report, "teacher", teacher, latency_ms)
         except InputError as error:
             report.caveats.append(f"The teacher {block.name} could not be timed. {error}")
 

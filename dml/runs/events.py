@@ -13,6 +13,8 @@ class Started:
     step: int
     steps: int
     steps_per_epoch: int
+    validate_every: int
+    checkpoint_every: int
     micro_batches: int
     names: list[str]
     peers: list[PeerSummary]

@@ -70,9 +70,12 @@ class PeerSummary(MemberSummary):
 
 
 class TeacherSummary(Scores):
+    """A frozen model. `latency_ms` is known where its outputs were stored."""
+
     name: str
     net: str
     parameters: int
+    latency_ms: float | None = None
 
 
 class Tracking(Entry):

@@ -1,6 +1,21 @@
-"""Teachers, the frozen members of a cohort: models from earlier runs, and from elsewhere."""
+"""Teachers, the frozen members of a cohort: earlier runs, hub backbones, and models from elsewhere.
 
-from dml.teachers.frozen import TeacherModel, load
-from dml.teachers.spec import digest, read_card, resolve
+A teacher runs inside every training step (`live.py`), or once over the images (`stored.py`).
+"""
 
-__all__ = ["TeacherModel", "digest", "load", "read_card", "resolve"]
+from dml.teachers.live import TeacherModel, load
+from dml.teachers.spec import digest, is_stored, needs_head, read_card, resolve, with_defaults
+from dml.teachers.stored import StoredTeacher, TeacherPass
+
+__all__ = [
+    "StoredTeacher",
+    "TeacherModel",
+    "TeacherPass",
+    "digest",
+    "is_stored",
+    "load",
+    "needs_head",
+    "read_card",
+    "resolve",
+    "with_defaults",
+]

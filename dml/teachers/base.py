@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from dml.backend import Tensor
+from dml.data import Preprocessing
 from dml.losses import Outputs
 
 Forward = Callable[[Tensor], Outputs]  # from images [batch, height, width, channels]
@@ -35,10 +38,28 @@ class LoadedTeacher:
         net: The name of the net, or else the kind of file.
         parameters: The number of weights.
         classes: The name of each output. It is empty if they are unknown, and not needed.
+        preprocessing: How it takes an image from a file.
         forward: The model, on uint8 images of any size.
     """
 
     net: str
     parameters: int
     classes: list[str]
+    preprocessing: Preprocessing
     forward: Forward
+
+
+@dataclass(frozen=True)
+class OfflineModel:
+    """A teacher as the pass over the images runs it. `LoadedTeacher` describes the attributes.
+
+    Attributes:
+        run: From uint8 images [b, *preprocessing.shape] to `Outputs` that hold NumPy arrays.
+            Several threads may call it at once.
+    """
+
+    net: str
+    parameters: int
+    classes: list[str]
+    preprocessing: Preprocessing
+    run: Callable[[np.ndarray], Outputs]

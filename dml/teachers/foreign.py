@@ -15,7 +15,7 @@ import numpy as np
 
 from dml.backend import Tensor, keras, tf
 from dml.config import Teacher
-from dml.data import Dataset, Shape
+from dml.data import Dataset, Preprocessing, Shape
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.locate import locate
@@ -23,6 +23,7 @@ from dml.serving.formats import saved_model
 from dml.serving.model_file import MIN_PROBABILITY
 from dml.teachers import slim
 from dml.teachers.base import ForeignNet, LoadedTeacher
+from dml.teachers.outputs import are_probabilities, class_names, find_outputs
 from dml.teachers.view import NORMALISATIONS, cast_pixels, resize_for_teacher
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def load(
         The teacher. It gives logits even if the model ends in a softmax.
     """
     model = _open(teacher, allow_code)
-    shape = _input_shape(teacher, model, dataset)
+    shape = input_shape(teacher, model.input_shape, dataset)
     normalise = NORMALISATIONS[teacher.normalise or "none"]
     if not teacher.normalise:
         logger.info(
@@ -54,6 +55,8 @@ def load(
 
     def forward(images: Tensor) -> Outputs:
         outputs = model.forward(normalise(resize_for_teacher(images, shape)))
+        if teacher.outputs == "embedding":
+            outputs = replace(outputs, embedding=outputs.logits)
         return outputs.map(lambda tensor: tf.cast(tensor, tf.float32))
 
     def forward_from_probabilities(images: Tensor) -> Outputs:
@@ -68,12 +71,16 @@ def load(
         raise InputError(
             f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause:.300}"
         ) from error
+    preprocessing = Preprocessing(shape, dataset.preprocessing.resize)
+    if teacher.outputs == "embedding":
+        return LoadedTeacher(model.net, model.parameters, [], preprocessing, forward)
     has_classes = needs_classes or teacher.classes
     return LoadedTeacher(
         net=model.net,
         parameters=model.parameters,
-        classes=_class_names(teacher, scores.shape[1], dataset) if has_classes else [],
-        forward=forward_from_probabilities if _gives_probabilities(teacher, scores) else forward,
+        classes=class_names(teacher, scores.shape[1], dataset) if has_classes else [],
+        preprocessing=preprocessing,
+        forward=forward_from_probabilities if are_probabilities(teacher, scores) else forward,
     )
 
 
@@ -87,39 +94,13 @@ def _open(teacher: Teacher, allow_code: bool) -> ForeignNet:
         return open_file(path, allow_code)
 
 
-def _input_shape(teacher: Teacher, model: ForeignNet, dataset: Dataset) -> Shape:
+def input_shape(teacher: Teacher, own_shape: tuple[int | None, ...], dataset: Dataset) -> Shape:
     """Takes each side from the teacher's block, or else from the model, or else from the data."""
-    if len(model.input_shape) != 3:
+    if len(own_shape) != 3:
         raise InputError(f"The teacher {teacher.path} does not take images [batch, H, W, C].")
-    sides = zip(model.input_shape, dataset.shape, strict=True)
+    sides = zip(own_shape, dataset.shape, strict=True)
     height, width, channels = (model_side or data_side for model_side, data_side in sides)
     return (*(teacher.image_size or (height, width)), channels)
-
-
-def _class_names(teacher: Teacher, output_count: int, dataset: Dataset) -> list[str]:
-    classes = list(teacher.classes or dataset.classes)
-    if len(classes) != output_count:
-        raise InputError(
-            f"The teacher {teacher.path} has {output_count} outputs, for {len(classes)} classes. "
-            "In the recipe, give its block 'classes', with one name for each output."
-        )
-    if not teacher.classes:
-        logger.info(
-            f"{teacher.name} has no class names, so its outputs are taken in the data's order."
-        )
-    return classes
-
-
-def _gives_probabilities(teacher: Teacher, scores: np.ndarray) -> bool:
-    """Tells from scores [images, classes], and refuses a block that says otherwise."""
-    sums_to_one = bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
-    if teacher.outputs and sums_to_one != (teacher.outputs == "probabilities"):
-        finding = "add up to 1" if sums_to_one else "do not add up to 1"
-        raise InputError(
-            f"The outputs of {teacher.path} are not {teacher.outputs}: they {finding}. "
-            "Correct or remove its key 'outputs'."
-        )
-    return sums_to_one
 
 
 def _open_keras(path: Path, allow_code: bool) -> ForeignNet:
@@ -153,17 +134,13 @@ def _open_saved_model(path: Path, allow_code: bool) -> ForeignNet:
         return _as_outputs(serve(**{input_name: cast_pixels(images, input_spec.dtype)}))
 
     parameters = sum(variable.shape.num_elements() for variable in serve.variables)
-    input_shape = tuple(input_spec.shape.as_list()[1:]) if input_spec.shape.rank else ()
-    return ForeignNet("savedmodel", parameters, input_shape, forward)
+    shape = tuple(input_spec.shape.as_list()[1:]) if input_spec.shape.rank else ()
+    return ForeignNet("savedmodel", parameters, shape, forward)
 
 
 def _as_outputs(outputs: Any) -> Outputs:
     """Finds the scores among a model's outputs. Without an `embedding`, they serve as that too."""
     if not isinstance(outputs, dict):
         outputs = dict(enumerate(tf.nest.flatten(outputs)))
-    key = next((key for key in ("logits", "probabilities", "scores") if key in outputs), None)
-    if key is None and len(outputs) != 1:
-        raise ValueError(f"none of its outputs {list(outputs)} is called logits or probabilities")
-    scores = outputs[key] if key else next(iter(outputs.values()))
-    scores = tf.reshape(scores, (-1, scores.shape[-1]))
-    return Outputs(logits=scores, embedding=outputs.get("embedding", scores))
+    scores, embedding = (tf.reshape(x, (-1, x.shape[-1])) for x in find_outputs(outputs))
+    return Outputs(logits=scores, embedding=embedding)

@@ -8,16 +8,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dml.config import Teacher
+from dml.data import Dataset
 from dml.errors import InputError, format_list, unknown
 from dml.models.card import Card
 from dml.models.locate import absolute, locate
+from dml.nets import hub
 from dml.runs.storage import StoragePath
 from dml.serving import formats
-from dml.teachers import slim
+from dml.teachers import backbone, slim
 
 logger = logging.getLogger(__name__)
 
 FOREIGN_KEYS = ("classes", "image_size", "normalise", "outputs")  # a card says all of these
+UNREADABLE_ENDINGS = (".pt", ".pth", ".pkl", ".bin", ".safetensors", ".npy", ".csv", ".json")
 
 
 def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
@@ -30,6 +33,9 @@ def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
     Returns:
         The block with an absolute path, a TF-Slim net's defaults, and a file of class names read.
     """
+    if hub.is_hub_name(teacher.path):
+        backbone.check(teacher)
+        return teacher
     if teacher.net:
         if teacher.net not in slim.NETS:
             raise unknown("TF-Slim net", teacher.net, slim.NETS)
@@ -42,6 +48,7 @@ def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
         )
     else:
         teacher = teacher.model_copy(update={"path": absolute(teacher.path)})
+    _check_kind(teacher)
 
     if card := read_card(teacher):
         if needless_keys := [key for key in FOREIGN_KEYS if getattr(teacher, key)]:
@@ -56,22 +63,55 @@ def resolve(teacher: Teacher, classes: Sequence[str]) -> Teacher:
         teacher_classes = teacher.classes
     else:
         return teacher
-    _check_classes(teacher.path, teacher_classes, classes)
+    check_classes(teacher.path, teacher_classes, classes)
     return teacher
+
+
+def with_defaults(teacher: Teacher, dataset: Dataset) -> Teacher:
+    """Returns a resolved block with the defaults that depend on the data."""
+    if hub.is_hub_name(teacher.path) and not teacher.image_size:
+        teacher = teacher.model_copy(update={"image_size": backbone.default_size(dataset)})
+    views = teacher.views
+    if views is None and (hub.is_hub_name(teacher.path) or is_table(teacher) or is_portable(teacher)):
+        views = 1
+    if views and views > 1 and "crop" not in dataset.augmentation.operations:
+        logger.info(f"The augmentation has no crop, so {teacher.name} has one view of each image.")
+        views = 1
+    return teacher.model_copy(update={"views": views})
+
+
+def is_stored(teacher: Teacher) -> bool:
+    """Returns whether a teacher's outputs are stored, and it does not run on every batch."""
+    return bool(teacher.views)
+
+
+def is_table(teacher: Teacher) -> bool:
+    """Returns whether a teacher is a file of outputs for each image's path."""
+    return teacher.path.lower().endswith(".npz")
+
+
+def is_portable(teacher: Teacher) -> bool:
+    """Returns whether a teacher is an ONNX or a TensorFlow Lite file."""
+    return teacher.path.lower().endswith((".onnx", ".tflite"))
+
+
+def needs_head(teacher: Teacher) -> bool:
+    """Returns whether a teacher's block says that it has an embedding and no logits."""
+    return hub.is_hub_name(teacher.path) or teacher.outputs == "embedding"
 
 
 def read_card(teacher: Teacher) -> Card | None:
     """Returns the card of a teacher that dml trained, or None for a model from elsewhere."""
-    if teacher.net:
+    if teacher.net or hub.is_hub_name(teacher.path) or is_table(teacher):
         return None
     with locate(teacher.path)[0].local() as path:
-        if formats.of(path) not in (formats.keras_file, formats.saved_model):
-            raise InputError(f"{teacher.path} cannot teach. Name its run folder or Keras file.")
         return formats.of(path).read_card(path)
 
 
 def digest(model: str, is_checkpoint: bool = False) -> str:
     """Returns a hash of the content of a MODEL's files, or of a TF-Slim checkpoint."""
+    if hub.is_hub_name(model):
+        return hub.digest(model)
     files: list[StoragePath] = slim.files_to_hash(model) if is_checkpoint else locate(model)
     hasher = hashlib.sha256()
     for file in files:
@@ -80,6 +120,18 @@ def digest(model: str, is_checkpoint: bool = False) -> str:
                 with member.open("rb") as content:
                     hasher.update(hashlib.file_digest(content, "sha256").digest())
     return hasher.hexdigest()[:32]
+
+
+def _check_kind(teacher: Teacher) -> None:
+    if not teacher.net and teacher.path.lower().endswith(UNREADABLE_ENDINGS):
+        raise InputError(
+            f"{teacher.path} cannot teach as it is. Export the model to ONNX, or save its outputs "
+            "as a .npz with paths, and logits or embeddings."
+        )
+    if teacher.views == 0 and (is_table(teacher) or is_portable(teacher)):
+        raise InputError(f"{teacher.path} cannot run on every batch. Give it 1 view or more.")
+    if is_table(teacher) and (teacher.views or 1) > 1:
+        raise InputError(f"{teacher.path} has one row for each image, and so only 1 view.")
 
 
 def _read_classes(file: str) -> list[str]:
@@ -103,7 +155,8 @@ def _read_classes(file: str) -> list[str]:
     return [names[number] for number in outputs]
 
 
-def _check_classes(path: str, teacher_classes: Sequence[str], data_classes: Sequence[str]) -> None:
+def check_classes(path: str, teacher_classes: Sequence[str], data_classes: Sequence[str]) -> None:
+    """Refuses a teacher that does not have each of `data_classes` exactly once."""
     counts = Counter(teacher_classes)
     if missing := [name for name in data_classes if name not in counts]:
         raise InputError(

@@ -14,6 +14,7 @@ from dml.plan.plan import Plan
 from dml.random_state import seeded
 from dml.training.initial_nets import build_nets
 from dml.training.member import Member
+from dml.training.teacher_passes import PreparedTeachers, prepare_teachers
 
 
 class Cohort:
@@ -22,27 +23,41 @@ class Cohort:
     Args:
         plan: The run.
         allow_code: Whether input models may run the Python functions that they name.
+        prepared: The outcome of `prepare_teachers`. Without it, that is called here.
 
     Attributes:
         members: The peers and then their twins, in the order of `plan.members`.
         peers: The members that learn from each other or from teachers.
         twins: The member that trains alone as each peer's baseline, by the peer's name.
-        teachers: The frozen models.
+        teachers: The frozen models, in the order of `plan.teachers`.
+        live_teachers: Those that run on every batch.
+        stored_teachers: Those whose outputs come with each batch.
         seed: Seeds the global generators while the cohort is built and its step is traced.
         labelled_images: The size of the training split.
     """
 
-    def __init__(self, plan: Plan, allow_code: bool = False) -> None:
+    def __init__(self, plan: Plan, allow_code: bool = False, prepared: PreparedTeachers | None = None) -> None:
+        prepared = prepared or prepare_teachers(plan, allow_code)
         self.seed = plan.members[0].seed
         self.labelled_images = len(plan.dataset.train)
         with seeded(self.seed):  # Keras also draws from them when it opens a model
             nets = build_nets(plan, allow_code)
             self.teachers = [
-                teachers.load(teacher, plan.dataset, allow_code, plan.teachers_need_classes)
-                for teacher in plan.teachers
+                prepared.stored.get(str(block.name))
+                or teachers.load(
+                    block,
+                    plan.dataset,
+                    allow_code,
+                    plan.teachers_need_classes,
+                    prepared.heads.get(str(block.name)),
+                )
+                for block in plan.teachers
             ]
+            self.live_teachers = [t for t in self.teachers if isinstance(t, teachers.TeacherModel)]
+            self.stored_teachers = list(prepared.stored.values())
+            width = sum(teacher.classes + teacher.width for teacher in self.stored_teachers)
             shapes = {name: as_outputs(net.networks[0].output) for name, net in nets.items()}
-            shapes |= self.teach(np.zeros((1, *plan.dataset.shape), np.uint8))
+            shapes |= self.teach(np.zeros((1, *plan.dataset.shape), np.uint8), np.zeros((1, width)))
             members = {
                 member.name: Member(member, plan, nets[member.name], shapes)
                 for member in plan.members
@@ -53,9 +68,19 @@ class Cohort:
         for peer in self.peers:
             _check_saves(peer)
 
-    def teach(self, images: Tensor) -> dict[str, Outputs]:
-        """Returns each teacher's outputs for uint8 images [b, h, w, c], by its name."""
-        return {teacher.name: teacher.infer(images) for teacher in self.teachers}
+    def teach(self, images: Tensor, targets: Tensor) -> dict[str, Outputs]:
+        """Returns each teacher's outputs, by its name.
+
+        Args:
+            images: uint8 [b, h, w, c].
+            targets: What is stored for those images, as in `Batch.targets`.
+        """
+        outputs = {teacher.name: teacher.infer(images) for teacher in self.live_teachers}
+        for teacher in self.stored_teachers:
+            classes, end = teacher.classes, teacher.classes + teacher.width
+            outputs[teacher.name] = Outputs(targets[:, :classes], targets[:, classes:end])
+            targets = targets[:, end:]
+        return outputs
 
     def forward(
         self, labelled: Tensor, all_images: Tensor, step: Tensor, shard: Tensor

@@ -15,6 +15,7 @@ from dml.data import Dataset
 from dml.models.locate import locate
 from dml.models.network import build_network
 from dml.models.weights import copy_weights, is_frozen, named_weights
+from dml.nets.hub import inherit
 from dml.plan.plan import MemberPlan, Plan
 from dml.runs.storage import storage_path
 from dml.serving import formats
@@ -42,6 +43,9 @@ def build_nets(plan: Plan, allow_code: bool) -> dict[str, TrainableNet]:
             for name, weight in nets[member.twin_of].weights.items():
                 net.weights[name].assign(weight.numpy())
             continue
+        if member.init_from_hub:
+            for network in net.networks:
+                inherit.copy_into(network, member.net, member.init_from_hub)
         if member.init:
             _load_init(member, net, plan.dataset, allow_code)
         copied = _earlier_peer_with_same_weights(member, plan.members[:index], nets)

@@ -74,7 +74,7 @@ def estimate(plan: Plan, cohort: Cohort) -> StepMemory:
         own_bytes = by_net[net] + LOGIT_COPIES * 4 * len(plan.dataset.classes)
         per_image += own_bytes if member_plan.twin_of else rows * own_bytes
         weight_bytes += 4 * member.parameters
-    for teacher in cohort.teachers:
+    for teacher in cohort.live_teachers:
         per_image += rows * LIVE_TEACHER_TENSORS * _largest_activation(teacher, shape)
     return StepMemory(per_image, WEIGHT_COPIES * weight_bytes)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml.backend import Model, Tensor, Variable
+from dml.backend import Model, Tensor, Variable, tf
 from dml.errors import InputError
 from dml.losses import EdgeLoss, Loss, LossBatch, LossContext, Outputs, Rows
 from dml.plan.plan import MemberPlan, Plan
@@ -44,6 +44,7 @@ class Objective:
         shapes: Sample or symbolic outputs of every model of the cohort, by name.
 
     Attributes:
+        epochs: The length of the run. It is a variable, since a time budget sets it after tracing.
         heads: The task losses.
         variables: The variables of all losses. A task loss's have names such as `loss/am/weights`,
             and a transfer loss's such as `transfer/distill_hint/teacher-0/kernel`.
@@ -53,10 +54,11 @@ class Objective:
         self, member: MemberPlan, plan: Plan, classifier: Model, shapes: Mapping[str, Outputs]
     ) -> None:
         self._name = member.name
+        self.epochs = tf.Variable(float(plan.schedule.epochs), trainable=False)
         context = LossContext(
             outputs=shapes[member.name],
             images=len(plan.dataset.train) + len(plan.dataset.unlabelled or ()),
-            epochs=plan.schedule.epochs,
+            epochs=self.epochs,
             random=np.random.default_rng(member.seed),
         )
         self.heads = Heads(member.task_losses, classifier, context)

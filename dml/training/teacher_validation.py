@@ -2,21 +2,32 @@
 
 import logging
 import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax
 
 from dml import logs
-from dml.data import Dataset
+from dml.data import Dataset, Split
 from dml.data.identities import matchable
 from dml.errors import InputError
+from dml.evaluation.classify import Predictions
+from dml.evaluation.held_out import Matches
+from dml.evaluation.similarity import l2_normalise
 from dml.runs.summary import Metrics, TeacherSummary
-from dml.teachers import TeacherModel
-from dml.training.evaluator import Evaluator
+from dml.teachers import StoredTeacher, TeacherModel
+from dml.training.evaluator import Evaluator, Scored
 from dml.training.towers import Towers
 
 logger = logging.getLogger(__name__)
 
+ROWS_AT_ONCE = 256
+
+AnyTeacher = TeacherModel | StoredTeacher
+
 
 def validate_teachers(
-    teachers: list[TeacherModel], dataset: Dataset, towers: Towers, batch_size: int
+    teachers: Sequence[AnyTeacher], dataset: Dataset, towers: Towers, batch_size: int
 ) -> list[TeacherSummary]:
     """Returns each teacher's validation metrics, and refuses one that is plainly misread."""
     if not teachers:
@@ -24,7 +35,7 @@ def validate_teachers(
     if not all(teacher.classifies for teacher in teachers):
         _check_retrieval_is_possible(dataset)
     logger.log(logs.PROGRESS, "Measuring the teachers on the validation images.")
-    predictions = Evaluator(teachers, towers, batch_size)(dataset.validation)
+    predictions = score_teachers(teachers, dataset.validation, towers, batch_size)
     summaries = []
     for teacher in teachers:
         metrics = predictions[teacher.name].metrics()
@@ -35,9 +46,30 @@ def validate_teachers(
                 net=teacher.net,
                 parameters=teacher.parameters,
                 validation=metrics,
+                latency_ms=teacher.latency_ms if isinstance(teacher, StoredTeacher) else None,
             )
         )
     return summaries
+
+
+def score_teachers(
+    teachers: Sequence[AnyTeacher], split: Split, towers: Towers, batch_size: int
+) -> dict[str, Scored]:
+    """Returns each teacher's predictions for a split, by its name."""
+    live = [teacher for teacher in teachers if isinstance(teacher, TeacherModel)]
+    scored = Evaluator(live, towers, batch_size)(split) if live else {}
+    return scored | {t.name: score_stored(t, split) for t in teachers if isinstance(t, StoredTeacher)}
+
+
+def score_stored(teacher: StoredTeacher, split: Split) -> Scored:
+    """Scores a teacher's stored outputs for a split, as `Evaluator` scores a model's."""
+    batches = np.split(np.arange(len(split)), range(ROWS_AT_ONCE, len(split), ROWS_AT_ONCE))
+    if split.unseen or not teacher.classifies:
+        embeddings = np.concatenate([teacher.outputs(split, rows).embedding for rows in batches])
+        return Matches.of([l2_normalise(embeddings)], split.labels, split.template)
+    scores = (log_softmax(teacher.outputs(split, rows).logits, axis=1) for rows in batches)
+    labels = (split.labels[rows] for rows in batches)
+    return Predictions.join(list(map(Predictions.of, scores, labels)))
 
 
 def _check_retrieval_is_possible(dataset: Dataset) -> None:
@@ -49,7 +81,7 @@ def _check_retrieval_is_possible(dataset: Dataset) -> None:
             )
 
 
-def _announce(teacher: TeacherModel, metrics: Metrics, chance: float) -> None:
+def _announce(teacher: AnyTeacher, metrics: Metrics, chance: float) -> None:
     """A foreign teacher near chance is refused, as its block in the recipe is probably wrong."""
     if not math.isfinite(metrics["loss"]):
         raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
@@ -58,7 +90,7 @@ def _announce(teacher: TeacherModel, metrics: Metrics, chance: float) -> None:
         logger.info(f"{score} at rank 1, and {metrics['map']:.1%} mAP.")
     elif metrics["recall"] >= min(2 * chance, chance + 0.1):
         logger.info(f"{score}.")
-    elif teacher.from_dml:
+    elif not teacher.may_be_misread:
         logger.warning(f"{score}, near chance ({chance:.1%}). It may do its students harm.")
     else:
         raise InputError(

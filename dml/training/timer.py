@@ -1,10 +1,10 @@
 """Measures how fast a run goes, and from that how long it will take."""
 
 from dml.plan import Plan
+from dml.plan.time_budget import FORWARD_SHARE
 
 WARM_UP_STEPS = 3  # left out of the speed, as they trace the graph and fill caches
 MIN_STEPS_FOR_FORECAST = 3
-FORWARD_SHARE = 1 / 3  # of a training step's time, until a validation has been timed
 
 
 class RunTimer:

@@ -33,6 +33,18 @@ class StepReport:
     rate: float
 
 
+class _Rows(NamedTuple):
+    """The fields of a `Batch` as tensors. Unlabelled images are numbered after labelled ones."""
+
+    images: Tensor
+    labels: Tensor
+    indices: Tensor
+    targets: Tensor
+    unlabelled: Tensor
+    unlabelled_indices: Tensor
+    unlabelled_targets: Tensor
+
+
 class _Means(NamedTuple):
     """What is averaged over towers and micro-batches. A list has an entry for each member."""
 
@@ -53,6 +65,7 @@ class TrainStep:
         keep_gradients: Whether to fill `gradients`.
 
     Attributes:
+        schedule: As given. Its number of steps may be changed before the first step that counts.
         gradients: Each member's gradients of the last step, in the order of its optimizer's
             variables, if they are kept.
     """
@@ -66,11 +79,11 @@ class TrainStep:
         keep_gradients: bool = False,
     ) -> None:
         self.gradients: list[list[Tensor]] = []
-        self._cohort, self._towers, self._schedule = cohort, towers, schedule
+        self._cohort, self._towers, self.schedule = cohort, towers, schedule
         self._micro_batches, self._keep_gradients = micro_batches, keep_gradients
         self._is_traced = False
         self._whole_step = towers.compile(self._compute_and_apply)
-        self._compute_micro_batch = towers.compile(self.compute_gradients)
+        self._compute_micro_batch = towers.compile(self._compute_only)
         self._apply_accumulated = towers.compile(self.apply_gradients)
         self._sync_batch_norm = towers.compile(self._average_batch_norm)
 
@@ -85,14 +98,15 @@ class TrainStep:
         Returns:
             Each member's report by its name, and whether any worker was asked to stop.
         """
-        members, schedule = self._cohort.members, self._schedule
+        members, schedule = self._cohort.members, self.schedule
         rates = [member.optimizer.rate(schedule.epoch(step), schedule.epochs) for member in members]
         unlabelled_indices = batch.unlabelled_indices + self._cohort.labelled_images
+        rows = _Rows(**vars(batch) | {"unlabelled_indices": unlabelled_indices})
         run = self._whole_step if self._micro_batches == 1 else self._accumulate
         # A user's layer or loss may draw from a global generator, whose seed is fixed at tracing.
         with contextlib.nullcontext() if self._is_traced else seeded(self._cohort.seed):
             means = run(
-                [batch.images, batch.labels, batch.indices, batch.unlabelled, unlabelled_indices],
+                list(rows),
                 np.array(step, np.int64),
                 np.array(stop, np.float32),
                 np.array(rates, np.float32),
@@ -118,17 +132,9 @@ class TrainStep:
             self._sync_batch_norm([])
 
     def compute_gradients(
-        self,
-        images: Tensor,
-        labels: Tensor,
-        indices: Tensor,
-        unlabelled: Tensor,
-        unlabelled_indices: Tensor,
-        step: Tensor,
-        stop: Tensor,
-        micro_batch: Tensor,
+        self, rows: _Rows, step: Tensor, stop: Tensor, micro_batch: Tensor
     ) -> tuple[_Means, list[Records]]:
-        """Runs on one tower's rows of a micro-batch, which are the fields of a `Batch`.
+        """Runs on one tower's rows of a micro-batch.
 
         Returns:
             The gradients and metrics, averaged over the towers, and the rows that each member's
@@ -137,17 +143,19 @@ class TrainStep:
         cohort, members = self._cohort, self._cohort.members
         tower = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         shard = micro_batch * self._towers.count + tower
-        epoch = tf.cast(step, tf.float32) / self._schedule.steps_per_epoch
-        labelled = all_rows = LossBatch(labels, indices, step, epoch)
-        all_images = images
-        if unlabelled.shape[0]:
-            all_images = tf.concat([images, unlabelled], axis=0)
-            all_labels = tf.pad(labels, [(0, unlabelled.shape[0]), (0, 0)])
-            all_indices = tf.concat([indices, unlabelled_indices], axis=0)
+        epoch = tf.cast(step, tf.float32) / self.schedule.steps_per_epoch
+        images, labels = rows.images, rows.labels
+        labelled = all_rows = LossBatch(labels, rows.indices, step, epoch)
+        all_images, all_targets = images, rows.targets
+        if rows.unlabelled.shape[0]:
+            all_images = tf.concat([images, rows.unlabelled], axis=0)
+            all_targets = tf.concat([rows.targets, rows.unlabelled_targets], axis=0)
+            all_labels = tf.pad(labels, [(0, rows.unlabelled.shape[0]), (0, 0)])
+            all_indices = tf.concat([rows.indices, rows.unlabelled_indices], axis=0)
             all_rows = LossBatch(all_labels, all_indices, step, epoch)
         batch = TowerBatch(labelled, all_rows)
 
-        outputs = cohort.teach(all_images)
+        outputs = cohort.teach(all_images, all_targets)
         with tf.GradientTape() as tape:
             outputs |= cohort.forward(images, all_images, step, shard)
             losses = [member.losses(outputs, batch) for member in members]
@@ -179,12 +187,13 @@ class TrainStep:
 
     def _compute_and_apply(self, *arguments: Tensor) -> _Means:
         """Runs a whole step on one tower, in one graph."""
-        images, labels, indices, unlabelled, unlabelled_indices, step, stop, rates = arguments
-        micro_batch = tf.constant(0, tf.int64)
-        means, records = self.compute_gradients(
-            images, labels, indices, unlabelled, unlabelled_indices, step, stop, micro_batch
-        )
+        *rows, step, stop, rates = arguments
+        means, records = self.compute_gradients(_Rows(*rows), step, stop, tf.constant(0, tf.int64))
         return self.apply_gradients(means, records, step, rates)
+
+    def _compute_only(self, *arguments: Tensor) -> tuple[_Means, list[Records]]:
+        *rows, step, stop, micro_batch = arguments
+        return self.compute_gradients(_Rows(*rows), step, stop, micro_batch)
 
     def _accumulate(
         self, arrays: list[np.ndarray], step: np.ndarray, stop: np.ndarray, rates: np.ndarray

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
 from typing import NoReturn
 
 import numpy as np
@@ -15,7 +16,8 @@ import numpy as np
 from dml import data, logs
 from dml.config import TensorBoard
 from dml.errors import TrainingError, format_list
-from dml.plan import Plan
+from dml.plan import Plan, StepSchedule
+from dml.plan.time_budget import fitted_schedule
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Results, selection_key
@@ -24,11 +26,13 @@ from dml.training.alignment_sheet import alignment_sheet
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.history import History, MetricAccumulator
-from dml.training.teacher_validation import validate_teachers
+from dml.training.teacher_passes import prepare_teachers
+from dml.training.teacher_validation import score_teachers, validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
 from dml.training.timer import RunTimer
 from dml.training.towers import Towers, check_split
 from dml.training.train_step import StepReport, TrainStep
+from dml.training.trial import time_steps
 
 logger = logging.getLogger(__name__)
 
@@ -62,10 +66,12 @@ class Trainer:
         check_split(plan, towers.count)
         self._plan, self._run, self._towers = plan, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
-        self._batches = data.Batches(plan.dataset, plan.batch_size, plan.seed, plan.sampler)
+        prepared = prepare_teachers(plan, allow_code)
+        sources = [teacher.targets for teacher in prepared.stored.values()]
+        self._batches = data.Batches(plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources)
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope():
-            self.cohort = cohort = Cohort(plan, allow_code)
+            self.cohort = cohort = Cohort(plan, allow_code, prepared)
         self.done, progress = checkpoints.restore(run, cohort.members)
         self._micro_batches = memory.choose_micro_batches(
             plan, cohort, towers, progress.get("micro_batches")
@@ -75,11 +81,14 @@ class Trainer:
         self._evaluator = Evaluator(cohort.members, towers, rows_at_once, len(cohort.peers))
         histograms = bool(plan.tensorboard.histograms_every)
         self._step = TrainStep(cohort, towers, plan.schedule, self._micro_batches, histograms)
+        self._rows = towers.rows(plan.batch_size, self._micro_batches)
+        if plan.deadline:
+            self._fit_schedule(progress.get("schedule"))
         self._board = TensorBoardWriter(plan.tensorboard if towers.is_chief else TensorBoard(), run)
 
         self._saved_step = self.done
         self._best_scores = progress.get("best", {})
-        self._timer = RunTimer(plan, progress.get("timed"))
+        self._timer = RunTimer(self._plan, progress.get("timed"))
         self._accumulators = {
             member.name: MetricAccumulator(**progress.get("windows", {}).get(member.name, {}))
             for member in cohort.members
@@ -100,15 +109,15 @@ class Trainer:
                 step=self.done,
                 steps=schedule.steps,
                 steps_per_epoch=schedule.steps_per_epoch,
+                validate_every=schedule.validate_every,
+                checkpoint_every=schedule.checkpoint_every,
                 micro_batches=self._micro_batches,
                 names=[member.name for member in self.cohort.members],
                 peers=results.describe_peers(self.cohort),
                 teachers=self._teachers,
             )
         )
-        rows = self._towers.rows(self._plan.batch_size, self._micro_batches)
-        steps = range(self.done, schedule.steps)
-        batches = data.prefetched(lambda step: self._batches.at(step, rows), steps)
+        batches = data.prefetched(self._read, range(self.done, schedule.steps))
         try:
             with closing(batches), closing(self._board):
                 began = time.perf_counter()
@@ -131,6 +140,23 @@ class Trainer:
             return self._finish()
         except OSError as error:
             self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
+
+    def _read(self, step: int) -> data.Batch:
+        return self._batches.at(step, self._rows)
+
+    def _fit_schedule(self, earlier: dict[str, int] | None) -> None:
+        """Turns the time budget into steps, unless workers that were restarted have done so."""
+        if earlier:
+            schedule = StepSchedule(**earlier)
+        else:
+            logger.log(logs.PROGRESS, "Timing a few steps, to see how many fit the time.")
+            timings = time_steps(self._plan, self.cohort, self._towers, self._step, self._read)
+            schedule = fitted_schedule(self._plan, timings)
+            if timings.left < schedule.steps * timings.step:
+                logger.warning("The time was too short to start in, so the run takes longer.")
+        self._plan, self._step.schedule = replace(self._plan, schedule=schedule), schedule
+        for member in self.cohort.members:
+            member.objective.epochs.assign(schedule.epochs)
 
     def _record(self, reports: dict[str, StepReport]) -> None:
         """Checks a step's losses, and adds its metrics to the progress and to the curves."""
@@ -166,7 +192,8 @@ class Trainer:
             self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
                 metrics, best = scores[member.name], self._best_scores.get(member.name)
-                if best is None or selection_key(metrics) > selection_key(best):
+                is_best = best is None or selection_key(metrics) > selection_key(best)
+                if is_best or self._plan.select == "last":
                     self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
                 self._history.add(self.done, member.name, metrics, "val/")
@@ -186,6 +213,7 @@ class Trainer:
                 "timed": self._timer.totals,
                 "windows": {name: totals.state() for name, totals in self._accumulators.items()},
                 "micro_batches": self._micro_batches,
+                "schedule": asdict(self._plan.schedule),
             }
             self._history.write(now=True)  # first, so that no checkpoint is ahead of it
             checkpoints.save(self._run, self.done, members, progress)
@@ -213,7 +241,7 @@ class Trainer:
         teachers = self._teachers
         if teachers and dataset.test:
             rows_at_once = self._plan.batch_size // self._micro_batches
-            tested = Evaluator(cohort.teachers, self._towers, rows_at_once)(dataset.test)
+            tested = score_teachers(cohort.teachers, dataset.test, self._towers, rows_at_once)
             teachers = [t.model_copy(update={"test": tested[t.name].metrics()}) for t in teachers]
         best_steps = {name: best["step"] for name, best in self._best_scores.items()}
         return Results(

@@ -4,7 +4,7 @@ To add an operation, subclass one of the kinds in `base` in a new file, and name
 """
 
 from dml.data.augment.augmentation import Augmentation
-from dml.data.augment.augmenter import Augmenter
+from dml.data.augment.augmenter import Augmented, Augmenter
 from dml.data.augment.registry import OPERATIONS, PRESETS
 
-__all__ = ["OPERATIONS", "PRESETS", "Augmentation", "Augmenter"]
+__all__ = ["OPERATIONS", "PRESETS", "Augmentation", "Augmented", "Augmenter"]

@@ -27,11 +27,16 @@ class Augmented:
         images: uint8 [b, h, w, c].
         partner_indices: The position in the split of the image that each was mixed with, [b].
         partner_weights: That image's weight in the mix, float32 [b]. It is 0 without mixing.
+        boxes: The part of each image that was cropped, as `RandomResizedCrop.boxes` gives it.
+            It is all of the image where the augmentation has no crop.
+        partner_boxes: The same for each partner.
     """
 
     images: np.ndarray
     partner_indices: np.ndarray
     partner_weights: np.ndarray
+    boxes: np.ndarray
+    partner_boxes: np.ndarray
 
 
 class Augmenter:
@@ -71,14 +76,20 @@ class Augmenter:
         if self._mixers:
             return self._mixed(step, indices, rows, parameters)
         images = self._unmixed(indices, rows, parameters)
-        return Augmented(images, indices[rows], np.zeros(len(rows), np.float32))
+        boxes = self._boxes(indices, rows, parameters)
+        return Augmented(images, indices[rows], np.zeros(len(rows), np.float32), boxes, boxes)
+
+    def _boxes(self, indices: np.ndarray, rows: np.ndarray, parameters: Parameters) -> np.ndarray:
+        if "crop" not in parameters:
+            return np.tile([0.0, 0.0, 1.0, 1.0], (len(rows), 1))
+        return RandomResizedCrop.boxes(parameters["crop"][rows], self._extents[indices[rows]])
 
     def _unmixed(self, indices: np.ndarray, rows: np.ndarray, parameters: Parameters) -> np.ndarray:
         """Reads the images of `rows`, and applies the operations that need no partner."""
         chosen = indices[rows]
-        if isinstance(crop := self._operations.get("crop"), RandomResizedCrop):
-            copies, size = self._copies.read(chosen), self._split.shape[:2]
-            images = crop.cut(copies, self._extents[chosen], size, parameters["crop"][rows])
+        if "crop" in parameters:
+            boxes = self._boxes(indices, rows, parameters)
+            images = RandomResizedCrop.cut(self._copies.read(chosen), boxes, self._split.shape[:2])
         else:
             images = self._split.read(chosen)
 
@@ -111,7 +122,8 @@ class Augmenter:
             mask = choices == choice
             drawn = parameters[name][rows[mask]]
             images[mask], weights[mask] = mixer.mix(images[mask], partners[mask], drawn)
-        return Augmented(images, indices[partner_rows], weights)
+        boxes = (self._boxes(indices, some_rows, parameters) for some_rows in (rows, partner_rows))
+        return Augmented(images, indices[partner_rows], weights, *boxes)
 
     def _stream(self, name: str, step: int) -> np.random.Generator:
         return stream(self._seed, f"{self._purpose} {name}", step)

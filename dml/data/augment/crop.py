@@ -26,27 +26,37 @@ class RandomResizedCrop(Operation):
         sides = np.sqrt(random.uniform(self.value, 1, count))
         return np.column_stack([sides, random.random((count, 2))])
 
-    def cut(
-        self, copies: np.ndarray, extents: np.ndarray, size: tuple[int, int], parameters: np.ndarray
-    ) -> np.ndarray:
+    @staticmethod
+    def boxes(parameters: np.ndarray, extents: np.ndarray) -> np.ndarray:
+        """Places the boxes in their images.
+
+        Args:
+            parameters: The images' rows of what `draw` returned, [b, 3].
+            extents: The fractions of each image's height and width that its largest box covers,
+                [b, 2].
+
+        Returns:
+            Each box's top, left, bottom and right as fractions of its image's sides, [b, 4].
+        """
+        sides = parameters[:, :1] * extents
+        starts = parameters[:, 1:] * (1 - sides)
+        return np.column_stack([starts, np.minimum(starts + sides, 1)])
+
+    @staticmethod
+    def cut(copies: np.ndarray, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Cuts and scales the boxes.
 
         Args:
             copies: The whole images, each stretched to one shape: uint8 [b, H, W, c].
-            extents: The fractions of each image's height and width that its largest box covers,
-                [b, 2]. They undo the stretch.
+            boxes: What `boxes` returned for them, [b, 4].
             size: The height and width of the nets' input.
-            parameters: The images' rows of what `draw` returned, [b, 3].
 
         Returns:
             The crops, uint8 [b, *size, c].
         """
-        whole = np.array(copies.shape[1:3])
-        sides = parameters[:, :1] * extents * whole
-        starts = parameters[:, 1:] * (whole - sides)
-        boxes = np.column_stack([starts, np.minimum(starts + sides, whole)])
+        in_pixels = boxes * np.tile(copies.shape[1:3], 2)
         crops = np.empty((len(copies), *size, copies.shape[3]), np.uint8)
-        for crop, copy, (top, left, bottom, right) in zip(crops, copies, boxes, strict=True):
+        for crop, copy, (top, left, bottom, right) in zip(crops, copies, in_pixels, strict=True):
             box = (left, top, right, bottom)
             crop[...] = from_pillow(
                 to_pillow(copy).resize(size[::-1], Image.Resampling.BILINEAR, box)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from dml import clock, logs
+from dml.config.schema import HUB_PREFIX
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-PREFIX = "hf://"
+PREFIX = HUB_PREFIX
 WEIGHTS = "model.safetensors"  # the hub's other weight files for PyTorch are pickles
 
 Tensors = dict[str, np.ndarray]  # a model's weights, by their names in PyTorch

@@ -30,7 +30,7 @@ def read_card(path: Path) -> Card | None:
     """Returns the card in the file's metadata, or None if it has none or is not ONNX."""
     extras.require("onnxruntime", "onnx", "An ONNX model")
     try:
-        text = _open_session(path).get_modelmeta().custom_metadata_map["dml"]
+        text = open_session(path).get_modelmeta().custom_metadata_map["dml"]
     except Exception:  # ONNX Runtime's errors share no other base
         return None
     return Card.from_json(text, path)
@@ -38,15 +38,17 @@ def read_card(path: Path) -> Card | None:
 
 def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     """Opens the file in ONNX Runtime, on one CPU thread."""
-    session, names = _open_session(path), ["probabilities", "embedding"]
+    session, names = open_session(path), ["probabilities", "embedding"]
     return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
 
 
-def _open_session(path: Path) -> Any:
+def open_session(path: Path, threads: int = 1) -> Any:
+    """Opens any ONNX file on the CPU. With 0 `threads`, ONNX Runtime takes every core."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # fatal errors only
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])

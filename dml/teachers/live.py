@@ -1,4 +1,4 @@
-"""A teacher as training uses it: from the students' images to logits in the data's class order."""
+"""A teacher that runs on every batch: from the students' images to logits in the data's order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,14 @@ from dml.models.card import ENSEMBLE_NET
 from dml.models.fast_layers import speed_up
 from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
+from dml.nets import hub
 from dml.runs.storage import StoragePath
 from dml.serving import formats
 from dml.serving.formats import keras_file
-from dml.teachers import foreign
+from dml.teachers import backbone, foreign
 from dml.teachers.base import Forward, LoadedTeacher
+from dml.teachers.head import LinearHead
+from dml.teachers.outputs import class_columns
 from dml.teachers.spec import read_card
 from dml.teachers.view import cast_pixels, resize_for_teacher, visible_window
 
@@ -29,7 +32,7 @@ class TeacherModel:
         name: The teacher's name in the run.
         net: The name of its net, or else the kind of its file.
         parameters: The number of its weights.
-        from_dml: Whether dml trained it.
+        may_be_misread: Whether the user had to say how to read it, and so may have got that wrong.
         infer: The model, on the students' uint8 images [batch, height, width, channels].
         classifies: Whether its logits are those of the data's classes. If they are not, only its
             features can be used.
@@ -38,50 +41,65 @@ class TeacherModel:
     name: str
     net: str
     parameters: int
-    from_dml: bool
+    may_be_misread: bool
     infer: Forward
     classifies: bool = True
 
 
 def load(
-    teacher: Teacher, dataset: Dataset, allow_code: bool, needs_classes: bool = True
+    teacher: Teacher,
+    dataset: Dataset,
+    allow_code: bool,
+    needs_classes: bool = True,
+    head: LinearHead | None = None,
 ) -> TeacherModel:
-    """Opens a teacher of any kind, and fits it to the students' data.
+    """Opens a Keras model, a SavedModel, a checkpoint or a hub model, for the students' data.
 
     Args:
         teacher: Its block in the recipe, after `resolve`.
         dataset: The students' data.
         allow_code: Whether a file that would run code may be opened.
         needs_classes: Whether any student uses the teacher's logits.
+        head: Gives the logits of a teacher that has only an embedding.
     """
     card = read_card(teacher)
-    if card is None:
-        model = foreign.load(teacher, dataset, allow_code, needs_classes)
-    elif (files := locate(teacher.path))[0].children():  # an exported SavedModel
-        description = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
-        block = teacher.model_copy(update=description)
-        model = foreign.load(block, dataset, allow_code, needs_classes)
-    else:
-        model = _load_peers(files, allow_code)
-
+    model = open_model(teacher, dataset, allow_code, needs_classes)
     window = visible_window(card.preprocessing, dataset) if card else None
-    classifies = set(dataset.classes) <= set(model.classes)
-    class_columns = [model.classes.index(name) for name in dataset.classes] if classifies else None
+    columns = class_columns(model.classes, dataset.classes)
+    kernel, bias = head.kernel_and_bias() if head else (None, None)
 
     def infer(images: Tensor) -> Outputs:
         outputs = model.forward(images[:, *window] if window else images)
-        if class_columns is None:
+        if head:
+            return replace(outputs, logits=outputs.embedding @ kernel + bias)
+        if columns is None:
             return outputs
-        return replace(outputs, logits=tf.gather(outputs.logits, class_columns, axis=1))
+        return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
 
     return TeacherModel(
         name=str(teacher.name),
         net=model.net,
         parameters=model.parameters,
-        from_dml=card is not None,
+        may_be_misread=card is None and head is None,
         infer=infer,
-        classifies=classifies,
+        classifies=head is not None or columns is not None,
     )
+
+
+def open_model(
+    teacher: Teacher, dataset: Dataset, allow_code: bool, needs_classes: bool
+) -> LoadedTeacher:
+    """Opens a teacher that TensorFlow can run. The arguments are those of `load`."""
+    if hub.is_hub_name(teacher.path):
+        return backbone.load(teacher, dataset)
+    if not (card := read_card(teacher)):
+        return foreign.load(teacher, dataset, allow_code, needs_classes)
+    if (files := locate(teacher.path))[0].children():  # an exported SavedModel
+        description = {"classes": card.classes, "normalise": "none", "outputs": "probabilities"}
+        block = teacher.model_copy(update=description)
+        model = foreign.load(block, dataset, allow_code, needs_classes)
+        return replace(model, preprocessing=card.preprocessing)
+    return _load_peers(files, allow_code)
 
 
 def _load_peers(files: Sequence[StoragePath], allow_code: bool) -> LoadedTeacher:
@@ -111,5 +129,6 @@ def _load_peers(files: Sequence[StoragePath], allow_code: bool) -> LoadedTeacher
         net=card.net if len(files) == 1 else ENSEMBLE_NET,
         parameters=sum(network.count_params() for network in networks),
         classes=card.classes,
+        preprocessing=card.preprocessing,
         forward=forward,
     )

@@ -1,0 +1,42 @@
+"""Regression of a target's embedding, which needs neither classes nor feature maps."""
+
+import numpy as np
+
+from dml.backend import Tensor, tf
+from dml.losses.base import LossBatch, LossContext, Outputs
+from dml.losses.ops import from_all_towers
+from dml.losses.transfer import TransferLoss, TransferOptions
+
+
+class EmbeddingOptions(TransferOptions):
+    """The options of `embedding`."""
+
+    def build(self, context: LossContext, target: Outputs) -> TransferLoss:
+        return EmbeddingRegression(self, context, target)
+
+
+class EmbeddingRegression(TransferLoss):
+    """The mean squared error between the target's embedding and a projection of the student's.
+
+    Each side is first centred over the batch, and scaled to a mean square of 1. So the loss starts
+    at 1 for any pair of models, and is the part of the target's variance that is left unexplained.
+
+    Attributes:
+        kernel: The learned projection, [the student's width, the target's width].
+    """
+
+    def __init__(self, options: EmbeddingOptions, context: LossContext, target: Outputs) -> None:
+        super().__init__(options, context, target)
+        shape = context.embedding_size, target.embedding.shape[-1]
+        self.kernel = self.add_variable("kernel", np.zeros(shape))
+
+    def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
+        projected = _standardised(student.embedding) @ self.kernel
+        return tf.reduce_mean(tf.square(projected - _standardised(target.embedding)))
+
+
+def _standardised(rows: Tensor) -> Tensor:
+    """Centres and scales this tower's rows [b, d] by the statistics of all towers' rows."""
+    all_rows = from_all_towers(rows)
+    mean = tf.reduce_mean(all_rows, axis=0)
+    return (rows - mean) * tf.math.rsqrt(tf.reduce_mean(tf.square(all_rows - mean)) + 1e-8)

@@ -1,0 +1,56 @@
+"""A pretrained backbone from the hub as a teacher. It has an embedding, and knows no classes."""
+
+import numpy as np
+
+from dml import nets
+from dml.backend import Tensor, keras, tf
+from dml.config import Teacher
+from dml.data import IMAGENET_SIDE, Dataset, Preprocessing
+from dml.errors import InputError
+from dml.losses import Outputs
+from dml.models.card import HeadSpec
+from dml.models.fast_layers import speed_up
+from dml.models.network import build_network, read_outputs
+from dml.teachers.base import LoadedTeacher
+from dml.teachers.view import cast_pixels, resize_for_teacher
+
+MIN_DEFAULT_SIDE = 112  # below this, pretrained features get much worse
+
+
+def default_size(dataset: Dataset) -> tuple[int, int]:
+    """Returns a size that keeps the detail of a typical stored image, from 112 to 224 pixels."""
+    visible = dataset.train.stored_sizes() * dataset.train.visible_fractions()
+    side = np.sqrt(np.median(visible.prod(axis=1)))
+    return sized_like(dataset, float(np.clip(side, MIN_DEFAULT_SIDE, IMAGENET_SIDE)))
+
+
+def sized_like(dataset: Dataset, side: float) -> tuple[int, int]:
+    """Returns the size that has the students' proportions and the area of a square of `side`."""
+    height, width, _ = dataset.shape
+    scale = side / (height * width) ** 0.5
+    return round(height * scale), round(width * scale)
+
+
+def check(teacher: Teacher) -> None:
+    """Refuses a hub model that cannot work, and keys that it has no use for."""
+    net = nets.find(teacher.path, (IMAGENET_SIDE, IMAGENET_SIDE))
+    for key in ("net", "classes", "normalise", "outputs"):
+        if getattr(teacher, key):
+            raise InputError(f"{teacher.path} is a backbone from the hub. Remove its key '{key}'.")
+    if teacher.image_size and min(teacher.image_size) < net.min_size:
+        raise InputError(f"{teacher.path} needs an image_size of at least {net.min_size}.")
+
+
+def load(teacher: Teacher, dataset: Dataset) -> LoadedTeacher:
+    """Builds the backbone at the teacher's size. Its embedding stands in for its logits."""
+    shape = (*(teacher.image_size or default_size(dataset)), 3)
+    whole = build_network(teacher.path, shape, 2, HeadSpec())
+    network = keras.Model(whole.input, whole.output | {"logits": whole.output["embedding"]})
+    speed_up(network)
+
+    def forward(images: Tensor) -> Outputs:
+        images = cast_pixels(resize_for_teacher(images, shape), tf.uint8)
+        return read_outputs(network(images, training=False))
+
+    preprocessing = Preprocessing(shape, dataset.preprocessing.resize)
+    return LoadedTeacher(teacher.path, network.count_params(), [], preprocessing, forward)
