@@ -81,6 +81,9 @@ def _copy_mobilenet(layers: Layers, weights: files.Tensors) -> None:
         layers[f"{name}_bn"].set_weights([weights[f"{norm}.{key}"] for key in _NORM_KEYS])
         layers[f"{name}_bn"].epsilon = _TIMM_EPSILON
 
+    for name, layer in layers.items():
+        if name.endswith("depthwise_pad"):
+            layer.padding = tuple((max(sides), max(sides)) for sides in layer.padding)
     copy("conv", "conv_stem", "bn1")
     *blocks, last = sorted({key[: len("blocks.0.0")] for key in weights if "blocks" in key})
     for index, block in enumerate(blocks):

@@ -1,40 +1,97 @@
 """TensorFlow Lite, for one image at a time. The card is in a zip archive at the end of the file."""
 
+import contextlib
+import logging
 import tempfile
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dml.backend import Model, keras, silenced, tf
 from dml.errors import InputError
 from dml.models.card import Card, add_to_zip, read_from_zip
+from dml.serving.formats import tflite_edits
 from dml.serving.formats.base import Runtime
+
+logger = logging.getLogger(__name__)
 
 SUFFIX = ".tflite"
 EXTRAS: dict[str, str] = {}
 read_card = read_from_zip
 
+CHECKED_IMAGES = 100
+MAX_SHIFT = 0.03  # the mean probability that int8 activations may move to other classes
+
 
 def write(model: Model, card: Card, path: Path) -> None:
     """Converts the model to builtin float ops."""
-    _convert(model, card, path, calibration=None)
+    with _converters(model, card) as new_converter:
+        save(_convert(new_converter()), card, path)
 
 
 def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) -> None:
-    """Converts the model with post-training quantisation, on uint8 images [n, *card.shape]."""
-    _convert(model, card, path, calibration)
+    """Converts the model with post-training quantisation, on uint8 images [n, *card.shape].
+
+    One fixed range for a whole tensor ruins nets whose channels differ much in size, such as
+    pretrained MobileNets. Where it does, the ranges are left to be found when the file runs.
+    """
+    images = calibration[:: max(len(calibration) // CHECKED_IMAGES, 1)]
+    batches = np.array_split(images, -(-len(images) // 16))
+    expected = np.concatenate([model(x, training=False)["probabilities"] for x in batches])
+
+    def shift(content: bytes) -> float:
+        actual = _runtime(content, card)(images)["probabilities"]
+        return float(np.abs(actual - expected).sum(axis=1).mean() / 2)
+
+    with int8_variants(model, card, calibration) as variants:
+        content = next(variants)
+        if (static_shift := shift(content)) > MAX_SHIFT:
+            dynamic = next(variants)
+            if shift(dynamic) < static_shift / 2:
+                content = dynamic
+                logger.info(
+                    f"Fixed int8 ranges for its activations would harm {card.name}, so the file has "
+                    "int8 weights and finds those ranges as it runs (dynamic-range quantisation)."
+                )
+    save(content, card, path)
+
+
+@contextlib.contextmanager
+def int8_variants(model: Model, card: Card, calibration: np.ndarray) -> Iterator[Iterator[bytes]]:
+    """Gives the model with calibrated ranges for its activations, and then with dynamic ones."""
+
+    def variants() -> Iterator[bytes]:
+        static, dynamic = new_converter(), new_converter()
+        static.optimizations = dynamic.optimizations = [tf.lite.Optimize.DEFAULT]
+        static.representative_dataset = lambda: ([image[None]] for image in calibration)
+        yield tflite_edits.edited(_convert(static))
+        yield tflite_edits.edited(_convert(dynamic))
+
+    with _converters(model, card) as new_converter:
+        yield variants()
+
+
+def save(content: bytes, card: Card, path: Path) -> None:
+    """Writes a converted model with its card."""
+    path.write_bytes(content)
+    add_to_zip(path, card)
 
 
 def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     """Opens the file in the TensorFlow Lite interpreter, on one thread."""
     try:
-        with silenced(), warnings.catch_warnings(action="ignore"):
-            interpreter = tf.lite.Interpreter(model_content=path.read_bytes(), num_threads=1)
-            serve = interpreter.get_signature_runner()
-            serve(images=np.zeros((1, *card.shape), np.uint8))
+        return _runtime(path.read_bytes(), card)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"TensorFlow Lite cannot open {path}: {error!s:.200}") from error
+
+
+def _runtime(content: bytes, card: Card) -> Runtime:
+    with _quiet():
+        serve = tf.lite.Interpreter(model_content=content, num_threads=1).get_signature_runner()
+        serve(images=np.zeros((1, *card.shape), np.uint8))
 
     def run(images: np.ndarray) -> dict[str, np.ndarray]:
         outputs = [serve(images=image[None]) for image in images]
@@ -43,17 +100,25 @@ def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     return run
 
 
-def _convert(model: Model, card: Card, path: Path, calibration: np.ndarray | None) -> None:
+@contextlib.contextmanager
+def _converters(model: Model, card: Card) -> Iterator[Callable[[], Any]]:
+    """Saves the model's graph once, and gives a function that makes a converter for it."""
     archive = keras.export.ExportArchive()
     archive.track(model)
     signature = [tf.TensorSpec((1, *card.shape), tf.uint8, name="images")]
     archive.add_endpoint("serving_default", lambda x: model(x, training=False), signature)
-    with tempfile.TemporaryDirectory() as folder, silenced(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        archive.write_out(folder, verbose=False)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        if calibration is not None:
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = lambda: ([image[None]] for image in calibration)
-        path.write_bytes(converter.convert())
-    add_to_zip(path, card)
+    with tempfile.TemporaryDirectory() as folder:
+        with _quiet():
+            archive.write_out(folder, verbose=False)
+        yield lambda: tf.lite.TFLiteConverter.from_saved_model(folder)
+
+
+def _convert(converter: Any) -> bytes:
+    with _quiet():
+        return converter.convert()
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with silenced(), warnings.catch_warnings(action="ignore"):
+        yield
