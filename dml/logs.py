@@ -17,6 +17,7 @@ PROGRESS = 15
 
 logging.getLogger("dml").addHandler(logging.NullHandler())
 _quiet = contextvars.ContextVar("quiet", default=False)
+_said: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("said", default=None)
 
 
 def count_progress(logger: logging.Logger, activity: str, done: int, total: int) -> None:
@@ -43,6 +44,29 @@ def aloud() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
+def without_repeats(said: set[str]) -> Iterator[None]:
+    """Hides the messages that are in `said`, and adds the others to it."""
+    token = _said.set(said)
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    if record.levelno == PROGRESS:
+        return True
+    if _quiet.get():
+        return False
+    if (said := _said.get()) is not None and "is_repeat" not in vars(
+        record
+    ):  # once for all handlers
+        record.is_repeat = record.getMessage() in said
+        said.add(record.getMessage())
+    return not getattr(record, "is_repeat", False)
+
+
+@contextlib.contextmanager
 def _set_quiet(is_quiet: bool) -> Iterator[None]:
     token = _quiet.set(is_quiet)
     try:
@@ -56,7 +80,7 @@ def handled_by(handler: logging.Handler) -> Iterator[None]:
     """Sends dml's messages to `handler` for a while, and not on to the program's root logger."""
     logger = logging.getLogger("dml")
     level, propagate = logger.level, logger.propagate
-    handler.addFilter(lambda record: record.levelno == PROGRESS or not _quiet.get())
+    handler.addFilter(_is_shown)
     logger.addHandler(handler)
     logger.setLevel(min(PROGRESS, logger.getEffectiveLevel()))
     logger.propagate = False

@@ -19,10 +19,11 @@ def report(
     from dml.report.page import render
     from dml.runs.folder import RunFolder
     from dml.runs.storage import storage_path
+    from dml.runs.summary import PipelineSummary
     from dml.tracking.attach import attach
 
     folders = [RunFolder(storage_path(run)) for run in runs]
-    file = storage_path(out) if out else folders[0].root / "report.html"
+    file = storage_path(out) if out else folders[0].report_file
     if not file.name.lower().endswith((".html", ".htm")):
         raise InputError(f"The name of the report must end in .html, unlike {file}.")
     if not any(folder.trainings() for folder in folders):
@@ -32,7 +33,9 @@ def report(
         stage_reports = [report_data.gather(run, allow_code) for run in folder.trainings()]
         report_data.add_exports(folder, stage_reports)
         reports += stage_reports
-    file.write(render(reports).encode(errors="replace"))
+    first = folders[0].summary()
+    delivery = first.result if isinstance(first, PipelineSummary) else None
+    file.write(render(reports, delivery).encode(errors="replace"))
     for folder in folders:
         attach(folder, file, tracking_uri)
     print(file)

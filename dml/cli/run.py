@@ -19,7 +19,7 @@ def run(
     settings: Settings = None,
     allow_code: AllowCode = False,
 ) -> None:
-    """Run a pipeline's stages: train, distil, prune, evaluate, export and register.
+    """Run a pipeline's stages: train, distil, prune, evaluate, export, deliver and register.
 
     A rerun skips the stages whose inputs have not changed, and resumes a broken one.
     """
@@ -28,9 +28,10 @@ def run(
     from dml import pipeline
     from dml.launch import Setup
     from dml.report import tables
+    from dml.report.delivery import print_delivery
     from dml.report.progress import ProgressDisplay
     from dml.runs.folder import RUNS, RunFolder
-    from dml.runs.summary import StageRecord
+    from dml.runs.summary import Delivery, StageRecord
 
     def print_stage(record: StageRecord, folder: RunFolder) -> None:
         result = record.result
@@ -41,6 +42,8 @@ def run(
             tables.print_matching(result)
         elif record.kind == "evaluate":
             print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
+        elif record.kind == "deliver":
+            print_delivery(Delivery.model_validate(result))
         elif record.kind == "register":
             print(f"{result['model']} is registered as {result['registered']}", flush=True)
         else:

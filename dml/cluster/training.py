@@ -92,7 +92,9 @@ def fit(
         out=str(run),
         run_id=run.summary().id,
         cwd=str(Path.cwd()),
-        plan=pickle.dumps(replace(plan, deadline=plan.deadline and clock.to_wall_time(plan.deadline))),
+        plan=pickle.dumps(
+            replace(plan, deadline=plan.deadline and clock.to_wall_time(plan.deadline))
+        ),
         functions=cloudpickle.dumps(plugins.passed_functions),
         address=address,
         workers=workers,

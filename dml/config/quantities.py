@@ -16,7 +16,11 @@ _SECONDS = {
 _MILLISECONDS = {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3}
 _BYTES = {
     "b": 1,
-    **{prefix + ending: 1000**power for power, prefix in enumerate("kmg", 1) for ending in ("", "b")},
+    **{
+        prefix + ending: 1000**power
+        for power, prefix in enumerate("kmg", 1)
+        for ending in ("", "b")
+    },
     **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmg", 1)},
 }
 
@@ -35,6 +39,11 @@ def seconds_text(seconds: float) -> str:
     return f"{seconds / 60:.0f}m" if seconds % 60 == 0 else f"{seconds:.10g}s"
 
 
+def size_text(size: float) -> str:
+    """Returns a number of bytes in MB or kB."""
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+
+
 def _quantity(units: Mapping[str, float], examples: str) -> BeforeValidator:
     return BeforeValidator(functools.partial(_parse, units, examples))
 
@@ -46,5 +55,8 @@ Milliseconds = Annotated[
     float, Field(gt=0), _quantity(_MILLISECONDS, "5ms"), PlainSerializer(lambda ms: f"{ms:f}ms")
 ]
 Bytes = Annotated[
-    float, Field(gt=0), _quantity(_BYTES, "500kB or 1MB"), PlainSerializer(lambda size: f"{size:.0f}B")
+    float,
+    Field(gt=0),
+    _quantity(_BYTES, "500kB or 1MB"),
+    PlainSerializer(lambda size: f"{size:.0f}B"),
 ]

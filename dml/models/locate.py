@@ -1,12 +1,14 @@
 """Turns a MODEL argument into model files.
 
 A MODEL is a model file, `RUN_DIR` for that run's best peer, `RUN_DIR:PEER` for one of its peers or
-twins, or `RUN_DIR:all` for the ensemble of its peers.
+twins, or `RUN_DIR:all` for the ensemble of its peers. The folder of a pipeline that has delivered
+a model stands for that model.
 """
 
 from dml.errors import InputError, unknown
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath, storage_path
+from dml.runs.summary import PipelineSummary
 
 
 def locate(model: str) -> list[StoragePath]:
@@ -55,6 +57,13 @@ def _parse(model: str) -> tuple[StoragePath, str | None]:
         root = storage_path(folder)
     if not root.exists():
         raise InputError(f"There is no model at {model}. Name a run folder or a model file.")
+    if not _is_model(root) and RunFolder(root).summary_file.exists():
+        summary = RunFolder(root).summary()
+        if isinstance(summary, PipelineSummary) and summary.result:
+            path, _, delivered = summary.result.model.partition(":")
+            for part in path.split("/"):
+                root /= part
+            return root, member or delivered or None
     return root, member
 
 

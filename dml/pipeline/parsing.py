@@ -12,15 +12,18 @@ from dml.config.options import Options
 from dml.errors import InputError, unknown
 from dml.launch import Setup
 from dml.models.locate import locate
+from dml.nets import hub
+from dml.pipeline.deliver import Deliver
 from dml.pipeline.evaluate import Evaluate, EvaluateOnTestSplit
 from dml.pipeline.export import Export
 from dml.pipeline.register import Register
-from dml.pipeline.stage import NamedStage, Stage
+from dml.pipeline.stage import FILE_KINDS, NamedStage, Stage
+from dml.pipeline.teacher_gate import GatedDistil
 from dml.pipeline.training import Prune, Train
 from dml.plan import DatasetCache
 from dml.tracking import registry, store
 
-KINDS = ("train", "distil", "prune", "evaluate", "export", "register")
+KINDS = ("train", "distil", "prune", "evaluate", "export", "deliver", "register")
 
 
 class _Stages(Options):
@@ -57,11 +60,17 @@ def read(path: str, settings: Sequence[str], setup: Setup) -> list[NamedStage]:
     Returns:
         The stages, in order.
     """
+    raw = recipe.read(path, setup.allow_code)
+    if not raw.get("stages") and not any(s.strip().startswith("stages.") for s in settings):
+        raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
+    return parse(raw, settings, setup)
+
+
+def parse(raw: dict[str, Any], settings: Sequence[str], setup: Setup) -> list[NamedStage]:
+    """Does what `read` does, for the keys and values of a pipeline file."""
     stage_settings = [setting for setting in settings if setting.strip().startswith("stages.")]
     shared_settings = [setting for setting in settings if setting not in stage_settings]
-    raw = overrides.with_settings(recipe.read(path, setup.allow_code), stage_settings)
-    if not raw.get("stages"):
-        raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
+    raw = dict(overrides.with_settings(raw, stage_settings))
     blocks = _Stages.parse({"stages": raw.pop("stages")}).stages
     config = recipe.make_config(raw, {}, shared_settings)
     shared = _Shared(raw, shared_settings, config, DatasetCache())
@@ -87,12 +96,18 @@ def _make_stage(kind: str, keys: dict[str, Any], shared: _Shared) -> Stage:
         return Evaluate.parse({"data": shared.config.data.test or shared.config.data.source} | keys)
     if kind == "export":
         return Export.parse(keys)
+    if kind == "deliver":
+        return Deliver.parse(keys)
     if kind == "register":
         return Register.parse(keys)
+    keys = dict(keys)
+    rival = keys.pop("teacher_must_beat", None) if kind == "distil" else None
     raw = overrides.with_stage_keys(shared.recipe, Prune.recipe(keys) if kind == "prune" else keys)
     config = recipe.make_config(raw, {}, shared.settings)
     if kind == "distil" and not config.teachers:
         raise InputError("distil needs 'teachers'.")
+    if rival is not None:
+        return GatedDistil(config, shared.datasets, str(rival))
     return Prune(config, shared.datasets) if kind == "prune" else Train(config, shared.datasets)
 
 
@@ -109,7 +124,7 @@ def _with_one_test_split(stages: list[NamedStage]) -> list[NamedStage]:
 def _needs_test_images(stage: Stage) -> bool:
     if isinstance(stage, Train):
         return stage.config.baseline
-    return isinstance(stage, EvaluateOnTestSplit)
+    return isinstance(stage, EvaluateOnTestSplit | Deliver)
 
 
 def _check(stages: list[NamedStage], setup: Setup) -> None:
@@ -139,7 +154,7 @@ def _check_earlier_model(
     if source_members is not None:
         if member not in ["", "all", *source_members]:
             raise unknown(f"peer of '{source}'", member, [*source_members, "all"])
-    elif source_kind != "export" or kind not in ("evaluate", "register") or member:
+    elif source_kind not in FILE_KINDS or kind not in ("evaluate", "register") or member:
         raise InputError(f"It cannot use '{source}'. Name a stage that trains.")
 
 
@@ -151,6 +166,8 @@ def _check_outside_model(
         if store.choose(setup.tracking_uri) == store.OFF:
             raise InputError(f"{reference} needs an MLflow store, and tracking is off.")
         return
+    if hub.is_hub_name(reference) and isinstance(stage, Train):
+        return  # the stage's own check reads its config
     teacher_blocks, classes = [], []
     if isinstance(stage, Train):
         teacher_blocks = [block for block in stage.config.teachers if block.path == reference]

@@ -11,7 +11,7 @@ from dml.config.options import Options
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models.locate import locate, run_of
-from dml.pipeline.stage import Context, Work, stage_key
+from dml.pipeline.stage import FILE_KINDS, Context, Work, stage_key
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
 from dml.serving.model import Model
@@ -94,7 +94,7 @@ class Register(Options):
     def _validation_accuracy(self, context: Context, path: str, member_name: str) -> float | None:
         """Returns the accuracy that the model's export stage measured, or else its run."""
         record = context.done.get(self.model)
-        if record and record.kind == "export":
+        if record and record.kind in FILE_KINDS:
             return record.result.get("validation", {}).get("accuracy")
         if run := run_of(path):
             for member in run.run_summary().members:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dml.errors import InputError
 from dml.launch import Setup, folder
 from dml.launch.signals import Signals
+from dml.pipeline import deliver
 from dml.pipeline.stage import Context, NamedStage
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
@@ -40,7 +41,7 @@ def run(
     """
     setup.check(out)
     with Signals(), folder.claimed(out) as pipeline:
-        writer = _open_summary(pipeline)
+        writer = open_summary(pipeline)
         uri = setup.store(pipeline, writer.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
         writer.update(status="running", current=[], error=None, repeats=None)
@@ -56,11 +57,14 @@ def run(
                     _record_failure(writer, error)
                 raise
             repeats = summarise_repeats(pipeline) if summarise_repeats else None
-            writer.update(status="finished", repeats=repeats)
+            deliveries = [record for record in context.done.values() if record.kind == "deliver"]
+            result = deliver.publish(pipeline, deliveries[-1]) if deliveries else None
+            writer.update(status="finished", repeats=repeats, result=result)
     return pipeline
 
 
-def _open_summary(pipeline: RunFolder) -> Writer:
+def open_summary(pipeline: RunFolder) -> Writer:
+    """Returns the writer of a pipeline's summary, and refuses a folder that holds anything else."""
     folder.check_usable(pipeline)
     if not pipeline.summary_file.exists():
         empty = PipelineSummary(

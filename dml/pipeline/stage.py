@@ -13,6 +13,8 @@ from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
 from dml.tracking import registry
 
+FILE_KINDS = ("export", "deliver")  # the name of such a stage stands for the file that it wrote
+
 
 @dataclass
 class Context:
@@ -32,7 +34,7 @@ class Context:
         name, colon, member = reference.partition(":")
         if record := self.done.get(name):
             folder = self.pipeline.stage(record.folder).root
-            if record.kind == "export":
+            if record.kind in FILE_KINDS:
                 return str(folder / record.result["file"])
             return f"{folder}{colon}{member}"
         return registry.fetch(reference, self.setup.store(self.pipeline), self.pipeline.downloads)

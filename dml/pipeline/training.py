@@ -47,7 +47,13 @@ class Train:
         return [member.name for member in plan.members]
 
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
-        began, config = clock.now(), self._linked(context)
+        began = clock.now()
+        return self._work(self._linked(context), context, attempts, began)
+
+    def _work(
+        self, config: Config, context: Context, attempts: Sequence[StageRecord], began: float
+    ) -> Work:
+        """Returns the work of training `config`, whose time budget counts from `began`."""
 
         def run(folder: StoragePath) -> dict[str, Any]:
             finished = launch(config, folder, context.setup, context.listener, self.datasets, began)

@@ -10,6 +10,7 @@ class DatasetCache:
 
     def __init__(self) -> None:
         self._datasets: dict[tuple[object, ...], data.Dataset] = {}
+        self._said: set[str] = set()
 
     def read(self, config: Config) -> data.Dataset:
         """Returns the checked and split images of `config`, at the size that its peers need."""
@@ -21,7 +22,8 @@ class DatasetCache:
         arguments = (config.split_seed, config.baseline, photo_side)
         key = (spec.model_dump_json(), *arguments)
         if key not in self._datasets:
-            with logs.aloud():  # this is the only reading, even if it is for a quiet check
+            # This is the only reading, even if it is for a quiet check.
+            with logs.aloud(), logs.without_repeats(self._said):
                 dataset = self._datasets[key] = data.prepare(spec, *arguments)
             # A run that resumes asks for the same images with every default spelled out.
             sources = {name: getattr(spec, name) for name in ("source", "test", "unlabelled")}

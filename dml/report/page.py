@@ -10,9 +10,10 @@ import numpy as np
 
 from dml.data import Split
 from dml.evaluation.classify import Predictions
-from dml.report import evaluations, plots
+from dml.report import delivery, evaluations, plots
 from dml.report.report_data import ReportData
 from dml.report.tables import gain_text, verdict
+from dml.runs.summary import Delivery
 
 MAX_CLASSES_IN_A_MATRIX = 20
 MAX_LISTED_CLASSES = 15
@@ -39,13 +40,15 @@ class Confusion:
     images: int
 
 
-def render(reports: Sequence[ReportData]) -> str:
-    """Returns the page: a comparison of all models, and then a section for each run."""
+def render(reports: Sequence[ReportData], delivered: Delivery | None = None) -> str:
+    """Returns the page: what was delivered, a comparison of all models, and then a section for each run."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
     templates.filters |= {"percent": "{:.1%}".format, "gain": gain_text, "verdict": verdict}
     models = [model for report in reports for model in report.models]
     return templates.get_template("page.html").render(
         runs=[_run_section(report) for report in reports],
+        delivery=delivered
+        and {"rows": delivery.rows(delivered), "text": delivery.sentences(delivered)},
         models=models,
         trade_off=plots.trade_off(models),
         comparable=len({report.summary.fingerprint for report in reports}) == 1,

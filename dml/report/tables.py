@@ -6,13 +6,14 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from dml.config.quantities import size_text
 from dml.evaluation import figures
 from dml.report.progress import console
 from dml.runs.folder import RunFolder, default_tracking_uri
-from dml.runs.summary import Repeats, Scores, SeedGain, Summary, TwinSummary
+from dml.runs.summary import Baseline, Repeats, Scores, SeedGain, Summary, TwinSummary
 
 
-def verdict(comparison: TwinSummary | SeedGain) -> str:
+def verdict(comparison: TwinSummary | SeedGain | Baseline) -> str:
     """Returns what a gain's 95% interval allows us to say."""
     if not comparison.interval:
         return "one seed"
@@ -20,17 +21,12 @@ def verdict(comparison: TwinSummary | SeedGain) -> str:
     return "gain" if low > 0 else "worse" if high < 0 else "no clear gain"
 
 
-def gain_text(comparison: TwinSummary | SeedGain) -> str:
+def gain_text(comparison: TwinSummary | SeedGain | Baseline) -> str:
     """Returns a gain and its interval in points, or nothing if there is no interval."""
     if not comparison.interval:
         return ""
     low, high = comparison.interval
     return f"{100 * comparison.gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
-
-
-def size_text(size: int) -> str:
-    """Returns a number of bytes in MB or kB."""
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def format_text(export: dict[str, Any]) -> str:
@@ -116,6 +112,9 @@ def print_places(run: RunFolder) -> None:
     out.print(f"\nRun folder: {run}")
     if isinstance(summary, Summary):
         out.print(f"Best model: {run.model_file(summary.best_peer.name)}")
+    elif summary.result:
+        out.print(f"Model:      {run.root / summary.result.file}, with model.onnx beside it")
+        out.print(f"Report:     {run.report_file}")
     if summary.mlflow:
         out.print(f"MLflow:     {_how_to_open(summary.mlflow.tracking_uri)}")
 

@@ -37,6 +37,8 @@ class RunFolder:
         self.config_file = root / "config.yaml"
         self.summary_file = root / "summary.json"
         self.history_file = root / "history.jsonl"
+        self.pipeline_file = root / "pipeline.yaml"  # written by `dml distil`
+        self.report_file = root / "report.html"
         self.checkpoints = root / "checkpoints"
         self.evaluations = root / "evaluations"
         self.downloads = root / ".inputs"  # models from MLflow, where every worker can see them

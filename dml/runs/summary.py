@@ -174,12 +174,58 @@ class Repeats(Entry):
     warnings: list[str]
 
 
+class DeliveredModel(Scores):
+    """A trained model that competed for delivery, as a Keras model with float weights."""
+
+    name: str
+    net: str
+    parameters: int
+
+
+class Baseline(DeliveredModel):
+    """The net trained alone, with the delivered file's gain over it and that gain's interval."""
+
+    gain: float
+    interval: tuple[float, float]
+
+
+class Delivery(Scores):
+    """What a `deliver` stage shipped. Its own scores, size and latency are the int8 file's.
+
+    Attributes:
+        file: The name of that file in the pipeline's folder.
+        shipped: Which of the three models the file was made from.
+        model: That model as a MODEL, relative to the pipeline's folder.
+        image_size: The height and width of the file's input.
+        test_images: The number of images that `test` is measured on.
+        learned_from: What the student had, and the baseline did not.
+    """
+
+    file: str
+    size_bytes: int
+    latency_ms: float
+    shipped: Literal["student", "baseline", "teacher"]
+    model: str
+    image_size: tuple[int, int]
+    test_images: int
+    learned_from: Literal["teacher", "peers", "nothing"]
+    student: DeliveredModel
+    baseline: Baseline
+    teacher: TeacherSummary | None
+    warnings: list[str] = []
+
+
 class PipelineSummary(FolderSummary):
-    """Every attempt at each stage of a pipeline. `current` has the folders of its last pass."""
+    """Every attempt at each stage of a pipeline. `current` has the folders of its last pass.
+
+    `request` has the options of the `dml distil` that generated the pipeline, if one did.
+    """
 
     stages: list[StageRecord]
     current: list[str]
     repeats: Repeats | None = None
+    request: dict[str, Any] | None = None
+    result: Delivery | None = None
 
 
 def selection_key(validation: Metrics) -> tuple[float, float]:

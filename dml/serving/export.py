@@ -57,13 +57,16 @@ class Export(Options):
         return self
 
 
-def export(options: Export, out: Path, allow_code: bool) -> dict[str, Any]:
+def export(
+    options: Export, out: Path, allow_code: bool, splits: dict[str, data.Split] | None = None
+) -> dict[str, Any]:
     """Writes a model in another format.
 
     Args:
         options: What to export, and how.
         out: The file or folder to write. It appears only once it has passed its check.
         allow_code: Whether the Python functions that the model names may run.
+        splits: The images to calibrate and check on, in place of those that `options` implies.
 
     Returns:
         What `dml export --json` prints: the measurements of the file and of its source.
@@ -77,7 +80,7 @@ def export(options: Export, out: Path, allow_code: bool) -> dict[str, Any]:
         peers = at_native_size(peers)
     is_resized = peers[0].card.shape != source.shape
 
-    splits = source_splits = _read_splits(options, source_card)
+    splits = source_splits = _read_splits(options, source_card) if splits is None else splits
     if is_resized and source_splits:
         splits = _read_splits(options, peers[0].card)
 

@@ -43,8 +43,19 @@ def check(teacher: Teacher) -> None:
 
 def load(teacher: Teacher, dataset: Dataset) -> LoadedTeacher:
     """Builds the backbone at the teacher's size. Its embedding stands in for its logits."""
-    shape = (*(teacher.image_size or default_size(dataset)), 3)
-    whole = build_network(teacher.path, shape, 2, HeadSpec())
+    return build(teacher.path, preprocessing_of(teacher, dataset))
+
+
+def preprocessing_of(teacher: Teacher, dataset: Dataset) -> Preprocessing:
+    """Returns how the backbone takes the data's images."""
+    size = teacher.image_size or default_size(dataset)
+    return Preprocessing((*size, 3), dataset.preprocessing.resize)
+
+
+def build(name: str, preprocessing: Preprocessing) -> LoadedTeacher:
+    """Builds the hub model `name` for images that are prepared in this way."""
+    shape = preprocessing.shape
+    whole = build_network(name, shape, 2, HeadSpec())
     network = keras.Model(whole.input, whole.output | {"logits": whole.output["embedding"]})
     speed_up(network)
 
@@ -52,5 +63,4 @@ def load(teacher: Teacher, dataset: Dataset) -> LoadedTeacher:
         images = cast_pixels(resize_for_teacher(images, shape), tf.uint8)
         return read_outputs(network(images, training=False))
 
-    preprocessing = Preprocessing(shape, dataset.preprocessing.resize)
-    return LoadedTeacher(teacher.path, network.count_params(), [], preprocessing, forward)
+    return LoadedTeacher(name, network.count_params(), [], preprocessing, forward)

@@ -48,7 +48,9 @@ class LinearHead:
         # An image that is the only one of its class cannot be predicted from the others.
         candidates = np.flatnonzero(self._counts[labels] > 1)
         count = min(MAX_TUNING_IMAGES, MAX_TUNING_SCORES // len(self._counts))
-        sample = np.random.default_rng(0).permutation(candidates if len(candidates) else len(labels))
+        sample = np.random.default_rng(0).permutation(
+            candidates if len(candidates) else len(labels)
+        )
         sample = np.sort(sample[:count])
         self._use(min(SHRINKAGES, key=lambda shrinkage: self._use(shrinkage, sample)), sample)
 

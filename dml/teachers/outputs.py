@@ -31,7 +31,9 @@ def find_outputs(outputs: Mapping[Any, Any]) -> tuple[Any, Any]:
         raise ValueError(
             f"none of its outputs {list(outputs)} is called logits, probabilities or embedding"
         )
-    return [*scores, *embeddings, *by_name.values()][0], [*embeddings, *scores, *by_name.values()][0]
+    return [*scores, *embeddings, *by_name.values()][0], [*embeddings, *scores, *by_name.values()][
+        0
+    ]
 
 
 def class_names(teacher: Teacher, output_count: int, dataset: Dataset) -> list[str]:

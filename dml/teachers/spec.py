@@ -72,7 +72,9 @@ def with_defaults(teacher: Teacher, dataset: Dataset) -> Teacher:
     if hub.is_hub_name(teacher.path) and not teacher.image_size:
         teacher = teacher.model_copy(update={"image_size": backbone.default_size(dataset)})
     views = teacher.views
-    if views is None and (hub.is_hub_name(teacher.path) or is_table(teacher) or is_portable(teacher)):
+    if views is None and (
+        hub.is_hub_name(teacher.path) or is_table(teacher) or is_portable(teacher)
+    ):
         views = 1
     if views and views > 1 and "crop" not in dataset.augmentation.operations:
         logger.info(f"The augmentation has no crop, so {teacher.name} has one view of each image.")

@@ -1,56 +1,17 @@
 """A teacher that runs once over the images, and whose outputs training then looks up."""
 
-import functools
-import logging
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax
 
-from dml import data, logs
-from dml.backend import tf
-from dml.config import Teacher
-from dml.config.options import Options
-from dml.data import Augmented, Dataset, Preprocessing, Split, Views
-from dml.data.cache import atomic_write
-from dml.errors import InputError
+from dml.data import Augmented, Split, Views
 from dml.losses import Outputs
-from dml.nets import hub
-from dml.serving import latency
-from dml.teachers import live, portable, spec, store, table
-from dml.teachers.base import OfflineModel
-from dml.teachers.head import LinearHead
-from dml.teachers.outputs import class_columns
-
-logger = logging.getLogger(__name__)
-
-IMAGES_AT_ONCE = 16
-TIMED_BATCHES = 4
-
-
-class Description(Options):
-    """What is known of a teacher once it has been opened. The cache keeps it beside the outputs.
-
-    Attributes:
-        net: The name of its net, or else the kind of its file.
-        parameters: The number of its weights.
-        classes: The name of each of its logits. Without any, it has only an embedding.
-        preprocessing: How it takes an image from a file.
-        latency_ms: The median time for one image. A table has none.
-    """
-
-    net: str
-    parameters: int
-    classes: list[str]
-    preprocessing: Preprocessing
-    latency_ms: float | None
+from dml.teachers import store
 
 
 @dataclass(frozen=True)
-class _SplitOutputs:
+class SplitOutputs:
     """The records of one split, with an array for each view. A fitted head has logits apart."""
 
     views: Views
@@ -66,6 +27,7 @@ class StoredTeacher:
         classes: The number of the data's classes.
         width: The length of an embedding.
         latency_ms: The median time that the teacher took for one image, if it is a model.
+        by_split: The records, by the digest of their split.
     """
 
     name: str
@@ -76,9 +38,11 @@ class StoredTeacher:
     classes: int
     width: int
     latency_ms: float | None
-    _by_split: dict[str, _SplitOutputs]
+    by_split: dict[str, SplitOutputs]
 
-    def outputs(self, split: Split, indices: np.ndarray, boxes: np.ndarray | None = None) -> Outputs:
+    def outputs(
+        self, split: Split, indices: np.ndarray, boxes: np.ndarray | None = None
+    ) -> Outputs:
         """Returns the logits and embeddings of some images, as NumPy arrays.
 
         Args:
@@ -86,7 +50,7 @@ class StoredTeacher:
             indices: The images' positions in it, [b].
             boxes: The crops that the students see, [b, 4]. Without them, whole images are meant.
         """
-        stored = self._by_split[split.digest]
+        stored = self.by_split[split.digest]
         views = np.zeros_like(indices) if boxes is None else stored.views.nearest(indices, boxes)
         logits = np.zeros((len(indices), self.classes), np.float32)
         embeddings = np.empty((len(indices), self.width), np.float32)
@@ -114,180 +78,3 @@ class StoredTeacher:
             )
         embeddings = (1 - weights) * own.embedding + weights * partner.embedding
         return np.concatenate([logits, embeddings], axis=1, dtype=np.float32)
-
-
-class TeacherPass:
-    """The work of storing a teacher's outputs. The teacher is opened only if some are missing.
-
-    Args:
-        teacher: Its block in the recipe, after `resolve` and `with_defaults`.
-        dataset: The students' data.
-        seed: Draws the views.
-        allow_code: Whether a file that would run code may be opened.
-        needs_classes: Whether any student uses the teacher's logits.
-    """
-
-    def __init__(
-        self, teacher: Teacher, dataset: Dataset, seed: int, allow_code: bool, needs_classes: bool
-    ) -> None:
-        self._teacher, self._dataset = teacher, dataset
-        self._allow_code, self._needs_classes = allow_code, needs_classes
-        self._key: list[object] = [spec.digest(teacher.path, bool(teacher.net)), teacher.image_size]
-        self._key.append(dataset.preprocessing.resize)
-        if not hub.is_hub_name(teacher.path):  # the data may decide how it is read
-            block = teacher.model_dump(mode="json", exclude={"path", "name", "views"})
-            self._key += [block, needs_classes, dataset.fingerprint, dataset.shape]
-        self._description = description = self._describe()
-        self._columns = class_columns(description.classes, dataset.classes)
-        if description.classes and needs_classes and not teacher.classes:  # else `resolve` did it
-            with logs.quiet():
-                spec.check_classes(teacher.path, description.classes, dataset.classes)
-
-        min_area = dict(dataset.augmentation.values).get("crop", 1)
-        counts = {split: 1 for split in dataset.splits().values()}
-        counts |= dict.fromkeys(filter(None, [dataset.train, dataset.unlabelled]), teacher.views or 1)
-        if not spec.is_stored(teacher):  # only its head is needed
-            counts = {dataset.train: 1}
-        self._views = {
-            split: Views(split, description.preprocessing, count, min_area, seed)
-            for split, count in counts.items()
-        }
-
-    def images_left(self) -> int:
-        """Returns the number of views of images that the teacher has still to run on."""
-        return sum(array.missing() for _, _, array in self._arrays())
-
-    def seconds_per_image(self) -> float:
-        """Times the teacher on a few training images, as the pass will run it."""
-        split = self._dataset.train
-        rows = np.arange(IMAGES_AT_ONCE * TIMED_BATCHES).reshape(TIMED_BATCHES, -1) % len(split)
-        self._outputs(split, rows[0], 0)  # the first call of a size is slow
-        began = time.perf_counter()
-        batches = data.prefetched(lambda i: self._outputs(split, rows[i], 0), range(TIMED_BATCHES))
-        with closing(batches):
-            list(batches)
-        return (time.perf_counter() - began) / rows.size
-
-    def run(self) -> StoredTeacher:
-        """Computes whatever the cache lacks, and returns the teacher's outputs."""
-        description, dataset = self._description, self._dataset
-        if not self.images_left():
-            logger.info(f"The outputs of {self._teacher.name} are in the cache already.")
-        by_split = {split.digest: _SplitOutputs(v, [], []) for split, v in self._views.items()}
-        for split, view, array in self._arrays():
-            records = self._completed(split, view, array)
-            by_split[split.digest].embeddings.append(records)
-            logits = records if description.classes else self._head_logits(split, view, records)
-            by_split[split.digest].logits.append(logits)
-        return StoredTeacher(
-            name=str(self._teacher.name),
-            net=description.net,
-            parameters=description.parameters,
-            may_be_misread=bool(description.classes) and not spec.read_card(self._teacher),
-            classifies=self._columns is not None or not description.classes,
-            classes=len(dataset.classes),
-            width=records["embedding"].shape[1],
-            latency_ms=description.latency_ms,
-            _by_split=by_split,
-        )
-
-    @functools.cached_property
-    def head(self) -> LinearHead:
-        """The classifier that is fitted to the embeddings of the whole training images."""
-        split = self._dataset.train
-        records = self._completed(split, 0, self._array(split, 0))
-        return LinearHead(records["embedding"], split.labels)
-
-    def _arrays(self) -> Iterator[tuple[Split, int, store.StoredArray]]:
-        for split, views in self._views.items():
-            yield from ((split, view, self._array(split, view)) for view in range(views.count))
-
-    def _array(self, split: Split, view: int, *more_keys: object) -> store.StoredArray:
-        return store.StoredArray([self._key, self._views[split].key(view), *more_keys], len(split))
-
-    def _completed(self, split: Split, view: int, array: store.StoredArray) -> np.ndarray:
-        def compute(indices: np.ndarray) -> np.ndarray:
-            batches = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
-            return np.concatenate([self._records(split, batch, view) for batch in batches])
-
-        if array.missing():
-            self._model  # noqa: B018  opens it here, and not on several threads at once
-        names = {split: name for name, split in self._dataset.splits().items()}
-        images = f"the {names.get(split, 'unlabelled')} images"
-        which = f"view {view + 1} of {images}" if self._views[split].count > 1 else images
-        return array.completed(compute, f"Running {self._teacher.name} on {which}")
-
-    def _records(self, split: Split, indices: np.ndarray, view: int) -> np.ndarray:
-        outputs = self._outputs(split, indices, view)
-        if not (np.isfinite(outputs.logits).all() and np.isfinite(outputs.embedding).all()):
-            raise InputError(f"The teacher {self._teacher.name} gives NaN or infinite outputs.")
-        logits = None if self._columns is None else outputs.logits[:, self._columns]
-        return store.to_records(outputs.embedding, logits)
-
-    def _outputs(self, split: Split, indices: np.ndarray, view: int) -> Outputs:
-        if isinstance(self._model, table.Table):
-            return self._model(split, indices)
-        return self._model.run(self._views[split].read(indices, view))
-
-    def _head_logits(self, split: Split, view: int, records: np.ndarray) -> np.ndarray:
-        """A training image's logits come from the head that was fitted without it."""
-        array = self._array(split, view, "head", self._dataset.fingerprint)
-        head = self.head if array.missing() else None
-
-        def compute(indices: np.ndarray) -> np.ndarray:
-            left_out = indices if split is self._dataset.train else None
-            logits = (head or self.head).logits(records["embedding"][indices], left_out)
-            return store.to_records(None, logits)
-
-        return array.completed(compute)
-
-    def _describe(self) -> Description:
-        file = store.folder_of(self._key) / "teacher.json"
-        if file.exists():
-            return Description.model_validate_json(file.read_bytes())
-        if isinstance(model := self._model, table.Table):
-            description = Description(
-                net=table.NET,
-                parameters=0,
-                classes=model.classes,
-                preprocessing=self._dataset.preprocessing,
-                latency_ms=None,
-            )
-        else:
-            image = np.zeros((1, *model.preprocessing.shape), np.uint8)
-            description = Description(
-                net=model.net,
-                parameters=model.parameters,
-                classes=model.classes,
-                preprocessing=model.preprocessing,
-                latency_ms=latency.median_ms(lambda: model.run(image)),
-            )
-        with atomic_write(file) as content:
-            content.write(description.model_dump_json().encode())
-        return description
-
-    @functools.cached_property
-    def _model(self) -> OfflineModel | table.Table:
-        teacher, dataset = self._teacher, self._dataset
-        logger.log(logs.PROGRESS, f"Opening the teacher {teacher.path}.")
-        if spec.is_table(teacher):
-            return table.Table(teacher, dataset)
-        if spec.is_portable(teacher):
-            return portable.load(teacher, dataset)
-        model = live.open_model(teacher, dataset, self._allow_code, self._needs_classes)
-        run = _as_numpy_function(model.forward, model.preprocessing)
-        return OfflineModel(model.net, model.parameters, model.classes, model.preprocessing, run)
-
-
-def _as_numpy_function(
-    forward: Callable[..., Outputs], preprocessing: Preprocessing
-) -> Callable[[np.ndarray], Outputs]:
-    """Traces a model once, for batches of any length."""
-
-    def graph(images: object) -> tuple[object, object]:
-        outputs = forward(images)
-        return outputs.logits, outputs.embedding
-
-    signature = tf.TensorSpec((None, *preprocessing.shape), tf.uint8)
-    function = tf.function(graph, autograph=False).get_concrete_function(signature)
-    return lambda images: Outputs(*(x.numpy() for x in function(tf.constant(images))))

@@ -36,7 +36,9 @@ class Cohort:
         labelled_images: The size of the training split.
     """
 
-    def __init__(self, plan: Plan, allow_code: bool = False, prepared: PreparedTeachers | None = None) -> None:
+    def __init__(
+        self, plan: Plan, allow_code: bool = False, prepared: PreparedTeachers | None = None
+    ) -> None:
         prepared = prepared or prepare_teachers(plan, allow_code)
         self.seed = plan.members[0].seed
         self.labelled_images = len(plan.dataset.train)

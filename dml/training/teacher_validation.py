@@ -40,16 +40,19 @@ def validate_teachers(
     for teacher in teachers:
         metrics = predictions[teacher.name].metrics()
         _announce(teacher, metrics, chance=1 / len(dataset.classes))
-        summaries.append(
-            TeacherSummary(
-                name=teacher.name,
-                net=teacher.net,
-                parameters=teacher.parameters,
-                validation=metrics,
-                latency_ms=teacher.latency_ms if isinstance(teacher, StoredTeacher) else None,
-            )
-        )
+        summaries.append(summarise_teacher(teacher, metrics))
     return summaries
+
+
+def summarise_teacher(teacher: AnyTeacher, validation: Metrics) -> TeacherSummary:
+    """Returns a teacher's entry in a summary."""
+    return TeacherSummary(
+        name=teacher.name,
+        net=teacher.net,
+        parameters=teacher.parameters,
+        validation=validation,
+        latency_ms=teacher.latency_ms if isinstance(teacher, StoredTeacher) else None,
+    )
 
 
 def score_teachers(
@@ -58,7 +61,9 @@ def score_teachers(
     """Returns each teacher's predictions for a split, by its name."""
     live = [teacher for teacher in teachers if isinstance(teacher, TeacherModel)]
     scored = Evaluator(live, towers, batch_size)(split) if live else {}
-    return scored | {t.name: score_stored(t, split) for t in teachers if isinstance(t, StoredTeacher)}
+    return scored | {
+        t.name: score_stored(t, split) for t in teachers if isinstance(t, StoredTeacher)
+    }
 
 
 def score_stored(teacher: StoredTeacher, split: Split) -> Scored:

@@ -68,7 +68,9 @@ class Trainer:
         self._emit = listener if towers.is_chief else lambda event: None
         prepared = prepare_teachers(plan, allow_code)
         sources = [teacher.targets for teacher in prepared.stored.values()]
-        self._batches = data.Batches(plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources)
+        self._batches = data.Batches(
+            plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources
+        )
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope():
             self.cohort = cohort = Cohort(plan, allow_code, prepared)

@@ -120,7 +120,9 @@ class _Builder:
         projection = "embeddings.patch_embeddings.projection"
         positions = self.weights["embeddings.position_embeddings"][0]
         class_bias = self.weights["embeddings.cls_token"][0] + positions[:1]
-        patch_biases = _interpolate(positions[1:], rows, columns) + self.weights[f"{projection}.bias"]
+        patch_biases = (
+            _interpolate(positions[1:], rows, columns) + self.weights[f"{projection}.bias"]
+        )
         kernel = self.weights[f"{projection}.weight"].transpose(2, 3, 1, 0).reshape(-1, width)
         layer = keras.layers.EinsumDense(
             "btp,pd->btd", (1 + rows * columns, width), bias_axes="td", name="patch_embedding"

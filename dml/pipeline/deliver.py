@@ -1,0 +1,227 @@
+"""The `deliver` stage, which ships the best model that keeps to the limits, with its evidence."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from dml import data, logs, teachers
+from dml.config.quantities import size_text
+from dml.errors import InputError, TrainingError
+from dml.evaluation.intervals import paired_gain
+from dml.launch import Setup
+from dml.models.locate import locate
+from dml.pipeline.stage import Context, Work, stage_key
+from dml.report import page, report_data
+from dml.runs.folder import RunFolder
+from dml.runs.storage import LocalPath, StoragePath
+from dml.runs.summary import (
+    Baseline,
+    DeliveredModel,
+    Delivery,
+    PeerSummary,
+    StageRecord,
+    TeacherSummary,
+)
+from dml.serving import formats
+from dml.serving.export import Export, export
+from dml.serving.limits import Limits
+from dml.serving.model import Model
+from dml.teachers import as_model
+
+logger = logging.getLogger(__name__)
+
+TFLITE_FILE, ONNX_FILE, REPORT_FILE = FILES = ("model.tflite", "model.onnx", "report.html")
+TEACHER_FILE = "teacher.keras"
+MAX_INT8_SPEED_UP = 4  # over TensorFlow, by which a teacher is judged too slow without an export
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A model that may be shipped.
+
+    Attributes:
+        role: What it is to the pipeline.
+        path: Its MODEL.
+        relative_path: The same, relative to the pipeline's folder.
+    """
+
+    role: Literal["student", "baseline", "teacher"]
+    path: str
+    relative_path: str
+
+
+class Deliver(Limits):
+    """A stage that exports `model`, or its `baseline` or its teacher if that did better.
+
+    They are compared on validation data. The test images only measure the outcome.
+
+    Attributes:
+        model: The stage that trained the student.
+        baseline: The stage that trained the same nets alone.
+    """
+
+    model: str
+    baseline: str
+
+    def uses(self) -> list[str]:
+        return [self.model, self.baseline]
+
+    def check(self, setup: Setup) -> None:
+        if any(set(name) & set(":/") for name in self.uses()):
+            raise InputError("deliver takes the names of two stages, and chooses their best peers.")
+
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
+        if not set(self.uses()) <= set(context.done):
+            raise InputError("The model and the baseline of deliver must be stages that train.")
+
+        def run(folder: StoragePath) -> dict[str, Any]:
+            with tempfile.TemporaryDirectory() as scratch:  # `folder` may be in S3
+                delivery = _Work(self, context, folder.name, Path(scratch)).deliver()
+                for file in Path(scratch).iterdir():
+                    (folder / file.name).write(file.read_bytes())
+            return delivery.model_dump(mode="json")
+
+        digests = [teachers.digest(f"{context.model(name)}:all") for name in self.uses()]
+        return Work(stage_key("deliver", [digests, self.max_size, self.max_latency]), run)
+
+
+def publish(pipeline: RunFolder, record: StageRecord) -> Delivery:
+    """Copies a finished stage's files to the top of its pipeline's folder. Returns its result."""
+    for name in FILES:
+        (pipeline.root / name).write((pipeline.root / record.folder / name).read())
+    return Delivery.model_validate(record.result)
+
+
+class _Work:
+    """One attempt at the stage, which writes its files into the local folder `scratch`."""
+
+    def __init__(self, stage: Deliver, context: Context, folder: str, scratch: Path) -> None:
+        self._limits, self._context, self._folder, self._scratch = stage, context, folder, scratch
+        self._record = context.done[stage.model]
+        self._run = context.pipeline.stage(self._record.folder)
+        self._baseline_run = context.pipeline.stage(context.done[stage.baseline].folder)
+        self._summary, self._config = self._run.run_summary(), self._run.config()
+        self._baseline_summary = self._baseline_run.run_summary()
+        if self._summary.fingerprint != self._baseline_summary.fingerprint:
+            raise InputError(f"'{stage.model}' and '{stage.baseline}' have other images or splits.")
+        self._dataset = data.of_run(self._config, self._summary.fingerprint)
+        if self._dataset.validation.unseen:
+            raise InputError("deliver ships classifiers. For held-out identities, use export.")
+
+    def deliver(self) -> Delivery:
+        student, alone = self._summary.best_peer, self._baseline_summary.best_peer
+        shipped = _peer_candidate("student", self._run, student)
+        if alone.validation["accuracy"] > student.validation["accuracy"]:
+            shipped = _peer_candidate("baseline", self._baseline_run, alone)
+        else:  # of several nets, the one that is compared is the student's own
+            alone = next((p for p in self._baseline_summary.peers if p.name == student.name), alone)
+        best = max(student.validation["accuracy"], alone.validation["accuracy"])
+        shipped, exported = self._export_teacher(best) or (shipped, self._export(shipped, "tflite"))
+        warnings = [*self._summary.warnings, *self._check_limits(exported)]
+        self._export(shipped, "onnx")
+
+        logger.log(logs.PROGRESS, "Measuring the file on the test images.")
+        file = Model([LocalPath(self._scratch / TFLITE_FILE)])
+        predictions = file.answers(self._splits(file.preprocessing)["test"])
+        with logs.quiet():
+            runs = (self._run, self._baseline_run)
+            reports = [report_data.gather(run, self._context.setup.allow_code) for run in runs]
+        alone_correct = reports[1].predictions[alone.name].correct
+        gain, (low, high) = paired_gain(predictions.correct, alone_correct)
+        delivery = Delivery(
+            file=TFLITE_FILE,
+            size_bytes=exported["bytes"],
+            latency_ms=exported["latency_ms"],
+            validation=exported["validation"],
+            test=predictions.metrics(),
+            shipped=shipped.role,
+            model=shipped.relative_path,
+            image_size=file.shape[:2],
+            test_images=len(alone_correct),
+            learned_from=self._learned_from(),
+            student=DeliveredModel(**_described(student)),
+            baseline=Baseline(**_described(alone), gain=gain, interval=(low, high)),
+            teacher=self._teacher(),
+            warnings=warnings,
+        )
+        html = page.render(reports, delivery)
+        (self._scratch / REPORT_FILE).write_bytes(html.encode(errors="replace"))
+        return delivery
+
+    def _export(self, candidate: _Candidate, file_format: str) -> dict[str, Any]:
+        name = TFLITE_FILE if file_format == "tflite" else ONNX_FILE
+        logger.log(logs.PROGRESS, f"Converting the {candidate.role} to {name}.")
+        with locate(candidate.path)[0].local() as path:
+            splits = self._splits(formats.card_of(path).preprocessing)
+        del splits["test"]
+        options = Export(model=candidate.path, format=file_format, int8=file_format == "tflite")
+        return export(options, self._scratch / name, self._context.setup.allow_code, splits)
+
+    def _export_teacher(self, accuracy: float) -> tuple[_Candidate, dict[str, Any]] | None:
+        """Exports the teacher, if its file keeps to the limits and beats `accuracy`."""
+        if len(self._summary.teachers) != 1:
+            return None
+        teacher, block, limits = self._summary.teachers[0], self._config.teachers[0], self._limits
+        if (
+            teacher.validation["accuracy"] <= accuracy
+            or not limits.allows_size(teacher.parameters)
+            or not limits.allows_latency((teacher.latency_ms or 0) / MAX_INT8_SPEED_UP)
+            or not as_model.can_be_model(block, self._dataset)
+        ):
+            return None
+        path = self._scratch / TEACHER_FILE
+        as_model.write_model(block, self._dataset, self._config.split_seed, path)
+        candidate = _Candidate("teacher", str(path), f"{self._folder}/{TEACHER_FILE}")
+        exported = self._export(candidate, "tflite")
+        fits = limits.allows_size(exported["bytes"]) and limits.allows_latency(
+            exported["latency_ms"]
+        )
+        if fits and exported["validation"]["accuracy"] > accuracy:
+            return candidate, exported
+        logger.info("As an int8 file, the teacher breaks a limit or loses its lead.")
+        path.unlink()
+        return None
+
+    def _check_limits(self, exported: dict[str, Any]) -> list[str]:
+        """Refuses a file that is too large. A slow one gets a warning, since timings vary."""
+        limits = self._limits
+        if not limits.allows_size(exported["bytes"]):
+            raise TrainingError(
+                f"As int8, {exported['model']} has {size_text(exported['bytes'])}, over the limit "
+                f"of {size_text(limits.max_size or 0)}. Train a narrower net, or raise max_size."
+            )
+        if limits.allows_latency(exported["latency_ms"]):
+            return []
+        return [
+            f"The file took {exported['latency_ms']:.3g} ms, over the limit of "
+            f"{limits.max_latency:g} ms. If the machine was idle, choose a smaller image size."
+        ]
+
+    def _splits(self, preprocessing: data.Preprocessing) -> dict[str, data.Split]:
+        splits = self._dataset.splits()
+        if preprocessing == self._dataset.preprocessing:
+            return splits
+        return {name: split.prepared_as(preprocessing, budget=0) for name, split in splits.items()}
+
+    def _learned_from(self) -> Literal["teacher", "peers", "nothing"]:
+        if self._config.teachers:
+            return "teacher"
+        return "peers" if self._config.mutual and len(self._config.peers) > 1 else "nothing"
+
+    def _teacher(self) -> TeacherSummary | None:
+        if unused := self._record.result.get("unused_teacher"):
+            return TeacherSummary.model_validate(unused)
+        return next(iter(self._summary.teachers), None)
+
+
+def _peer_candidate(
+    role: Literal["student", "baseline"], run: RunFolder, peer: PeerSummary
+) -> _Candidate:
+    return _Candidate(role, f"{run}:{peer.name}", f"{run.root.name}:{peer.name}")
+
+
+def _described(peer: PeerSummary) -> dict[str, Any]:
+    return peer.model_dump(include=set(DeliveredModel.model_fields))

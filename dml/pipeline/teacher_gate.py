@@ -1,0 +1,99 @@
+"""A `distil` stage with `teacher_must_beat`, which leaves out a teacher that has nothing to teach."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dml import clock, logs, teachers
+from dml.config import Config
+from dml.errors import InputError
+from dml.launch import Setup
+from dml.models.locate import locate, run_of
+from dml.pipeline.stage import Context, Work
+from dml.pipeline.training import Train
+from dml.plan import resolve
+from dml.runs.storage import StoragePath
+from dml.runs.summary import Metrics, StageRecord, TeacherSummary
+from dml.training.teacher_validation import score_stored, summarise_teacher
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GatedDistil(Train):
+    """A stage that distils only if its teacher beats `rival`, a trained model, on validation data.
+
+    Otherwise its peers train as they would with no teacher, for the same time.
+    """
+
+    rival: str
+
+    def uses(self) -> list[str]:
+        return [*super().uses(), self.rival]
+
+    def check(self, setup: Setup) -> list[str]:
+        if len(self.config.teachers) != 1:
+            raise InputError("teacher_must_beat takes a stage with one teacher.")
+        return super().check(setup)
+
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
+        began, config = clock.now(), self._linked(context)
+        teacher, images = self._measure_teacher(config, context)
+        rival = _validation_metrics(context.model(self.rival))
+        if is_better(teacher.validation, rival, images):
+            return self._work(config, context, attempts, began)
+        logger.info(
+            f"The teacher is no better than '{self.rival}' on the validation images "
+            f"({teacher.validation['accuracy']:.1%} against {rival['accuracy']:.1%}), "
+            "so this stage trains without it."
+        )
+        work = self._work(_without_teachers(config), context, attempts, began)
+
+        def run(folder: StoragePath) -> dict[str, Any]:
+            return work.run(folder) | {"unused_teacher": teacher.model_dump(mode="json")}
+
+        return Work(work.key, run)
+
+    def _measure_teacher(self, config: Config, context: Context) -> tuple[TeacherSummary, int]:
+        """Returns the teacher's scores, and the number of validation images.
+
+        Its outputs go into the cache, where the stage's run finds them again.
+        """
+        with logs.quiet():
+            plan = resolve(config, self.datasets)
+        dataset, block = plan.dataset, plan.teachers[0].model_copy(update={"views": 1})
+        labelled = replace(dataset, unlabelled=None)
+        stored = teachers.TeacherPass(
+            block, labelled, plan.split_seed, context.setup.allow_code, plan.teachers_need_classes
+        ).run()
+        summary = summarise_teacher(stored, score_stored(stored, dataset.validation).metrics())
+        if dataset.test:
+            test = score_stored(stored, dataset.test).metrics()
+            summary = summary.model_copy(update={"test": test})
+        return summary, len(dataset.validation)
+
+
+def is_better(teacher: Metrics, rival: Metrics, images: int) -> bool:
+    """Compares accuracies. Within a standard error of each other, the steadier loss decides."""
+    lead = teacher["accuracy"] - rival["accuracy"]
+    mean = (teacher["accuracy"] + rival["accuracy"]) / 2
+    if abs(lead) > (mean * (1 - mean) / images) ** 0.5:
+        return lead > 0
+    return teacher["loss"] < rival["loss"]
+
+
+def _validation_metrics(model: str) -> Metrics:
+    run, name = run_of(model), locate(model)[0].name.removesuffix(".keras")
+    if not run:
+        raise InputError(f"teacher_must_beat takes a stage or a run, and {model} is neither.")
+    return next(member.validation for member in run.run_summary().members if member.name == name)
+
+
+def _without_teachers(config: Config) -> Config:
+    """Unlabelled images go too, unless peers can still learn from each other on them."""
+    data = config.data
+    if len(config.peers) == 1 or not config.mutual:
+        data = data.model_copy(update={"unlabelled": None, "max_unlabelled": None})
+    peers = [peer.model_copy(update={"distill": None}) for peer in config.peers]
+    return config.model_copy(update={"teachers": [], "data": data, "peers": peers})

@@ -1,0 +1,84 @@
+"""What a `deliver` stage shipped, in the words that the terminal and the HTML page share."""
+
+from typing import NamedTuple
+
+from dml.config.quantities import size_text
+from dml.report.progress import console
+from dml.report.tables import gain_text, new_table, verdict
+from dml.runs.summary import DeliveredModel, Delivery, TeacherSummary
+
+
+class Row(NamedTuple):
+    """One model in the table, with every cell as text."""
+
+    model: str
+    parameters: str
+    validation: str
+    test: str
+    size: str
+    latency: str
+
+
+def rows(delivery: Delivery) -> list[Row]:
+    """Returns the delivered file, and then the models that competed."""
+    models: dict[str, DeliveredModel | TeacherSummary] = {
+        "student": delivery.student,
+        "trained alone": delivery.baseline,
+    }
+    if delivery.teacher:
+        models["teacher"] = delivery.teacher
+    shipped = getattr(delivery, delivery.shipped)
+    file = Row(
+        f"{delivery.file} (int8)",
+        f"{shipped.parameters:,}",
+        f"{delivery.validation['accuracy']:.1%}",
+        f"{delivery.test['accuracy']:.1%}",
+        size_text(delivery.size_bytes),
+        f"{delivery.latency_ms:.2f} ms",
+    )
+    return [file, *(_row(role, model) for role, model in models.items())]
+
+
+def sentences(delivery: Delivery) -> list[str]:
+    """Returns what was shipped and why, and its gain."""
+    choice = {
+        "student": "The file is the student.",
+        "baseline": "The net trained alone beat the student on validation data, so the file is that.",
+        "teacher": "The teacher keeps to the limits and won on validation data, so the file is that.",
+    }
+    lines = [choice[delivery.shipped] + " It takes {}x{} images.".format(*delivery.image_size)]
+    if delivery.learned_from == "peers":
+        lines.append("The student had no teacher, and learned from its peers.")
+    elif delivery.learned_from == "nothing":
+        reason = (
+            "The teacher was no better than the net alone, so the" if delivery.teacher else "The"
+        )
+        lines.append(f"{reason} student also trained alone, for its own length of time.")
+    lines.append(
+        f"Its gain over the net trained alone is {gain_text(delivery.baseline)} points: "
+        f"{verdict(delivery.baseline)}. That is a paired 95% interval over "
+        f"{delivery.test_images:,} test images."
+    )
+    return lines + [f"Warning: {warning}" for warning in delivery.warnings]
+
+
+def print_delivery(delivery: Delivery) -> None:
+    """Prints the table and the sentences."""
+    table = new_table(*Row._fields)
+    for row in rows(delivery):
+        table.add_row(*row)
+    out = console()
+    out.print(table, soft_wrap=False)
+    out.print("", *sentences(delivery), sep="\n")
+
+
+def _row(role: str, model: DeliveredModel | TeacherSummary) -> Row:
+    latency_ms = model.latency_ms if isinstance(model, TeacherSummary) else None
+    return Row(
+        f"{role}: {model.net.rpartition('/')[2]}",
+        f"{model.parameters:,}" if model.parameters else "",
+        f"{model.validation['accuracy']:.1%}",
+        f"{model.test['accuracy']:.1%}",
+        "",
+        f"{latency_ms:.2f} ms" if latency_ms else "",
+    )
