@@ -18,7 +18,7 @@ install: .venv/installed
 
 .venv/developing: .venv/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
-		--constraint requirements.txt --editable '.[dev,faiss,hub,onnx,slim,tensorboard]'
+		--constraint requirements.txt --editable '.[dev,faiss,slim,tensorboard]'
 	touch $@
 
 test: .venv/developing

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dml.api import Run, load, train
+    from dml.api import Run, distil, load, train
     from dml.config import Config, Data, Peer, Teacher
     from dml.errors import InputError, TrainingError
     from dml.serving.model import Model
@@ -18,6 +18,7 @@ __all__ = [
     "Run",
     "Teacher",
     "TrainingError",
+    "distil",
     "load",
     "train",
 ]

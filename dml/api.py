@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from dml.data import cache_arrays
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
 from dml.models.locate import locate
+from dml.pipeline import distil as generator
 from dml.private_api import all_layers
 from dml.random_state import preserved_random_state
 from dml.report.messages import printed_messages
@@ -31,6 +32,7 @@ __all__ = [
     "Run",
     "Teacher",
     "TrainingError",
+    "distil",
     "load",
     "train",
 ]
@@ -95,6 +97,68 @@ def train(
     )
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = pipeline.train(config, repeats, out, setup, display, began)
+    return Run(str(run), run.summary().model_dump(mode="json"))
+
+
+def distil(
+    data: PathLike | Mapping[str, Any],
+    *,
+    unlabelled: PathLike | Mapping[str, Any] | None = None,
+    test_data: PathLike | Mapping[str, Any] | None = None,
+    max_size: str | None = None,
+    max_latency: str | None = None,
+    time: str | None = None,
+    teacher: PathLike | Run | None = None,
+    nets: str | Sequence[str] | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    tracking_uri: str | None = None,
+    workers: int | None = None,
+    gpus_per_worker: int | None = None,
+    address: str | None = None,
+    allow_code: bool = False,
+) -> Run:
+    """Makes the best small model for some images, as `dml distil` does, or resumes doing so.
+
+    The arguments from `out` on are those of `train`.
+
+    Args:
+        data: The labelled images, as a source or a dict of arrays.
+        unlabelled: More images, without labels.
+        test_data: The test images. The default is those of `data`, or else a fifth of it.
+        max_size: The limit on `model.tflite`, such as "500kB". With no limit at all, it is "1MB".
+        max_latency: The limit on its time for one image on one core here, such as "5ms".
+        time: The budget of the whole call, such as "90s" or "1h". The default is "10m" or more.
+        teacher: Any teacher of `train`, or "none". The default is DINOv2-small.
+        nets: The students. The default is the best net that keeps to the limits.
+        seed: Draws the splits, the batches and the new weights.
+
+    Returns:
+        The run, whose `summary["result"]` describes the delivered file.
+
+    Raises:
+        InputError: The limits, the time, the data or the teacher cannot work.
+        TrainingError: A stage failed after it had started.
+    """
+    began = clock.now()
+    inputs = {"data": data, "unlabelled": unlabelled, "test_data": test_data, "teacher": teacher}
+    request = generator.Request.of(
+        **{name: _as_recipe(value, set()) for name, value in inputs.items()},
+        max_size=max_size,
+        max_latency=max_latency,
+        time=time,
+        nets=nets,
+        seed=seed,
+    )
+    setup = Setup.of(
+        tracking_uri=tracking_uri,
+        workers=workers,
+        gpus_per_worker=gpus_per_worker,
+        address=address,
+        allow_code=allow_code,
+    )
+    with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
+        run = generator.distil(request, out, setup, display, began)
     return Run(str(run), run.summary().model_dump(mode="json"))
 
 

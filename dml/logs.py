@@ -58,9 +58,8 @@ def _is_shown(record: logging.LogRecord) -> bool:
         return True
     if _quiet.get():
         return False
-    if (said := _said.get()) is not None and "is_repeat" not in vars(
-        record
-    ):  # once for all handlers
+    said = _said.get()
+    if said is not None and "is_repeat" not in vars(record):  # decided once, for all handlers
         record.is_repeat = record.getMessage() in said
         said.add(record.getMessage())
     return not getattr(record, "is_repeat", False)

@@ -13,6 +13,7 @@ import typer
 from dml.cli import (
     compat,
     data,
+    distil,
     embed,
     evaluate,
     export,
@@ -66,6 +67,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _command in (
+    distil.distil,
     train.train,
     evaluate.evaluate,
     predict.predict,
@@ -82,6 +84,7 @@ for _command in (
     sync.sync,
 ):
     app.command()(_with_exit_status(_command))
+app.command("distill", hidden=True)(_with_exit_status(distil.distil))
 app.command(context_settings={"ignore_unknown_options": True})(_with_exit_status(compat.compat))
 
 

@@ -124,12 +124,13 @@ class Peer(Options):
 class Teacher(Options):
     """One entry of `teachers`: a frozen model that the peers learn from.
 
-    The keys after `views` describe a model that dml did not make.
+    The keys from `net` on describe a model that dml did not make.
     """
 
     path: str
     name: Name | None = None
     views: int | None = Field(None, ge=0, le=MAX_VIEWS)  # stored for each image; 0 stores none
+    max_test_images: PositiveInt | None = None
     net: str | None = None
     classes: str | list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
     image_size: Size | None = None

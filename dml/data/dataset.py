@@ -65,6 +65,17 @@ class Dataset:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
 
+    def stored_side(self) -> float:
+        """Returns the side of the square with as many pixels as a typical image shows the nets."""
+        visible = self.train.stored_sizes() * self.train.visible_fractions()
+        return float(np.sqrt(np.median(visible.prod(axis=1))))
+
+    def size_for(self, side: float) -> tuple[int, int]:
+        """Returns the size with the proportions of the nets' input and the area of a square."""
+        height, width, _ = self.shape
+        scale = side / (height * width) ** 0.5
+        return round(height * scale), round(width * scale)
+
     def probe(self) -> None:
         """Reads an image of each split, to fail early on a machine that cannot see the files."""
         for split in (self.train, self.validation, self.test, self.unlabelled):

@@ -10,6 +10,7 @@ import numpy as np
 
 from dml.data.images import Preprocessing, Shape
 from dml.data.readers import ArrayReader
+from dml.data.seeds import stream
 from dml.data.subset import Subset
 
 MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
@@ -114,6 +115,17 @@ class Split:
         """Returns the same split with another preprocessing and memory budget."""
         copy = Split.__new__(Split)
         copy.__setstate__(vars(self) | {"preprocessing": preprocessing, "_budget": budget})
+        return copy
+
+    def sample(self, count: int) -> "Split":
+        """Returns a fixed random sample of the split, or the split itself if it has no more."""
+        if count >= len(self):
+            return self
+        kept = stream(0, "sample").permutation(len(self)) < count
+        template = None if self.template is None else self.template[kept]
+        state = {"labels": self.labels[kept], "_rows": self._rows[kept], "template": template}
+        copy = Split.__new__(Split)
+        copy.__setstate__({key: v for key, v in vars(self).items() if key != "digest"} | state)
         return copy
 
     def _start_cache(self) -> None:

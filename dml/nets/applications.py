@@ -3,14 +3,14 @@
 import contextlib
 import sys
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dml import clock
 from dml.backend import Model, Tensor, keras
 from dml.errors import InputError
 from dml.nets.base import Features, Net
-from dml.nets.layers import MOMENTUM, pool
+from dml.nets.layers import EPSILON, MOMENTUM, pool
 
 IMAGENET_MEAN = (123.68, 116.779, 103.939)  # red, green, blue
 # The width multipliers for which Keras has ImageNet weights.
@@ -28,6 +28,8 @@ class _Application:
         stage_ends: The last layer of each stage but the final one, which is the model's output.
         options: Further arguments of the function.
         bgr: Whether the model takes its channels as blue, green, red.
+        as_pytorch: Whether padding and batch norm are PyTorch's, as timm's weights need them.
+            Keras pads a strided layer more at the bottom and right, which moves its output.
     """
 
     name: str
@@ -35,6 +37,7 @@ class _Application:
     stage_ends: tuple[str, ...]
     options: dict[str, Any] = field(default_factory=dict)
     bgr: bool = False
+    as_pytorch: bool = False
 
     def __call__(self, images: Tensor, classes: int, pretrained: bool) -> Features:
         shape = images.shape[1:]
@@ -42,6 +45,9 @@ class _Application:
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = MOMENTUM
+                layer.epsilon = EPSILON if self.as_pytorch else layer.epsilon
+            elif isinstance(layer, keras.layers.ZeroPadding2D) and self.as_pytorch:
+                layer.padding = tuple((max(sides), max(sides)) for sides in layer.padding)
         outputs = [*(model.get_layer(end).output for end in self.stage_ends), model.output]
         backbone = keras.Model(model.input, outputs, name="backbone")
         stages = backbone(keras.ops.flip(images, axis=3) if self.bgr else images)
@@ -95,6 +101,15 @@ def mobilenet_v3(size: str, width: float = 1.0) -> Net:
     pretrained = width in MOBILENET_V3_WIDTHS
     # The model rescales the pixels itself.
     return _net(application, f"MobileNet v3 {size}", pretrained=pretrained, scale=1.0, offset=0.0)
+
+
+def timm_mobilenet_v3(size: str, width: float = 1.0) -> Net:
+    """Describes MobileNet v3 under timm's name, and laid out for timm's weights."""
+    net, name = mobilenet_v3(size, width), f"mobilenetv3_{size.lower()}"
+    assert isinstance(net.build, _Application)
+    build = replace(net.build, name=name, as_pytorch=True)
+    summary = f"MobileNet v3 {size}, for timm's weights"
+    return replace(net, name=name, summary=summary, build=build, pretrained=False)
 
 
 def efficientnet(variant: int) -> Net:

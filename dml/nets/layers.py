@@ -4,6 +4,7 @@ from dml.backend import Tensor, keras
 
 # With Keras's 0.99, the moving statistics lag so far that a short run evaluates at chance.
 MOMENTUM = 0.9
+EPSILON = 1e-5  # PyTorch's
 CHANNEL_MULTIPLE = 8  # vector units work on blocks of channels, so other counts waste them
 
 
@@ -40,7 +41,7 @@ def conv(
 
 def norm(x: Tensor, name: str) -> Tensor:
     """Applies batch norm."""
-    return keras.layers.BatchNormalization(momentum=MOMENTUM, epsilon=1e-5, name=name)(x)
+    return keras.layers.BatchNormalization(momentum=MOMENTUM, epsilon=EPSILON, name=name)(x)
 
 
 def norm_relu(x: Tensor, name: str, ceiling: float | None = None) -> Tensor:

@@ -35,6 +35,8 @@ SCALABLE: dict[str, Callable[[float], Net]] = {
         applications.mobilenet_v2,
         partial(applications.mobilenet_v3, "Small"),
         partial(applications.mobilenet_v3, "Large"),
+        partial(applications.timm_mobilenet_v3, "Small"),
+        partial(applications.timm_mobilenet_v3, "Large"),
     )
 }
 

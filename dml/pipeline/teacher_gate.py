@@ -1,4 +1,4 @@
-"""A `distil` stage with `teacher_must_beat`, which leaves out a teacher that has nothing to teach."""
+"""A `distil` stage with `teacher_must_beat`, which leaves out a teacher that is no better."""
 
 import logging
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from dml.pipeline.training import Train
 from dml.plan import resolve
 from dml.runs.storage import StoragePath
 from dml.runs.summary import Metrics, StageRecord, TeacherSummary
-from dml.training.teacher_validation import score_stored, summarise_teacher
+from dml.training.teacher_validation import summarise_stored
 
 logger = logging.getLogger(__name__)
 
@@ -67,11 +67,7 @@ class GatedDistil(Train):
         stored = teachers.TeacherPass(
             block, labelled, plan.split_seed, context.setup.allow_code, plan.teachers_need_classes
         ).run()
-        summary = summarise_teacher(stored, score_stored(stored, dataset.validation).metrics())
-        if dataset.test:
-            test = score_stored(stored, dataset.test).metrics()
-            summary = summary.model_copy(update={"test": test})
-        return summary, len(dataset.validation)
+        return summarise_stored(stored, dataset), len(dataset.validation)
 
 
 def is_better(teacher: Metrics, rival: Metrics, images: int) -> bool:

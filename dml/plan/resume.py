@@ -37,7 +37,7 @@ _FREE_KEYS = {
 _CHOICES = {
     "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed"},
     "data": {"seed", "hold_out", "template", "orientations", "max_unlabelled"},
-    "teachers": {"name", "net", "classes", "normalise", "outputs"},
+    "teachers": {"name", "max_test_images", "net", "classes", "normalise", "outputs"},
     "peers": {"net", "name", "seed", "init_only", "sparsity"},
 }
 _LOSS_BLOCKS = ("loss", "mutual", "distill")

@@ -57,17 +57,22 @@ def check_pass_fits(
     """Refuses a budget that leaves no time to train after the teachers' pass.
 
     Args:
-        seconds: The time that the pass will take.
+        seconds: The time that the pass will take. It is 0 without a teacher.
         budget: The whole budget, in seconds.
         deadline: The reading of `clock.now` at which it ends.
         after: The least time that must be left after the pass.
     """
     shortfall = clock.now() + seconds + after - deadline
     if shortfall > 0:
-        least = MARGIN * (budget + shortfall)
-        unit = 60 if least > 300 else 10
+        needs = [f"the teacher's pass over the images about {seconds:,.0f} s"] if seconds else []
         raise InputError(
-            f"A time of {seconds_text(budget)} is too short: the teacher's pass over the images "
-            f"takes about {seconds:,.0f} s here, and training comes after it. "
-            f"Give at least --time {seconds_text(unit * math.ceil(least / unit))}."
+            f"A time of {seconds_text(budget)} is too short. Here, the least training takes about "
+            f"{', and '.join([f'{after:,.0f} s', *needs])}. "
+            f"Give at least --time {seconds_text(rounded_up(MARGIN * (budget + shortfall)))}."
         )
+
+
+def rounded_up(seconds: float) -> int:
+    """Returns a time in whole minutes or, if it is short, in tens of seconds."""
+    unit = 60 if seconds > 300 else 10
+    return unit * math.ceil(seconds / unit)

@@ -43,8 +43,8 @@ def sentences(delivery: Delivery) -> list[str]:
     """Returns what was shipped and why, and its gain."""
     choice = {
         "student": "The file is the student.",
-        "baseline": "The net trained alone beat the student on validation data, so the file is that.",
-        "teacher": "The teacher keeps to the limits and won on validation data, so the file is that.",
+        "baseline": "The net trained alone won on validation data, so the file is that net.",
+        "teacher": "The teacher fits and won on validation data, so the file is the teacher.",
     }
     lines = [choice[delivery.shipped] + " It takes {}x{} images.".format(*delivery.image_size)]
     if delivery.learned_from == "peers":
@@ -59,6 +59,8 @@ def sentences(delivery: Delivery) -> list[str]:
         f"{verdict(delivery.baseline)}. That is a paired 95% interval over "
         f"{delivery.test_images:,} test images."
     )
+    if delivery.teacher:
+        lines += delivery.teacher.sample_note()
     return lines + [f"Warning: {warning}" for warning in delivery.warnings]
 
 

@@ -41,7 +41,7 @@ class Confusion:
 
 
 def render(reports: Sequence[ReportData], delivered: Delivery | None = None) -> str:
-    """Returns the page: what was delivered, a comparison of all models, and then a section for each run."""
+    """Returns the page: any delivered model, a comparison of all, and a section for each run."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
     templates.filters |= {"percent": "{:.1%}".format, "gain": gain_text, "verdict": verdict}
     models = [model for report in reports for model in report.models]

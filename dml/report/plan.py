@@ -1,9 +1,10 @@
 """A run's plan as a few lines of text, which the user reads before the wait begins."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from dml.config import Teacher
 from dml.config.quantities import seconds_text
+from dml.data import Dataset
 from dml.errors import format_list
 from dml.plan import MemberPlan, Plan
 
@@ -13,29 +14,34 @@ LISTED_CLASSES = 8
 def plan_lines(plan: Plan, describe_devices: Callable[[], str]) -> Iterator[str]:
     """Yields the lines. The devices come last, since TensorFlow must load to name them."""
     dataset = plan.dataset
-    counts = [f"{len(split):,} {name}" for name, split in dataset.splits().items()]
-    if dataset.unlabelled:
-        counts.append(f"{len(dataset.unlabelled):,} unlabelled")
     height, width, channels = dataset.shape
     colour = "grey" if channels == 1 else "colour"
     cropped = ", cropped to these proportions" if dataset.preprocessing.resize == "crop" else ""
-    rows = {
-        "Classes": f"{len(dataset.classes):,}: {format_list(dataset.classes, LISTED_CLASSES)}",
-        "Images": ", ".join(counts),
+    rows = data_rows(dataset) | {
         "Image size": f"{height}x{width}, {colour}{cropped}",
         "Augmentation": dataset.augmentation.describe(),
         "Nets": ", ".join(_net(peer, (height, width)) for peer in plan.peers),
-        "Teachers": ", ".join(map(_teacher, plan.teachers)),
+        "Teachers": ", ".join(map(describe_teacher, plan.teachers)),
         "Losses": _losses(plan),
         "Length": _length(plan),
     }
     yield "Plan"
-    yield from (_line(label, text) for label, text in rows.items() if text)
-    yield _line("Device", describe_devices())
+    yield from aligned(rows)
+    yield from aligned({"Device": describe_devices()})
 
 
-def _line(label: str, text: str) -> str:
-    return f"  {label:<14}{text}"
+def data_rows(dataset: Dataset) -> dict[str, str]:
+    """Returns the rows on the classes and the number of images, by their labels."""
+    counts = [f"{len(split):,} {name}" for name, split in dataset.splits().items()]
+    if dataset.unlabelled:
+        counts.append(f"{len(dataset.unlabelled):,} unlabelled")
+    classes = f"{len(dataset.classes):,}: {format_list(dataset.classes, LISTED_CLASSES)}"
+    return {"Classes": classes, "Images": ", ".join(counts)}
+
+
+def aligned(rows: Mapping[str, str]) -> list[str]:
+    """Returns a line for each row that has any text."""
+    return [f"  {label:<14}{text}" for label, text in rows.items() if text]
 
 
 def _net(peer: MemberPlan, data_size: tuple[int, int]) -> str:
@@ -47,7 +53,8 @@ def _net(peer: MemberPlan, data_size: tuple[int, int]) -> str:
     return " ".join([peer.net, *details])
 
 
-def _teacher(teacher: Teacher) -> str:
+def describe_teacher(teacher: Teacher) -> str:
+    """Returns a teacher's model, its image size and how often it runs."""
     size = " at {}x{}".format(*teacher.image_size) if teacher.image_size else ""
     if not teacher.views:
         return f"{teacher.path}{size} (run on every batch)"

@@ -166,6 +166,7 @@ def _add_peers(report: ReportData, allow_code: bool) -> None:
 
 def _add_teachers(report: ReportData, dataset: data.Dataset, allow_code: bool) -> None:
     for teacher, block in zip(report.summary.teachers, report.run.config().teachers, strict=True):
+        report.caveats += teacher.sample_note()
         if teachers.is_stored(block) and teacher.latency_ms is None:
             report.caveats.append(f"The teacher {block.name} is a table, and has no latency.")
             continue

@@ -95,6 +95,9 @@ def print_scores(summary: Summary) -> None:
         )
     elif "test" not in summary.images:
         out.print("There was no test data. Validation chose each model, so it flatters them.")
+    for teacher in summary.teachers:
+        for note in teacher.sample_note():
+            out.print(note)
     for warning in summary.warnings:
         out.print(f"Warning: {warning}")
     for peer in summary.peers:

@@ -70,12 +70,26 @@ class PeerSummary(MemberSummary):
 
 
 class TeacherSummary(Scores):
-    """A frozen model. `latency_ms` is known where its outputs were stored."""
+    """A frozen model.
+
+    Attributes:
+        latency_ms: Its time for one image, which is known where its outputs were stored.
+        test_images: The size of the sample that `test` is on, if that is not the whole split.
+    """
 
     name: str
     net: str
     parameters: int
     latency_ms: float | None = None
+    test_images: int | None = None
+
+    def sample_note(self) -> list[str]:
+        """Returns a sentence that says so, if it was tested on a sample."""
+        if not self.test_images:
+            return []
+        return [
+            f"The teacher's test accuracy is on a random sample of {self.test_images:,} images."
+        ]
 
 
 class Tracking(Entry):

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from dml import data, extras
+from dml import data
 from dml.config.options import Options
 from dml.errors import InputError, TrainingError, format_list, unknown
 from dml.models.card import Card
@@ -52,8 +52,6 @@ class Export(Options):
             raise unknown("format", self.format, formats.FORMATS)
         if self.int8 and self.format not in (int8_formats := formats.int8_formats()):
             raise InputError(f"int8 goes with the {' or '.join(int8_formats)} format only.")
-        for module, extra in formats.FORMATS[self.format].EXTRAS.items():
-            extras.require(module, extra, f"The {self.format} format")
         return self
 
 

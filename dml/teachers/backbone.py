@@ -19,16 +19,7 @@ MIN_DEFAULT_SIDE = 112  # below this, pretrained features get much worse
 
 def default_size(dataset: Dataset) -> tuple[int, int]:
     """Returns a size that keeps the detail of a typical stored image, from 112 to 224 pixels."""
-    visible = dataset.train.stored_sizes() * dataset.train.visible_fractions()
-    side = np.sqrt(np.median(visible.prod(axis=1)))
-    return sized_like(dataset, float(np.clip(side, MIN_DEFAULT_SIDE, IMAGENET_SIDE)))
-
-
-def sized_like(dataset: Dataset, side: float) -> tuple[int, int]:
-    """Returns the size that has the students' proportions and the area of a square of `side`."""
-    height, width, _ = dataset.shape
-    scale = side / (height * width) ** 0.5
-    return round(height * scale), round(width * scale)
+    return dataset.size_for(np.clip(dataset.stored_side(), MIN_DEFAULT_SIDE, IMAGENET_SIDE))
 
 
 def check(teacher: Teacher) -> None:

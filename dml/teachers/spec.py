@@ -79,6 +79,8 @@ def with_defaults(teacher: Teacher, dataset: Dataset) -> Teacher:
     if views and views > 1 and "crop" not in dataset.augmentation.operations:
         logger.info(f"The augmentation has no crop, so {teacher.name} has one view of each image.")
         views = 1
+    if teacher.max_test_images and not views:
+        raise InputError(f"max_test_images needs stored outputs. Give {teacher.name} 'views: 1'.")
     return teacher.model_copy(update={"views": views})
 
 

@@ -27,6 +27,7 @@ class StoredTeacher:
         classes: The number of the data's classes.
         width: The length of an embedding.
         latency_ms: The median time that the teacher took for one image, if it is a model.
+        test: The test images that it has outputs for, which may be a sample.
         by_split: The records, by the digest of their split.
     """
 
@@ -38,6 +39,7 @@ class StoredTeacher:
     classes: int
     width: int
     latency_ms: float | None
+    test: Split | None
     by_split: dict[str, SplitOutputs]
 
     def outputs(

@@ -1,4 +1,4 @@
-"""A teacher that is only a table: a `.npz` with the logits or the embedding of each image's path."""
+"""A teacher that is only a table: a `.npz` with logits or an embedding for each image's path."""
 
 import unicodedata
 import zipfile

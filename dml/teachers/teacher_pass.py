@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -62,12 +63,16 @@ class TeacherPass:
     def __init__(
         self, teacher: Teacher, dataset: Dataset, seed: int, allow_code: bool, needs_classes: bool
     ) -> None:
+        if dataset.test and teacher.max_test_images:
+            dataset = replace(dataset, test=dataset.test.sample(teacher.max_test_images))
         self._teacher, self._dataset = teacher, dataset
         self._allow_code, self._needs_classes = allow_code, needs_classes
         self._key: list[object] = [spec.digest(teacher.path, bool(teacher.net)), teacher.image_size]
         self._key.append(dataset.preprocessing.resize)
         if not hub.is_hub_name(teacher.path):  # the data may decide how it is read
-            block = teacher.model_dump(mode="json", exclude={"path", "name", "views"})
+            block = teacher.model_dump(
+                mode="json", exclude={"path", "name", "views", "max_test_images"}
+            )
             self._key += [block, needs_classes, dataset.fingerprint, dataset.shape]
         self._description = description = self._describe()
         self._columns = class_columns(description.classes, dataset.classes)
@@ -86,6 +91,11 @@ class TeacherPass:
             split: Views(split, description.preprocessing, count, min_area, seed)
             for split, count in counts.items()
         }
+
+    @property
+    def parameters(self) -> int:
+        """The number of the teacher's weights."""
+        return self._description.parameters
 
     def images_left(self) -> int:
         """Returns the number of views of images that the teacher has still to run on."""
@@ -122,6 +132,7 @@ class TeacherPass:
             classes=len(dataset.classes),
             width=records["embedding"].shape[1],
             latency_ms=description.latency_ms,
+            test=dataset.test,
             by_split=by_split,
         )
 

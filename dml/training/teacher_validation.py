@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
@@ -29,44 +30,48 @@ AnyTeacher = TeacherModel | StoredTeacher
 def validate_teachers(
     teachers: Sequence[AnyTeacher], dataset: Dataset, towers: Towers, batch_size: int
 ) -> list[TeacherSummary]:
-    """Returns each teacher's validation metrics, and refuses one that is plainly misread."""
+    """Returns each teacher's entry in the summary, and refuses one that is plainly misread."""
     if not teachers:
         return []
     if not all(teacher.classifies for teacher in teachers):
         _check_retrieval_is_possible(dataset)
     logger.log(logs.PROGRESS, "Measuring the teachers on the validation images.")
-    predictions = score_teachers(teachers, dataset.validation, towers, batch_size)
+    live = score_live(teachers, dataset.validation, towers, batch_size)
     summaries = []
     for teacher in teachers:
-        metrics = predictions[teacher.name].metrics()
-        _announce(teacher, metrics, chance=1 / len(dataset.classes))
-        summaries.append(summarise_teacher(teacher, metrics))
+        if isinstance(teacher, StoredTeacher):
+            summaries.append(summarise_stored(teacher, dataset))
+        else:
+            description = {key: getattr(teacher, key) for key in ("name", "net", "parameters")}
+            summaries.append(TeacherSummary(**description, validation=live[teacher.name].metrics()))
+        _announce(teacher, summaries[-1].validation, chance=1 / len(dataset.classes))
     return summaries
 
 
-def summarise_teacher(teacher: AnyTeacher, validation: Metrics) -> TeacherSummary:
-    """Returns a teacher's entry in a summary."""
+def score_live(
+    teachers: Sequence[AnyTeacher], split: Split, towers: Towers, batch_size: int
+) -> dict[str, Scored]:
+    """Returns the predictions of each teacher that runs on every batch, by its name."""
+    live = [teacher for teacher in teachers if isinstance(teacher, TeacherModel)]
+    return Evaluator(live, towers, batch_size)(split) if live else {}
+
+
+def summarise_stored(teacher: StoredTeacher, dataset: Dataset) -> TeacherSummary:
+    """Returns the entry of a teacher whose outputs are stored, with its scores on both splits."""
+    scores: dict[str, Any] = {"validation": _score_stored(teacher, dataset.validation).metrics()}
+    if teacher.test and dataset.test:
+        scores["test"] = _score_stored(teacher, teacher.test).metrics()
+        scores["test_images"] = len(teacher.test) if len(teacher.test) < len(dataset.test) else None
     return TeacherSummary(
         name=teacher.name,
         net=teacher.net,
         parameters=teacher.parameters,
-        validation=validation,
-        latency_ms=teacher.latency_ms if isinstance(teacher, StoredTeacher) else None,
+        latency_ms=teacher.latency_ms,
+        **scores,
     )
 
 
-def score_teachers(
-    teachers: Sequence[AnyTeacher], split: Split, towers: Towers, batch_size: int
-) -> dict[str, Scored]:
-    """Returns each teacher's predictions for a split, by its name."""
-    live = [teacher for teacher in teachers if isinstance(teacher, TeacherModel)]
-    scored = Evaluator(live, towers, batch_size)(split) if live else {}
-    return scored | {
-        t.name: score_stored(t, split) for t in teachers if isinstance(t, StoredTeacher)
-    }
-
-
-def score_stored(teacher: StoredTeacher, split: Split) -> Scored:
+def _score_stored(teacher: StoredTeacher, split: Split) -> Scored:
     """Scores a teacher's stored outputs for a split, as `Evaluator` scores a model's."""
     batches = np.split(np.arange(len(split)), range(ROWS_AT_ONCE, len(split), ROWS_AT_ONCE))
     if split.unseen or not teacher.classifies:

@@ -27,7 +27,7 @@ from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.history import History, MetricAccumulator
 from dml.training.teacher_passes import prepare_teachers
-from dml.training.teacher_validation import score_teachers, validate_teachers
+from dml.training.teacher_validation import score_live, validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
 from dml.training.timer import RunTimer
 from dml.training.towers import Towers, check_split
@@ -243,8 +243,11 @@ class Trainer:
         teachers = self._teachers
         if teachers and dataset.test:
             rows_at_once = self._plan.batch_size // self._micro_batches
-            tested = score_teachers(cohort.teachers, dataset.test, self._towers, rows_at_once)
-            teachers = [t.model_copy(update={"test": tested[t.name].metrics()}) for t in teachers]
+            tested = score_live(cohort.teachers, dataset.test, self._towers, rows_at_once)
+            teachers = [
+                t.model_copy(update={"test": tested[t.name].metrics()}) if t.name in tested else t
+                for t in teachers
+            ]
         best_steps = {name: best["step"] for name, best in self._best_scores.items()}
         return Results(
             steps=self.done,

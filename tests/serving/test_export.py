@@ -84,7 +84,7 @@ def test_a_new_format_needs_only_its_module_and_a_line_in_the_registry(
         return keras_file.load_runtime(shutil.copy(path, "copy.keras"), card, allow_code)
 
     functions = {"write": write, "read_card": keras_file.read_card, "load_runtime": load_runtime}
-    module = types.SimpleNamespace(SUFFIX=".new", EXTRAS={}, **functions)
+    module = types.SimpleNamespace(SUFFIX=".new", **functions)
     monkeypatch.setitem(formats.FORMATS, "new", module)
     model = f"{trained.folder}:small"
 

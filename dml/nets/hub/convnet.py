@@ -1,4 +1,4 @@
-"""Pretrained backbones that keras-hub builds: timm's ResNets and others, and Keras's own presets."""
+"""Pretrained backbones that keras-hub builds: timm's ResNets and others, and Keras's presets."""
 
 import contextlib
 import functools

@@ -1,6 +1,6 @@
 """Starts a built-in net from the weights of one of timm's models, as `init: hf://timm/MODEL`.
 
-A MobileNet v3 takes all the weights of the model of its size and width. A ResNet-10 or ResNet-18
+A `mobilenetv3` takes all the weights of the model of its size and width. A ResNet-10 or ResNet-18
 of any width up to 100 takes the strongest channels of a pretrained ResNet-18 or ResNet-34. That is
 weight selection: Xu et al. 2024, "Initializing Models with Larger Ones".
 """
@@ -18,14 +18,13 @@ from dml.private_api import all_layers
 
 RESNET = "hf://timm/resnet18.a1_in1k"
 MOBILENETS = {
-    "mobilenet_v3_small_050": "hf://timm/mobilenetv3_small_050.lamb_in1k",
-    "mobilenet_v3_small_075": "hf://timm/mobilenetv3_small_075.lamb_in1k",
-    "mobilenet_v3_small": "hf://timm/mobilenetv3_small_100.lamb_in1k",
-    "mobilenet_v3_large": "hf://timm/mobilenetv3_large_100.ra_in1k",
+    "mobilenetv3_small_050": "hf://timm/mobilenetv3_small_050.lamb_in1k",
+    "mobilenetv3_small_075": "hf://timm/mobilenetv3_small_075.lamb_in1k",
+    "mobilenetv3_small": "hf://timm/mobilenetv3_small_100.lamb_in1k",
+    "mobilenetv3_large": "hf://timm/mobilenetv3_large_100.ra_in1k",
 }
 _NARROW_RESNET = r"resnet1[08](_0\d\d)?"
 _NORM_KEYS = ("weight", "bias", "running_mean", "running_var")
-_TIMM_EPSILON = 1e-5
 
 Layers = dict[str, Model]
 
@@ -73,17 +72,11 @@ def _kernel(weights: files.Tensors, conv: str) -> np.ndarray:
 
 
 def _copy_mobilenet(layers: Layers, weights: files.Tensors) -> None:
-    """Keras pads a strided layer at the bottom and right only, which moves its output a pixel."""
-
     def copy(name: str, conv: str, norm: str) -> None:
         kernel = _kernel(weights, conv)
         layers[name].set_weights([kernel.swapaxes(2, 3) if "depthwise" in name else kernel])
         layers[f"{name}_bn"].set_weights([weights[f"{norm}.{key}"] for key in _NORM_KEYS])
-        layers[f"{name}_bn"].epsilon = _TIMM_EPSILON
 
-    for name, layer in layers.items():
-        if name.endswith("depthwise_pad"):
-            layer.padding = tuple((max(sides), max(sides)) for sides in layer.padding)
     copy("conv", "conv_stem", "bn1")
     *blocks, last = sorted({key[: len("blocks.0.0")] for key in weights if "blocks" in key})
     for index, block in enumerate(blocks):

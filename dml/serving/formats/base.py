@@ -1,6 +1,6 @@
 """What a module must define to be a file format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -20,10 +20,6 @@ class Format(Protocol):
     @property
     def SUFFIX(self) -> str:
         """The ending of a file's name, with its dot. It is empty for a format that is a folder."""
-
-    @property
-    def EXTRAS(self) -> Mapping[str, str]:
-        """The optional modules that writing needs, each with the extra that installs it."""
 
     def write(self, model: Model, card: Card, path: Path) -> None:
         """Converts a model, and stores its card in the result.

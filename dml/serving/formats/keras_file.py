@@ -14,7 +14,6 @@ from dml.models.network import build_network, for_serving
 from dml.serving.formats.base import Runtime
 
 SUFFIX = ".keras"
-EXTRAS: dict[str, str] = {}
 read_card = read_from_zip
 
 

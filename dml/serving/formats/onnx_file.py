@@ -4,14 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from dml import extras
+import numpy as np
+
 from dml.backend import Model
 from dml.models.card import Card
 from dml.serving.formats.base import Runtime
 from dml.serving.formats.keras_file import as_tf_function
 
 SUFFIX = ".onnx"
-EXTRAS = {"tf2onnx": "onnx", "onnxruntime": "onnx"}
 OPSET = 17
 
 
@@ -21,14 +21,18 @@ def write(model: Model, card: Card, path: Path) -> None:
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=OPSET)
+    converted, _ = tf2onnx.convert.from_function(
+        function,
+        function.input_signature,
+        opset=OPSET,
+        custom_op_handlers={"Erfc": (_one_minus_erf, [])},
+    )
     converted.metadata_props.add(key="dml", value=card.to_json())
     path.write_bytes(converted.SerializeToString())
 
 
 def read_card(path: Path) -> Card | None:
     """Returns the card in the file's metadata, or None if it has none or is not ONNX."""
-    extras.require("onnxruntime", "onnx", "An ONNX model")
     try:
         text = open_session(path).get_modelmeta().custom_metadata_map["dml"]
     except Exception:  # ONNX Runtime's errors share no other base
@@ -52,3 +56,11 @@ def open_session(path: Path, threads: int = 1) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # fatal errors only
     return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def _one_minus_erf(graph: Any, node: Any, *arguments: Any) -> None:
+    """Converts TensorFlow's Erfc, with which it computes GELU, and which ONNX lacks."""
+    one = graph.make_const(f"{node.name}/one", np.array(1, np.float32))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])

@@ -15,7 +15,6 @@ from dml.private_api import is_stateless_op
 from dml.serving.formats.base import Runtime
 
 SUFFIX = ""
-EXTRAS: dict[str, str] = {}
 
 # The ops with state that inference and restoring need.
 _SAFE_STATEFUL_OPS = {

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def edited(content: bytes) -> bytes:
-    """Returns the model with short tensor names, and with no depthwise input quantised on the fly."""
+    """Returns the model with short tensor names, and no depthwise input quantised on the fly."""
     from tensorflow.lite.python import schema_py_generated as schema
     from tensorflow.lite.tools import flatbuffer_utils
 

@@ -19,7 +19,6 @@ from dml.serving.formats.base import Runtime
 logger = logging.getLogger(__name__)
 
 SUFFIX = ".tflite"
-EXTRAS: dict[str, str] = {}
 read_card = read_from_zip
 
 CHECKED_IMAGES = 100
@@ -53,8 +52,8 @@ def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) ->
             if shift(dynamic) < static_shift / 2:
                 content = dynamic
                 logger.info(
-                    f"Fixed int8 ranges for its activations would harm {card.name}, so the file has "
-                    "int8 weights and finds those ranges as it runs (dynamic-range quantisation)."
+                    f"Fixed int8 ranges for its activations would harm {card.name}, so the file "
+                    "has int8 weights and finds the ranges as it runs."
                 )
     save(content, card, path)
 

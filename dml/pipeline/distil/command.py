@@ -1,0 +1,117 @@
+"""Runs `dml distil`: writes the pipeline into its folder, or finds it there, and runs it."""
+
+import functools
+import json
+import logging
+from collections.abc import Iterator
+
+import yaml
+
+from dml.config.quantities import seconds_text, size_text
+from dml.errors import InputError, format_list
+from dml.launch import Setup, folder
+from dml.pipeline import parsing, runner
+from dml.pipeline.distil.design import Design, make_design
+from dml.pipeline.distil.recipe import pipeline_of
+from dml.pipeline.distil.request import Request
+from dml.report.plan import aligned, data_rows, describe_teacher
+from dml.runs.events import Listener
+from dml.runs.folder import RunFolder
+from dml.runs.storage import storage_path
+from dml.tracking import registry
+
+logger = logging.getLogger(__name__)
+
+HEADER = """\
+# Written by dml distil. To try other settings, edit it and run: dml run pipeline.yaml --out DIR
+# With this folder as DIR, only the stages that have changed run again.
+"""
+
+
+def distil(
+    request: Request, out: object, setup: Setup, listener: Listener, began: float
+) -> RunFolder:
+    """Runs or resumes a distillation, and returns its folder.
+
+    Args:
+        request: The options of the command.
+        out: The address of the folder, or None for a new one.
+        setup: Where the stages execute and are recorded.
+        listener: Gets the events of the stages that train.
+        began: The reading of `clock.now` from which the time budget counts.
+    """
+    setup.check(out)
+    with folder.claimed(out) as pipeline:
+        if _is_begun(pipeline, request):
+            with pipeline.pipeline_file.local() as path:
+                stages = parsing.read(str(path), [], setup)
+        else:
+            fetch = functools.partial(
+                registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads
+            )
+            design = make_design(request, setup, fetch, began)
+            for line in _lines(design, setup):
+                logger.info(line)
+            raw = json.loads(json.dumps(pipeline_of(design)))  # copies, or YAML would use aliases
+            stages = parsing.parse(raw, [], setup)
+            runner.open_summary(pipeline).update(request=request.model_dump(mode="json"))
+            text = yaml.safe_dump(raw, sort_keys=False, allow_unicode=True, default_flow_style=None)
+            pipeline.pipeline_file.write((HEADER + text).encode())
+    return runner.run(stages, str(pipeline), setup, listener)
+
+
+def dry_run(request: Request, out: object, setup: Setup, began: float) -> str:
+    """Returns what `distil` would choose, as text. Nothing is trained, and no folder is made."""
+    setup.check(out)
+    if out and _is_begun(pipeline := RunFolder(storage_path(str(out))), request):
+        return f"{pipeline} would resume, as {pipeline.pipeline_file} describes."
+    fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
+    design = make_design(request, setup, fetch, began)
+    parsing.parse(pipeline_of(design), [], setup)
+    return "\n".join(_lines(design, setup))
+
+
+def _is_begun(pipeline: RunFolder, request: Request) -> bool:
+    """Returns whether the folder holds this very distillation, and refuses one with any other."""
+    summary = runner.open_summary(pipeline).summary
+    if not pipeline.pipeline_file.exists() and not summary.stages:
+        return False
+    if summary.request is None:
+        raise InputError(f"{pipeline} holds another pipeline. Choose another --out.")
+    before, now = Request.parse(summary.request).model_dump(), request.model_dump()
+    differences = [
+        f"--{key.replace('_', '-')} was {before[key] or 'not given'}"
+        for key in now
+        if before[key] != now[key]
+    ]
+    if differences:
+        raise InputError(
+            f"{pipeline} holds another distillation: {format_list(differences)}. Choose another "
+            f"--out, or edit {pipeline.pipeline_file} and give it to dml run."
+        )
+    return pipeline.pipeline_file.exists()
+
+
+def _lines(design: Design, setup: Setup) -> Iterator[str]:
+    students = [
+        f"{student.net} from {student.init or 'its own first weights'}, "
+        f"{size_text(student.file.size_bytes)} and about {student.file.latency_ms:.2g} ms at most"
+        for student in design.students
+    ]
+    teacher, times = "none, so the students learn from each other", ""
+    if choice := design.teacher:
+        teacher = describe_teacher(choice.block)
+        times = f", of which about {choice.seconds:,.0f} s are the teacher's"
+        if choice.max_unlabelled:
+            teacher += f", with time for {choice.max_unlabelled:,} of the unlabelled images"
+    rows = data_rows(design.dataset) | {
+        "Limits": f"{design.request.limits.describe()}, for the int8 file",
+        "Student" if len(students) == 1 else "Students": "; ".join(students),
+        "Image size": "{}x{}".format(*design.image_size),
+        "Teacher": teacher,
+        "Time": f"{seconds_text(design.seconds)}: {design.baseline_seconds:,} s to train alone, "
+        f"and {design.student_seconds:,} s to distil{times}",
+        "Device": setup.describe_devices(),
+    }
+    yield "Plan"
+    yield from aligned(rows)

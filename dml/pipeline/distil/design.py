@@ -1,0 +1,146 @@
+"""Divides the time between the teacher, the baseline and the student, and settles every choice."""
+
+import logging
+from dataclasses import dataclass
+
+from dml import clock, data, logs
+from dml.backend import tf
+from dml.config import Data
+from dml.data import Dataset
+from dml.launch import Setup
+from dml.nets import find
+from dml.pipeline.distil.request import Request
+from dml.pipeline.distil.students import GOOD_SIDE, Student, StudentSearch
+from dml.pipeline.distil.teacher import TeacherChoice, TeacherCosts, find_teacher
+from dml.plan.inputs import Fetch
+from dml.plan.time_budget import check_pass_fits, rounded_up
+from dml.training import devices
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SECONDS = 600
+TEACHER_SHARE = 0.3  # of the time that is left after the fixed costs
+BASELINE_EPOCHS = 50  # by which a net alone has converged
+MIN_BASELINE_IMAGES = 20_000
+ENOUGH_IMAGES = 40_000  # that a student must see, before larger images are worth their time
+ENOUGH_EPOCHS = 15
+MIN_TRAINING_SECONDS = 10
+
+# These only share the time out. Each stage then times its own steps, and keeps to its part.
+TRAINING_PER_LATENCY = 6  # the time to train on an image on two cores, over the file's latency
+GPU_SPEED_UP = 20
+START_PER_TRIAL = 1.5  # the time to start and finish a stage, over that of a trial export
+DELIVERY_PER_TRIAL = 3.5
+EVALUATIONS_PER_LATENCY = 6  # the time that delivery spends on each test image
+TEACHER_EXPORT_PER_MILLION = 4  # seconds for each million parameters, if the teacher competes
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that `dml distil` has chosen.
+
+    Attributes:
+        request: What was asked for.
+        dataset: The data, at its default image size.
+        students: The nets, all for one image size.
+        teacher: The teacher's pass, if there is a teacher.
+        seconds: The whole budget.
+        baseline_seconds: The time of the stage that trains the nets alone.
+        student_seconds: The time of the stage that distils, with the teacher's pass.
+        student_images: How many images each student is expected to see in that time.
+    """
+
+    request: Request
+    dataset: Dataset
+    students: list[Student]
+    teacher: TeacherChoice | None
+    seconds: float
+    baseline_seconds: int
+    student_seconds: int
+    student_images: float
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self.dataset.size_for(self.students[0].side)
+
+
+def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> Design:
+    """Measures the teacher and the nets on this machine, and chooses.
+
+    Args:
+        request: The options of the command.
+        setup: Where the stages will execute.
+        fetch: Downloads a teacher that lies elsewhere than in a folder.
+        began: The reading of `clock.now` from which the budget counts.
+
+    Raises:
+        InputError: No net keeps to the limits, the time is too short, or an input cannot work.
+    """
+    for net in request.nets:  # a mistake should not wait for a long scan
+        find(net, (32, 32))
+    block = find_teacher(request.teacher_model, fetch) if request.teacher_model else None
+    spec = Data(source=request.data, test=request.test_data, unlabelled=request.unlabelled)
+    with logs.quiet():  # the stages say it, for the size that they use
+        dataset = data.prepare(spec, request.seed, need_test=True)
+    devices.set_up(devices.cores(), None if setup.address else setup.gpus_per_worker)
+    costs = TeacherCosts(block, dataset, request.seed, setup.allow_code) if block else None
+    search = StudentSearch(dataset, request.limits)
+    students = [search.best_fitting(net) for net in request.nets or [None]]
+    copies = 1 if costs or len(students) > 1 else 2  # mutual learning takes two
+
+    trial_seconds = max(student.file.seconds for student in students)
+    starting = START_PER_TRIAL * sum(student.file.seconds for student in students)
+    delivering = DELIVERY_PER_TRIAL * trial_seconds
+    latency = sum(student.file.least_latency_ms for student in students) / 1000
+    delivering += EVALUATIONS_PER_LATENCY * latency * len(dataset.test or ())
+    if costs and not request.max_latency and request.limits.allows_size(costs.parameters):
+        delivering += TEACHER_EXPORT_PER_MILLION * costs.parameters / 1e6
+    fixed = (1 + copies) * starting + delivering
+    least_pass = costs.least().seconds if costs else 0
+    budget = request.time or max(DEFAULT_SECONDS, rounded_up(fixed + least_pass / TEACHER_SHARE))
+    check_pass_fits(least_pass, budget, began + budget, fixed + 2 * MIN_TRAINING_SECONDS)
+
+    left = began + budget - clock.now() - fixed
+    teacher = costs.within(TEACHER_SHARE * left) if costs else None
+    pass_seconds = teacher.seconds if teacher else 0
+    training = max(left - pass_seconds, 2 * MIN_TRAINING_SECONDS)
+    speed = _training_speed(setup)
+
+    def seconds_per_image(side: int) -> float:
+        latency_ms = sum(student.at(side).file.least_latency_ms for student in students)
+        return TRAINING_PER_LATENCY * latency_ms / 1000 / speed
+
+    def baseline_seconds(side: int) -> float:
+        """The baseline gets enough time to converge, and at most as much as the student."""
+        images = max(BASELINE_EPOCHS * len(dataset.train), MIN_BASELINE_IMAGES)
+        return min(max(images * seconds_per_image(side), MIN_TRAINING_SECONDS), training / 2)
+
+    def student_images(side: int) -> float:
+        return (training - baseline_seconds(side)) / seconds_per_image(side) / copies
+
+    largest = min(search.largest_side(student) or student.side for student in students)
+    sides = [side for side in search.sides(students[0].net, students[0].init) if side <= largest]
+    wanted = max(ENOUGH_IMAGES, ENOUGH_EPOCHS * len(dataset.train))
+    affordable = (side for side in sides if side <= GOOD_SIDE or student_images(side) >= wanted)
+    side = next(affordable, sides[-1] if sides else largest)
+    before = clock.now()
+    students = [search.confirmed(student, side) for student in students]
+    side = min(student.side for student in students)
+    training = max(training - (clock.now() - before), 2 * MIN_TRAINING_SECONDS)
+    return Design(
+        request=request,
+        dataset=dataset,
+        students=copies * [student.at(side) for student in students],
+        teacher=teacher,
+        seconds=budget,
+        baseline_seconds=round(starting + baseline_seconds(side)),
+        student_seconds=round(copies * starting + pass_seconds + training - baseline_seconds(side)),
+        student_images=student_images(side),
+    )
+
+
+def _training_speed(setup: Setup) -> float:
+    """Returns a guess at how much faster the stages will train than two of this machine's cores."""
+    if gpus := setup.gpus_per_worker or len(tf.config.get_visible_devices("GPU")):
+        return GPU_SPEED_UP * gpus * (setup.workers or 1)
+    return (devices.cores() / 2) ** 0.7

@@ -1,0 +1,77 @@
+"""Writes a design down as a pipeline, with the settings that students are trained by."""
+
+from typing import Any
+
+from dml.config.quantities import seconds_text
+from dml.nets import hub
+from dml.pipeline.distil.design import Design
+from dml.pipeline.distil.students import MOBILENETS, Student
+
+BASELINE_STAGE, STUDENT_STAGE = "alone", "student"
+BATCH_SIZE = 64  # labelled and unlabelled images together
+OPTIMIZER = {
+    "name": "adamw",
+    "weight_decay": 0.05,
+    "schedule": {"name": "one_cycle", "peak_at": 0.1},
+}
+LEARNING_RATE = 4e-3
+DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
+
+# A pretrained MobileNet's first four blocks and its depthwise kernels take half of a step's time on
+# a CPU. In a short run they also forget more than they learn, so they stay as they are.
+FROZEN = (
+    "conv/*",
+    "conv_bn/*",
+    "expanded_conv_[a-z]*",
+    "expanded_conv_[1-3]_*",
+    "expanded_conv_[4-9]_depthwise/*",
+    "expanded_conv_1?_depthwise/*",
+)
+IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
+
+
+def pipeline_of(design: Design) -> dict[str, Any]:
+    """Returns the keys and values of the pipeline file."""
+    request, teacher = design.request, design.teacher
+    peers = [_peer(student, design) for student in design.students]
+    alone = peers[: max(len(request.nets), 1)]  # without the copy that mutual learning added
+    student: dict[str, Any] = {"peers": peers, "time": seconds_text(design.student_seconds)}
+    if request.unlabelled:
+        limit = teacher.max_unlabelled if teacher else None
+        student["data"] = _set_only({"unlabelled": request.unlabelled, "max_unlabelled": limit})
+        student["batch_size"] = BATCH_SIZE // 2
+    if teacher:
+        student["teachers"] = [teacher.block.model_dump(mode="json", exclude_none=True)]
+        student |= {"teacher_must_beat": BASELINE_STAGE, "distill": DISTILL}
+    data = {
+        "source": request.data,
+        "test": request.test_data,
+        "image_size": "{}x{}".format(*design.image_size),
+    }
+    baseline = {"peers": alone, "time": seconds_text(design.baseline_seconds), "mutual": {}}
+    delivery = {"model": STUDENT_STAGE, "baseline": BASELINE_STAGE}
+    return {
+        "data": _set_only(data),
+        "seed": request.seed,
+        "batch_size": BATCH_SIZE,
+        "optimizer": OPTIMIZER,
+        "select": "last",  # the rate ends at zero, and a few validation images would choose badly
+        "stages": {
+            BASELINE_STAGE: {"train": baseline},
+            STUDENT_STAGE: {"distil" if teacher else "train": student},
+            "deliver": {"deliver": delivery | request.limits.model_dump(exclude_none=True)},
+        },
+    }
+
+
+def _peer(student: Student, design: Design) -> dict[str, Any]:
+    optimizer: dict[str, Any] = {}
+    if not hub.is_hub_name(student.net):  # which has its own default
+        optimizer["learning_rate"] = LEARNING_RATE
+    if student.init and student.net in MOBILENETS and design.student_images < IMAGES_TO_UNFREEZE:
+        optimizer["multipliers"] = dict.fromkeys(FROZEN, 0)
+    return _set_only({"net": student.net, "init": student.init, "optimizer": optimizer})
+
+
+def _set_only(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if value}

@@ -1,0 +1,49 @@
+"""What the user asks of `dml distil`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from dml.config import MAX_PEERS
+from dml.config.quantities import Seconds
+from dml.config.schema import split_commas
+from dml.data.layouts import locate
+from dml.serving.limits import Limits
+
+DEFAULT_TEACHER = "hf://facebook/dinov2-small"
+DEFAULT_MAX_SIZE = 1e6  # where there is no limit at all
+NO_TEACHER = "none"
+
+
+class Request(Limits):
+    """The options of `dml distil`, by the names of its flags."""
+
+    data: str
+    unlabelled: str | None = None
+    test_data: str | None = None
+    time: Seconds | None = None
+    teacher: str | None = None
+    nets: Annotated[list[str], BeforeValidator(split_commas), Field(max_length=MAX_PEERS)] = []
+    seed: NonNegativeInt = 0
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Checks the options that are not None, and makes the paths to the images absolute."""
+        request = cls.parse({name: value for name, value in options.items() if value is not None})
+        sources = {name: getattr(request, name) for name in ("data", "unlabelled", "test_data")}
+        return request.model_copy(
+            update={name: locate(source)[0] for name, source in sources.items() if source}
+        )
+
+    @property
+    def limits(self) -> Limits:
+        """The limits that the file must keep to."""
+        max_size = self.max_size or (None if self.max_latency else DEFAULT_MAX_SIZE)
+        return Limits.model_construct(max_size=max_size, max_latency=self.max_latency)
+
+    @property
+    def teacher_model(self) -> str | None:
+        """The teacher's MODEL, or None if there is to be no teacher."""
+        if self.teacher and self.teacher.lower() == NO_TEACHER:
+            return None
+        return self.teacher or DEFAULT_TEACHER
