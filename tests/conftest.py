@@ -42,6 +42,7 @@ def pytest_configure(config):
     # Without this file, a Ray head asks cloud metadata services where it runs.
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ["HOME"] = home.name
+    os.environ["HF_HUB_CACHE"], os.environ["HF_HUB_OFFLINE"] = str(Path(home.name, "hub")), "1"
     os.environ["DML_CACHE"] = str(Path(home.name, "cache"))
     # With the right to, also move into a network namespace that has nothing but loopback.
     if sys.platform == "linux" and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
@@ -66,6 +67,13 @@ def _devices(request):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An empty cache folder, for a test that looks at what is stored there."""
+    monkeypatch.setenv("DML_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture

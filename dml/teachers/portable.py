@@ -98,7 +98,7 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
             return result
         return Outputs(np.log(np.maximum(result.logits, MIN_PROBABILITY)), result.embedding)
 
-    normalise = teacher.normalise or ("none" if file.takes_pixels else "")
+    normalise: str = teacher.normalise or ("none" if file.takes_pixels else "")
     if not normalise:
         columns = outputs.class_columns(classes, dataset.classes)
         names = [name for name in TRIED_NORMALISATIONS if shape[2] == 3 or name != "imagenet"]

@@ -237,9 +237,10 @@ def _traced(model: LoadedTeacher) -> OfflineModel:
         outputs = model.forward(images)
         return outputs.logits, outputs.embedding
 
-    def run(images: np.ndarray) -> Outputs:
-        return Outputs(*(tensor.numpy() for tensor in function(tf.constant(images))))
-
     signature = tf.TensorSpec((None, *model.preprocessing.shape), tf.uint8)
-    function = tf.function(graph, autograph=False).get_concrete_function(signature)
+    traced = tf.function(graph, autograph=False).get_concrete_function(signature)
+
+    def run(images: np.ndarray) -> Outputs:
+        return Outputs(*(tensor.numpy() for tensor in traced(tf.constant(images))))
+
     return OfflineModel(model.net, model.parameters, model.classes, model.preprocessing, run)

@@ -162,3 +162,22 @@ def test_what_has_no_gradient_with_two_classes_is_refused(tmp_path, mutual):
     data = helpers.write_shapes(tmp_path, classes=["a", "b"])
     with pytest.raises(dml.InputError, match="With two classes"):
         helpers.train(nets="resnet8,resnet8", data=data, mutual=mutual)
+
+
+def test_embedding_is_the_unexplained_part_of_the_targets_variance():
+    from sklearn.linear_model import LinearRegression
+    from sklearn.metrics import r2_score
+
+    random = np.random.default_rng(0)
+    student = random.normal(3, 2, (20, 4)).astype("f4")
+    target = (student @ random.normal(size=(4, 6)) + random.normal(size=(20, 6))).astype("f4")
+    ours, theirs = (losses.Outputs(x, tf.constant(x)) for x in (student, target))
+    options = losses.transfers({"embedding": {}}, "distill")["embedding"]
+    loss = options.build(losses.LossContext(ours, 20, 1.0, random), theirs)
+    assert float(loss.pair_loss(ours, theirs, None)) == pytest.approx(1)
+
+    fitted = LinearRegression().fit(student, target)
+    loss.kernel.assign(fitted.coef_.T * np.sqrt(student.var(0).mean() / target.var(0).mean()))
+
+    explained = r2_score(target, fitted.predict(student), multioutput="variance_weighted")
+    assert float(loss.pair_loss(ours, theirs, None)) == pytest.approx(1 - explained, rel=1e-3)

@@ -158,3 +158,32 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(trained):
     assert "Did you mean 'onnx'" in message(lone, "onxx", "model.onnx")
     assert "give --data" in message(lone, "tflite", "model.tflite", "--int8")
     assert Path("photos/mine.png").exists()
+
+
+@pytest.mark.slow
+def test_int8_keeps_a_net_whose_channels_differ_much_in_size(shapes, said):
+    """The first channel is 10,000 times the others, and the depthwise kernel undoes that."""
+    from dml.models.card import Card
+    from dml.serving.formats import tflite_file
+
+    keras.utils.set_random_seed(0)
+    layers, scales = keras.layers, np.r_[1e4, np.ones(127)]
+    images = keras.Input((12, 12, 3), dtype="uint8", name="images")
+    spread, gather = layers.Conv2D(128, 3, 3, activation="relu"), layers.DepthwiseConv2D(4)
+    embedding = layers.Flatten()(gather(spread(layers.Rescaling(1 / 4, -32)(images))))
+    probabilities = layers.Dense(3, "softmax")(embedding)
+    model = keras.Model(images, {"probabilities": probabilities, "embedding": embedding})
+    spread.kernel.assign(spread.kernel * scales)
+    gather.kernel.assign(4 * gather.kernel / scales[:, None])
+    pixels = np.stack([Image.open(file) for file in sorted(shapes.glob("test/*/*.png"))])
+    sizes = {"shape": (12, 12, 3), "image_size": (12, 12)}
+    card = Card(name="a", net="a", classes=CLASSES, seed=0, fingerprint="", **sizes)
+
+    tflite_file.write_int8(model, card, Path("a.tflite"), pixels)
+
+    expected = model(pixels)["probabilities"].numpy()
+    assert np.ptp(expected, axis=0).max() > 0.3
+    np.testing.assert_allclose(dml.load("a.tflite").probabilities(pixels), expected, atol=0.03)
+    assert any("finds the ranges as it runs" in message for message in said)
+    tensors = tf.lite.Interpreter("a.tflite").get_tensor_details()
+    assert any(t["dtype"] == np.int8 and tuple(t["shape"]) == (1, 4, 4, 128) for t in tensors)

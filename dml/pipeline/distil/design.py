@@ -85,7 +85,7 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     devices.set_up(devices.cores(), None if setup.address else setup.gpus_per_worker)
     costs = TeacherCosts(block, dataset, request.seed, setup.allow_code) if block else None
     search = StudentSearch(dataset, request.limits)
-    students = [search.best_fitting(net) for net in request.nets or [None]]
+    students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
     copies = 1 if costs or len(students) > 1 else 2  # mutual learning takes two
 
     trial_seconds = max(student.file.seconds for student in students)

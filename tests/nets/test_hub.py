@@ -1,0 +1,138 @@
+"""Hub models as nets, and as the first weights of built-in nets."""
+
+import numpy as np
+import pytest
+from scipy.special import erf, softmax
+
+import dml
+from dml.backend import keras
+from dml.models.card import HeadSpec
+from dml.models.network import build_network
+from dml.nets.hub import files, inherit
+from tests import fake_hub
+from tests.data import pictures
+from tests.fake_hub import DEPTH, GRID, HEADS, PATCH, WIDTH
+from tests.helpers import LINEAR, cli, refusal, train
+
+
+def reference_embedding(kind, image):
+    """The papers' forward pass for one image of the pretrained size, written out in NumPy."""
+    weights = fake_hub.weights_of(kind)
+    norm1, norm2, expand, project = fake_hub.LAYER_NAMES[kind]
+
+    def dense(name, x):
+        kernel = weights[f"{name}.weight"]
+        return x @ kernel.reshape(len(kernel), -1).T + weights[f"{name}.bias"]
+
+    def norm(name, x):
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+        return x * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    pixels = ((image / 255 - fake_hub.MEAN) / fake_hub.DEVIATION).transpose(2, 0, 1)
+    corners = PATCH * np.array(list(np.ndindex(GRID, GRID)))
+    patches = np.stack([pixels[:, y : y + PATCH, x : x + PATCH].ravel() for y, x in corners])
+    x = dense("embeddings.patch_embeddings.projection", patches)
+    x = np.concatenate([weights["embeddings.cls_token"][0], x])
+    x += weights["embeddings.position_embeddings"][0]
+    for block in (f"encoder.layer.{index}" for index in range(DEPTH)):
+        y = norm(f"{block}.{norm1}", x)
+        roles = [dense(f"{block}.attention.attention.{n}", y) for n in ("query", "key", "value")]
+        heads = zip(*(np.split(role, HEADS, axis=1) for role in roles), strict=True)
+        y = np.hstack([softmax(q @ k.T / np.sqrt(WIDTH / HEADS), axis=1) @ v for q, k, v in heads])
+        y = dense(f"{block}.attention.output.dense", y)
+        x = x + y * weights.get(f"{block}.layer_scale1.lambda1", 1)
+        y = dense(f"{block}.{expand}", norm(f"{block}.{norm2}", x))
+        y = dense(f"{block}.{project}", y * (1 + erf(y / np.sqrt(2))) / 2)
+        x = x + y * weights.get(f"{block}.layer_scale2.lambda1", 1)
+    x = norm("layernorm", x)
+    return np.concatenate([x[0], x[1:].mean(axis=0)])
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit"])
+def test_a_transformer_computes_the_papers_forward_pass(kind):
+    images = np.random.default_rng(0).integers(0, 256, (2, 12, 12, 3), np.uint8)
+    network = build_network(fake_hub.transformer(kind), (12, 12, 3), 2, HeadSpec())
+    expected = [reference_embedding(kind, image) for image in images]
+    np.testing.assert_allclose(network(images)["embedding"], expected, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_a_transformer_trains_at_any_size_and_exports(shapes):
+    run = train(nets=fake_hub.transformer(), data=shapes, image_size="18x9", steps=2)
+    images = np.random.default_rng(0).integers(0, 256, (3, 18, 9, 3), np.uint8)
+    for kind in ("onnx", "tflite"):
+        result = cli("export", run.folder, "--format", kind, "--out", f"model.{kind}")
+        assert result.exit_code == 0, result.output
+        np.testing.assert_allclose(
+            dml.load(f"model.{kind}").embeddings(images),
+            dml.load(run).embeddings(images),
+            atol=1e-4,
+        )
+
+
+@pytest.mark.parametrize("flag", ["--nets", "--teacher"])
+@pytest.mark.parametrize(
+    ("name", "config", "message"),
+    [
+        ("text", {"model_type": "bert"}, "is a 'bert' model, which cannot be used"),
+        ("giant", {"model_type": "dinov2", "use_swiglu_ffn": True}, "do not use GELU"),
+        ("absent", None, "hf download tests/absent"),
+        ("a/b", None, "Write hf://OWNER/MODEL"),
+    ],
+)
+def test_a_model_that_cannot_work_is_refused_in_a_line(flag, name, config, message):
+    model = fake_hub.publish(name, config) if config else f"hf://tests/{name}"
+    assert message in refusal("train", "--nets", LINEAR, flag, model, "--data", "not-read-yet")
+
+
+def test_only_fitting_weights_are_inherited(shapes):
+    source = fake_hub.publish("resnet50", {"architecture": "resnet50"})
+    with pytest.raises(dml.InputError, match=r"cannot start from .* Name hf://timm/resnet18"):
+        train(peers=[{"net": "resnet10_025", "init": source}], data=shapes)
+
+
+def inherited(net, side):
+    network = build_network(net, (side, side, 3), 2, HeadSpec())
+    inherit.copy_into(network, net, inherit.source_for(net))
+    return network
+
+
+def photos(side):
+    random = np.random.default_rng(0)
+    return np.stack([pictures.photo(random, (side, side)) for _ in range(4)])
+
+
+@pytest.mark.hub
+def test_a_resnet_of_full_width_inherits_the_whole_function():
+    """The stem pads with grey where timm's pads with the mean colour, which is a small change."""
+    images = photos(160)
+    theirs = build_network(inherit.RESNET, (160, 160, 3), 2, HeadSpec())(images)["embedding"]
+    ours = inherited("resnet18", 160)(images)["embedding"]
+    assert np.corrcoef(np.ravel(ours), np.ravel(theirs))[0, 1] > 0.98
+
+
+@pytest.mark.hub
+def test_a_narrow_resnet_keeps_the_strongest_channels_along_each_residual_path():
+    network, weights = inherited("resnet10_025", 32), files.read_weights(inherit.RESNET)
+    norms = {"stage2_block1_shortcut_bn": "downsample.1", "stage2_block1_conv2_bn": "bn2"}
+    scales = {ours: weights[f"layer2.0.{theirs}.weight"] for ours, theirs in norms.items()}
+    strongest = np.sort(np.argsort(-sum(np.square(list(scales.values()))))[:32])
+    for ours, scale in scales.items():
+        np.testing.assert_array_equal(network.get_layer(ours).gamma, scale[strongest])
+
+
+@pytest.mark.hub
+def test_a_mobilenet_inherits_the_function_that_keras_hub_builds():
+    import keras_hub
+
+    source = inherit.source_for("mobilenetv3_small_050")
+    try:
+        folder = files.fetch(source, files.WEIGHTS).parent
+    except files.Unavailable:
+        pytest.skip(f"The hub does not give {source} here.")
+    settings = files.read_json(source)["pretrained_cfg"]
+    # On an odd side, TensorFlow pads the stem as PyTorch does.
+    images, backbone = photos(129), keras_hub.models.Backbone.from_preset(str(folder))
+    theirs = keras.ops.mean(backbone((images / 255 - settings["mean"]) / settings["std"]), (1, 2))
+    ours = inherited("mobilenetv3_small_050", 129)(images)["embedding"]
+    assert np.corrcoef(np.ravel(ours), np.ravel(theirs))[0, 1] > 0.95

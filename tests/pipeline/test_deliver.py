@@ -1,0 +1,81 @@
+"""The `deliver` stage and `teacher_must_beat`, in pipelines like those that `dml distil` writes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import dml
+from dml.pipeline.teacher_gate import is_better
+from tests import fake_hub
+from tests.helpers import CLASSES, LINEAR, cli, summary
+
+UNTRAINED = {"steps": 1, "optimizer": {"learning_rate": 1e-9}}
+TRAINED = {"steps": 40}
+
+
+def run(shapes, alone, student, **limits):
+    stages = {
+        "alone": {"train": alone},
+        "student": {"distil": student},
+        "ship": {"deliver": {"model": "student", "baseline": "alone"} | limits},
+    }
+    recipe = {"data": str(shapes), "peers": [LINEAR], "batch_size": 16, "stages": stages}
+    Path("p.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    return cli("run", "p.yaml", "--out", "out", "--tracking-uri", "none")
+
+
+@pytest.mark.slow
+def test_the_net_alone_ships_if_it_is_better_and_a_teacher_over_the_limit_does_not(shapes, trained):
+    student = UNTRAINED | {"teachers": [f"{trained.folder}:big"]}
+    output = run(shapes, TRAINED, student, max_size="20kB")
+    result = summary("out")["result"]
+    assert result["shipped"] == "baseline"
+    assert "The net trained alone won on validation data" in output.stdout
+    assert result["test"]["accuracy"] > 0.9 > result["student"]["test"]["accuracy"]
+    assert dml.load("out").evaluate(shapes)["accuracy"] == result["baseline"]["test"]["accuracy"]
+
+
+@pytest.mark.slow
+def test_a_backbone_that_fits_competes_with_its_head(shapes):
+    teacher = {"path": fake_hub.transformer(), "image_size": 16}
+    output = run(shapes, UNTRAINED, UNTRAINED | {"teachers": [teacher]}, max_size="1MB")
+    assert output.exit_code == 0, output.output
+    result = summary("out")["result"]
+    assert (result["shipped"], result["image_size"]) == ("teacher", [16, 16])
+    for model in ("out", "out/model.onnx"):
+        accuracy = dml.load(model).evaluate(shapes)["accuracy"]
+        assert accuracy == pytest.approx(result["teacher"]["test"]["accuracy"], abs=0.03)
+
+
+@pytest.mark.slow
+def test_a_teacher_that_is_no_better_is_left_out(shapes):
+    files = sorted(shapes.rglob("*.png"))
+    noise = np.random.default_rng(0).normal(size=(len(files), 8))
+    np.savez("t.npz", paths=list(map(str, files)), embeddings=noise, classes=CLASSES)
+    student = TRAINED | {"teachers": ["t.npz"], "teacher_must_beat": "alone"}
+
+    output = run(shapes, TRAINED, student)
+
+    assert "so this stage trains without it" in output.stderr
+    result = summary("out")["result"]
+    assert result["learned_from"] == "nothing" and result["teacher"]["test"]["accuracy"] < 0.6
+    assert result["student"]["test"] == result["baseline"]["test"]
+    assert run(shapes, TRAINED, student).stderr.count("it is skipped") == 3
+
+
+@pytest.mark.slow
+def test_a_file_over_the_size_limit_is_not_delivered(shapes, trained):
+    output = run(shapes, UNTRAINED, TRAINED | {"teachers": [trained.folder]}, max_size="1kB")
+    assert output.exit_code == 1 and "over the limit of 1 kB" in output.stderr
+    assert not Path("out/model.tflite").exists()
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "loss", "expected"),
+    [(0.9, 0.9, True), (0.7, 0.1, False), (0.79, 0.4, True), (0.81, 0.6, False)],
+)
+def test_accuracy_decides_unless_it_is_level(accuracy, loss, expected):
+    rival = {"accuracy": 0.8, "loss": 0.5}
+    assert is_better({"accuracy": accuracy, "loss": loss}, rival, images=100) == expected

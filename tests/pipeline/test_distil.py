@@ -1,0 +1,188 @@
+"""`dml distil`, with a tiny teacher in the hub's cache and no network."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import dml
+from dml.backend import tf
+from dml.pipeline.distil import students
+from dml.pipeline.distil.teacher import TeacherCosts, find_teacher
+from dml.pipeline.distil.trial_export import TrialFile, trial_export
+from dml.serving.limits import Limits
+from dml.teachers import TeacherPass
+from tests import fake_hub, helpers
+from tests.data import pictures
+from tests.helpers import LINEAR, MAPS, cli, refusal, summary
+
+SHORT = "dml.plan.time_budget.SECONDS_TO_FINISH"  # a huge value leaves each stage the fewest steps
+
+
+@pytest.fixture(scope="module")
+def distilled(shapes, tmp_path_factory):
+    """The arguments and the output of one whole command. Do not change its folder."""
+    root = tmp_path_factory.mktemp("distilled")
+    more = helpers.write_shapes(root / "more", [("train", 10)], seed=1)
+    arguments = ["--data", shapes, "--unlabelled", more, "--teacher", fake_hub.transformer()]
+    arguments += ["--nets", MAPS, "--max-size", "6kB", "--time", "10m"]
+    arguments += ["--tracking-uri", f"sqlite:///{root}/mlflow.db"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SHORT, 1e6)
+        patch.setattr("dml.training.trial.MAX_TRIAL_STEPS", 3)
+        output = cli("distil", *arguments, "--out", root / "out")
+    assert output.exit_code == 0, output.output
+    return root / "out", arguments, output
+
+
+def tflite_labels(file, images):
+    serve = tf.lite.Interpreter(str(file)).get_signature_runner()
+    return np.array([serve(images=image[None])["probabilities"].argmax() for image in images])
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("distilled")
+def test_the_result_is_measured_on_the_file_that_ships(distilled, shapes):
+    out, _, output = distilled
+    result, files = summary(out)["result"], sorted(shapes.glob("test/*/*.png"))
+    labels = np.array([helpers.CLASSES.index(file.parent.name) for file in files])
+    predicted = tflite_labels(out / result["file"], [np.asarray(Image.open(f)) for f in files])
+    alone = dml.load(out / "alone").evaluate(shapes)["accuracy"]
+
+    assert result["test"]["accuracy"] == pytest.approx(np.mean(predicted == labels))
+    assert result["size_bytes"] == (out / "model.tflite").stat().st_size <= 6000
+    assert result["baseline"]["test"]["accuracy"] == alone
+    assert result["baseline"]["gain"] == pytest.approx(result["test"]["accuracy"] - alone)
+    low, high = result["baseline"]["interval"]
+    assert low < result["baseline"]["gain"] < high
+    assert result["teacher"]["test"]["accuracy"] > 0.5
+    for text in (output.stdout, (out / "report.html").read_text()):
+        assert f"{result['test']['accuracy']:.1%}" in text and f"{100 * low:+.1f} to" in text
+    _, _, children = helpers.mlflow_runs(out)
+    assert set(children) == {"alone", "student", "deliver"}
+    assert children["deliver"].data.metrics["test/accuracy"] == result["test"]["accuracy"]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("distilled")
+def test_the_folder_is_a_model_in_every_command_wherever_it_is_moved(distilled, shapes):
+    shutil.copytree(distilled[0], "moved")
+    image = shapes / "test/down/0.png"
+    expected = dml.load("moved/model.onnx").probabilities([image])
+    np.testing.assert_allclose(dml.load("moved").probabilities([image]), expected, atol=1e-5)
+    for command in (
+        ("predict", "moved", image),
+        ("evaluate", "moved", "--data", shapes),
+        ("export", "moved", "--format", "keras", "--out", "again.keras"),
+        ("train", "--nets", LINEAR, "--teacher", "moved", "--data", shapes, "--dry-run"),
+        ("report", "moved"),
+    ):
+        assert cli(*command).exit_code == 0, command
+    assert "The delivered model" in Path("moved/report.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("distilled")
+def test_it_resumes_and_its_pipeline_can_be_edited(distilled):
+    out, arguments, first = distilled
+    shutil.copytree(out, "out")
+    arguments = [*arguments[:-1], "none", "--out", "out"]
+    Path("out/model.onnx").unlink()
+
+    again = cli("distill", *arguments)
+
+    assert again.stderr.count("it is skipped") == 3 and Path("out/model.onnx").exists()
+    assert again.stdout.splitlines()[-6:] == first.stdout.splitlines()[-6:]
+    assert "--seed was 0" in refusal("distil", *arguments, "--seed", 1)
+    pipeline = yaml.safe_load(Path("out/pipeline.yaml").read_text())
+    pipeline["stages"]["deliver"]["deliver"]["max_size"] = "7kB"
+    Path("out/pipeline.yaml").write_text(yaml.safe_dump(pipeline, sort_keys=False))
+    edited = cli("run", "out/pipeline.yaml", "--out=out", "--tracking-uri=none", "--allow-code")
+    assert edited.stderr.count("it is skipped") == 2, edited.output
+    assert summary("out")["current"] == ["alone", "student", "deliver+1"]
+
+
+@pytest.mark.slow
+def test_with_no_network_it_offers_mutual_learning_and_that_works(shapes, monkeypatch):
+    message = refusal("distil", "--data", shapes)
+    assert "hf download facebook/dinov2-small" in message and "--teacher none" in message
+    assert not list(Path().glob("runs/*"))
+    monkeypatch.setattr(SHORT, 1e6)
+    monkeypatch.setattr("dml.training.trial.MAX_TRIAL_STEPS", 3)
+
+    run = dml.distil(shapes, teacher="none", max_size="150kB", tracking_uri="none")
+
+    result = run.summary["result"]
+    assert (result["teacher"], result["learned_from"]) == (None, "peers")
+    assert result["size_bytes"] <= 150_000
+    assert [peer["net"] for peer in summary(f"{run.folder}/student")["peers"]] == 2 * ["resnet8"]
+
+
+def test_limits_and_times_that_cannot_be_met_are_refused_before_anything_is_stored(shapes):
+    command = ("distil", "--data", shapes, "--teacher", "none", "--nets", LINEAR, "--out", "out")
+    assert "No net keeps to 1 kB" in refusal(*command, "--max-size", "1kB")
+    assert re.search(r"too short.* at least --time \d+", refusal(*command, "--time", "5s"))
+    assert "as in 500kB or 1MB" in refusal(*command, "--max-size", "1")
+    assert "Students" in cli(*command, "--dry-run").stdout
+    assert not Path("out").exists()
+
+
+@pytest.fixture
+def photos():
+    random = np.random.default_rng(0)
+    for index in range(30):
+        (folder := Path("photos", "ab"[index % 2])).mkdir(parents=True, exist_ok=True)
+        pictures.photo(random, (200, 170)).save(folder / f"{index}.jpg")
+    return helpers.resolved(nets=f"{LINEAR},{LINEAR}", data="photos", baseline=True)[1]
+
+
+@pytest.mark.slow
+def test_a_trial_file_is_as_large_as_the_trained_one(photos):
+    trial = trial_export("resnet10_010", (64, 64), photos, None)
+    run = helpers.train(nets="resnet10_010", data="photos", image_size=64)
+    flags = ("--format", "tflite", "--int8", "--out", "m.tflite", "--json")
+    size = json.loads(cli("export", run.folder, *flags).stdout)["bytes"]
+    assert 0.9 * trial.size_bytes < size <= trial.size_bytes
+
+
+@pytest.mark.parametrize(
+    ("limits", "asked", "expected"),
+    [
+        ({"max_size": "1MB"}, None, ("mobilenetv3_small_075", 160)),
+        ({"max_size": "5MB"}, None, ("mobilenetv3_large", 160)),
+        ({"max_size": "1MB"}, "resnet", ("resnet10_040", 160)),
+        ({"max_size": "300kB"}, None, ("resnet10_020", 160)),
+        ({"max_latency": "0.8ms"}, None, ("mobilenetv3_small", 96)),
+    ],
+)
+def test_the_largest_net_that_fits_is_chosen(photos, monkeypatch, limits, asked, expected):
+    sizes = {"mobilenetv3_large": 3.4, "mobilenetv3_small": 1.1, "mobilenetv3_small_075": 0.8}
+    sizes["mobilenetv3_small_050"] = 0.4
+
+    def made_up_file(net, size, dataset, max_size):
+        megabytes = sizes.get(net) or 5 * (int(net[-3:]) / 100) ** 2
+        latency_ms = megabytes * (size[0] / 128) ** 2
+        return TrialFile(int(megabytes * 1e6), latency_ms, latency_ms, 1)
+
+    monkeypatch.setattr(students, "trial_export", made_up_file)
+    monkeypatch.setattr(students.StudentSearch, "_available_init", lambda self, net: "weights")
+    search = students.StudentSearch(photos, Limits.parse(limits))
+    student = search.best_fitting(asked)
+    assert (student.net, search.largest_side(student)) == expected
+
+
+def test_the_teacher_gets_more_views_and_pixels_as_it_gets_more_time(photos, monkeypatch):
+    monkeypatch.setattr(TeacherPass, "seconds_per_image", lambda self: 1.0)
+    costs = TeacherCosts(find_teacher(fake_hub.transformer(), str), photos, 0, False)
+    choices = [costs.within(seconds) for seconds in (30, 80, 1000)]
+    assert [(c.block.image_size[0], c.block.views) for c in choices] == [
+        (112, 1),
+        (112, 3),
+        (168, 8),
+    ]
+    assert [choice.seconds for choice in choices[:2]] == [30, 74]
