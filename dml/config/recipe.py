@@ -1,6 +1,6 @@
 """Makes a `Config` from its sources, which rank: defaults < recipe file < flags < `--set`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from dml.errors import InputError
 MAX_BYTES = 1 << 20
 
 
-def read(path: str | Path, allow_code: bool) -> dict[str, Any]:
+def read(path: str | Path, allow_code: bool, typed: Collection[str] = ()) -> dict[str, Any]:
     """Reads a recipe or a pipeline file.
 
     Args:
         path: The YAML file.
         allow_code: Whether it may name Python functions, and so make us import any module.
+        typed: The functions that the user has named themselves, which it may name in any case.
 
     Returns:
         Its keys and values, not yet checked against the schema.
@@ -31,7 +32,8 @@ def read(path: str | Path, allow_code: bool) -> dict[str, Any]:
     raw = safe_yaml.parse(content, str(path))
     if not isinstance(raw, dict):
         raise InputError(f"{path} is empty or not a recipe: it must hold keys such as 'peers:'.")
-    if not allow_code and (function := next(_named_functions(raw), None)):
+    untrusted = (function for function in _named_functions(raw) if function not in typed)
+    if not allow_code and (function := next(untrusted, None)):
         raise InputError(
             f"{path} names the Python function {function}. "
             "If you trust it to run, add --allow-code."

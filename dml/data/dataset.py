@@ -11,7 +11,7 @@ import numpy as np
 from dml import config, logs
 from dml.data import identities, unlabelled
 from dml.data.augment import Augmentation
-from dml.data.defaults import choose_defaults
+from dml.data.defaults import PHOTO_PRESET, choose_defaults
 from dml.data.holdout import held_out
 from dml.data.images import Preprocessing, Shape
 from dml.data.layouts import locate
@@ -64,6 +64,11 @@ class Dataset:
         """Returns the labelled splits that exist, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
+
+    @property
+    def has_photos(self) -> bool:
+        """Whether the images have the augmentation that photos get by default."""
+        return self.augmentation.preset == PHOTO_PRESET
 
     def stored_side(self) -> float:
         """Returns the side of the square with as many pixels as a typical image shows the nets."""

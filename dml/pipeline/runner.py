@@ -48,7 +48,8 @@ def run(
         with sending(pipeline, uri, lambda tracking: writer.update(mlflow=tracking)):
             try:
                 for number, named in enumerate(stages, 1):
-                    logger.info(f"\nStage {number} of {len(stages)}: {named.name} ({named.kind})")
+                    kind = "" if named.kind == named.name else f" ({named.kind})"
+                    logger.info(f"\nStage {number} of {len(stages)}: {named.name}{kind}")
                     record = context.done[named.name] = _complete(named, context, writer)
                     writer.update(current=[done.folder for done in context.done.values()])
                     on_finished(record, pipeline.stage(record.folder))

@@ -12,7 +12,8 @@ from dml.launch import Setup
 from dml.models.locate import locate, run_of
 from dml.pipeline.stage import Context, Work
 from dml.pipeline.training import Train
-from dml.plan import resolve
+from dml.plan import Plan, resolve
+from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.runs.summary import Metrics, StageRecord, TeacherSummary
 from dml.training.teacher_validation import summarise_stored
@@ -24,7 +25,8 @@ logger = logging.getLogger(__name__)
 class GatedDistil(Train):
     """A stage that distils only if its teacher beats `rival`, a trained model, on validation data.
 
-    Otherwise its peers train as they would with no teacher, for the same time.
+    Otherwise its peers train with no teacher. One that has a namesake of the same net in the
+    rival's run goes on from there, so that the time spent on the rival is not lost.
     """
 
     rival: str
@@ -39,8 +41,10 @@ class GatedDistil(Train):
 
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         began, config = clock.now(), self._linked(context)
-        teacher, images = self._measure_teacher(config, context)
-        rival = _validation_metrics(context.model(self.rival))
+        with logs.quiet():
+            plan = resolve(config, self.datasets)
+        teacher, images = _measure_teacher(plan, context), len(plan.dataset.validation)
+        rival_run, rival = _run_and_metrics(context.model(self.rival))
         if is_better(teacher.validation, rival, images):
             return self._work(config, context, attempts, began)
         logger.info(
@@ -48,26 +52,22 @@ class GatedDistil(Train):
             f"({teacher.validation['accuracy']:.1%} against {rival['accuracy']:.1%}), "
             "so this stage trains without it."
         )
-        work = self._work(_without_teachers(config), context, attempts, began)
+        work = self._work(_without_teachers(config, plan, rival_run), context, attempts, began)
 
         def run(folder: StoragePath) -> dict[str, Any]:
             return work.run(folder) | {"unused_teacher": teacher.model_dump(mode="json")}
 
         return Work(work.key, run)
 
-    def _measure_teacher(self, config: Config, context: Context) -> tuple[TeacherSummary, int]:
-        """Returns the teacher's scores, and the number of validation images.
 
-        Its outputs go into the cache, where the stage's run finds them again.
-        """
-        with logs.quiet():
-            plan = resolve(config, self.datasets)
-        dataset, block = plan.dataset, plan.teachers[0].model_copy(update={"views": 1})
-        labelled = replace(dataset, unlabelled=None)
-        stored = teachers.TeacherPass(
-            block, labelled, plan.split_seed, context.setup.allow_code, plan.teachers_need_classes
-        ).run()
-        return summarise_stored(stored, dataset), len(dataset.validation)
+def _measure_teacher(plan: Plan, context: Context) -> TeacherSummary:
+    """Scores the teacher. Its outputs go into the cache, where the stage's run finds them again."""
+    block = plan.teachers[0].model_copy(update={"views": 1})
+    labelled = replace(plan.dataset, unlabelled=None)
+    work = teachers.TeacherPass(
+        block, labelled, plan.split_seed, context.setup.allow_code, plan.teachers_need_classes
+    )
+    return summarise_stored(work.run(), plan.dataset)
 
 
 def is_better(teacher: Metrics, rival: Metrics, images: int) -> bool:
@@ -79,17 +79,22 @@ def is_better(teacher: Metrics, rival: Metrics, images: int) -> bool:
     return teacher["loss"] < rival["loss"]
 
 
-def _validation_metrics(model: str) -> Metrics:
+def _run_and_metrics(model: str) -> tuple[RunFolder, Metrics]:
+    """Returns the run that trained a model, and the model's validation metrics."""
     run, name = run_of(model), locate(model)[0].name.removesuffix(".keras")
     if not run:
         raise InputError(f"teacher_must_beat takes a stage or a run, and {model} is neither.")
-    return next(member.validation for member in run.run_summary().members if member.name == name)
+    return run, next(m.validation for m in run.run_summary().members if m.name == name)
 
 
-def _without_teachers(config: Config) -> Config:
+def _without_teachers(config: Config, plan: Plan, rival: RunFolder) -> Config:
     """Unlabelled images go too, unless peers can still learn from each other on them."""
     data = config.data
     if len(config.peers) == 1 or not config.mutual:
         data = data.model_copy(update={"unlabelled": None, "max_unlabelled": None})
-    peers = [peer.model_copy(update={"distill": None}) for peer in config.peers]
+    trained = {(peer.name, peer.net) for peer in rival.run_summary().peers}
+    peers = []
+    for peer, member in zip(config.peers, plan.peers, strict=True):
+        init = f"{rival}:{member.name}" if (member.name, member.net) in trained else peer.init
+        peers.append(peer.model_copy(update={"distill": None, "init": init}))
     return config.model_copy(update={"teachers": [], "data": data, "peers": peers})

@@ -50,10 +50,8 @@ def sentences(delivery: Delivery) -> list[str]:
     if delivery.learned_from == "peers":
         lines.append("The student had no teacher, and learned from its peers.")
     elif delivery.learned_from == "nothing":
-        reason = (
-            "The teacher was no better than the net alone, so the" if delivery.teacher else "The"
-        )
-        lines.append(f"{reason} student also trained alone, for its own length of time.")
+        reason = "The teacher was no better than the net alone. " if delivery.teacher else ""
+        lines.append(f"{reason}The student had only the labels, and more training.")
     lines.append(
         f"Its gain over the net trained alone is {gain_text(delivery.baseline)} points: "
         f"{verdict(delivery.baseline)}. That is a paired 95% interval over "

@@ -115,8 +115,6 @@ class TeacherPass:
     def run(self) -> StoredTeacher:
         """Computes whatever the cache lacks, and returns the teacher's outputs."""
         description, dataset = self._description, self._dataset
-        if not self.images_left():
-            logger.info(f"The outputs of {self._teacher.name} are in the cache already.")
         by_split = {split.digest: SplitOutputs(v, [], []) for split, v in self._views.items()}
         for split, view, array in self._arrays():
             records = self._completed(split, view, array)

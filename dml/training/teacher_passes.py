@@ -1,5 +1,6 @@
 """Runs the teachers whose outputs are stored, once, before the cohort is built."""
 
+import logging
 from dataclasses import dataclass
 
 from dml import teachers
@@ -7,6 +8,8 @@ from dml.plan import Plan
 from dml.plan.time_budget import check_pass_fits
 from dml.teachers import StoredTeacher, TeacherPass
 from dml.teachers.head import LinearHead
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ def prepare_teachers(plan: Plan, allow_code: bool) -> PreparedTeachers:
         elif teachers.needs_head(teacher):
             to_fit[str(teacher.name)] = TeacherPass(teacher, *arguments)
     unfinished = [work for work in [*to_store.values(), *to_fit.values()] if work.images_left()]
+    for name, work in to_store.items():
+        if work not in unfinished:
+            logger.info(f"The outputs of {name} are in the cache.")
     if unfinished and plan.time and plan.deadline:
         seconds = sum(work.images_left() * work.seconds_per_image() for work in unfinished)
         check_pass_fits(seconds, plan.time, plan.deadline)

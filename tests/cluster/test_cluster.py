@@ -15,7 +15,7 @@ from dml.cluster import capacity, worker
 from dml.cluster.capacity import NodeGroup
 from dml.cluster.messages import LogMessage
 from dml.data import Batches
-from tests import helpers
+from tests import fake_hub, helpers
 from tests.helpers import LINEAR, refusal, started, summary, wait_for
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -136,3 +136,17 @@ def test_a_worker_gets_the_index_and_decodes_only_its_share(shapes):
     copy = pickle.loads(pickle.dumps(dataset))
     np.testing.assert_array_equal(Batches(copy, 16, 0).at(0, slice(8, 16)).images, whole.images[8:])
     assert copy.train._is_cached.sum() == 8
+
+
+@pytest.mark.slow
+def test_two_workers_share_a_teachers_pass_and_agree_on_a_time_budget(cluster, shapes):
+    keys = {"nets": LINEAR, "data": shapes, "distill": "kl,embedding", "batch_size": 16}
+    keys |= {"teachers": [{"path": fake_hub.transformer(), "image_size": 20}]}
+    keys |= {"unlabelled": shapes, "tracking_uri": "none", "validate_every": 10**6}
+
+    shared = dml.train(time="90s", workers=2, address=cluster.address, **keys)
+
+    alone = dml.train(steps=shared.summary["steps"], **keys)
+    assert shared.summary["teachers"] == alone.summary["teachers"]
+    ours, theirs = (run.summary["peers"][0]["test"]["loss"] for run in (shared, alone))
+    assert ours == pytest.approx(theirs, abs=0.02)

@@ -8,7 +8,7 @@ import dml
 from dml.backend import keras
 from dml.models.card import HeadSpec
 from dml.models.network import build_network
-from dml.nets.hub import files, inherit
+from dml.nets.hub import files, inherit, transformer
 from tests import fake_hub
 from tests.data import pictures
 from tests.fake_hub import DEPTH, GRID, HEADS, PATCH, WIDTH
@@ -136,3 +136,10 @@ def test_a_mobilenet_inherits_the_function_that_keras_hub_builds():
     theirs = keras.ops.mean(backbone((images / 255 - settings["mean"]) / settings["std"]), (1, 2))
     ours = inherited("mobilenetv3_small_050", 129)(images)["embedding"]
     assert np.corrcoef(np.ravel(ours), np.ravel(theirs))[0, 1] > 0.95
+
+
+def test_positions_are_resized_as_pytorch_resizes_them():
+    """The expected values are from `torch.nn.functional.interpolate(mode="bicubic")`."""
+    positions = np.array([[0.0], [1], [4], [0], [1], [4], [0], [1], [4]])
+    expected = [-0.0718, 0.3101, 2.1909, 4.2153]
+    np.testing.assert_allclose(transformer._interpolate(positions, 1, 4)[:, 0], expected, atol=1e-4)

@@ -23,7 +23,7 @@ def run(shapes, alone, student, **limits):
     }
     recipe = {"data": str(shapes), "peers": [LINEAR], "batch_size": 16, "stages": stages}
     Path("p.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    return cli("run", "p.yaml", "--out", "out", "--tracking-uri", "none")
+    return cli("run", "p.yaml", "--out", "out", "--tracking-uri", "none", "--allow-code")
 
 
 @pytest.mark.slow
@@ -61,7 +61,7 @@ def test_a_teacher_that_is_no_better_is_left_out(shapes):
     assert "so this stage trains without it" in output.stderr
     result = summary("out")["result"]
     assert result["learned_from"] == "nothing" and result["teacher"]["test"]["accuracy"] < 0.6
-    assert result["student"]["test"] == result["baseline"]["test"]
+    assert "weight tensors from" in output.stderr and not summary("out/student")["teachers"]
     assert run(shapes, TRAINED, student).stderr.count("it is skipped") == 3
 
 

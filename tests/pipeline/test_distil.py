@@ -179,10 +179,7 @@ def test_the_largest_net_that_fits_is_chosen(photos, monkeypatch, limits, asked,
 def test_the_teacher_gets_more_views_and_pixels_as_it_gets_more_time(photos, monkeypatch):
     monkeypatch.setattr(TeacherPass, "seconds_per_image", lambda self: 1.0)
     costs = TeacherCosts(find_teacher(fake_hub.transformer(), str), photos, 0, False)
-    choices = [costs.within(seconds) for seconds in (30, 80, 1000)]
-    assert [(c.block.image_size[0], c.block.views) for c in choices] == [
-        (112, 1),
-        (112, 3),
-        (168, 8),
-    ]
-    assert [choice.seconds for choice in choices[:2]] == [30, 74]
+    choices = [costs.within(seconds) for seconds in (30, 55, 70, 1000)]
+    settings = [(choice.block.image_size[0], choice.block.views) for choice in choices]
+    assert settings == [(112, 1), (112, 2), (168, 1), (224, 4)]
+    assert [choice.seconds for choice in choices[:3]] == [30, 52, 67.5]

@@ -1,4 +1,4 @@
-"""The head that is fitted to a teacher's embeddings, beside scikit-learn's discriminant analysis."""
+"""The head fitted to a teacher's embeddings, beside scikit-learn's discriminant analysis."""
 
 import numpy as np
 import pytest

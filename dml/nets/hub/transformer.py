@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from dml.backend import Tensor, keras, tf
+from dml.backend import Tensor, keras
 from dml.errors import InputError
 from dml.nets.base import Features, Net
 from dml.nets.hub import files
@@ -181,5 +181,19 @@ class _Builder:
 def _interpolate(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Resizes the embeddings [side², width] of a square grid to [rows·columns, width]."""
     side = round(len(positions) ** 0.5)
-    grid = tf.image.resize(positions.reshape(side, side, -1), (rows, columns), "bicubic")
-    return grid.numpy().reshape(rows * columns, -1)
+    down, across = (_bicubic_weights(side, length) for length in (rows, columns))
+    grid = np.einsum(
+        "ry,cx,yxd->rcd", down, across, positions.reshape(side, side, -1), optimize=True
+    )
+    return grid.reshape(rows * columns, -1)
+
+
+def _bicubic_weights(before: int, after: int) -> np.ndarray:
+    """Returns the matrix [after, before] of PyTorch's bicubic resizing. TensorFlow's is softer."""
+    centres = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
+    taps = np.floor(centres) + np.arange(-1, 3)
+    d, a = np.abs(taps - centres), -0.75
+    kernel = np.where(
+        d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d**3 - 5 * d**2 + 8 * d - 4)
+    )
+    return np.einsum("ot,oti->oi", kernel, np.eye(before)[taps.clip(0, before - 1).astype(int)])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import yaml
 
+from dml.config import recipe
 from dml.config.quantities import seconds_text, size_text
 from dml.errors import InputError, format_list
 from dml.launch import Setup, folder
@@ -44,7 +45,8 @@ def distil(
     with folder.claimed(out) as pipeline:
         if _is_begun(pipeline, request):
             with pipeline.pipeline_file.local() as path:
-                stages = parsing.read(str(path), [], setup)
+                raw = recipe.read(path, setup.allow_code, typed=request.nets)
+            stages = parsing.parse(raw, [], setup)
         else:
             fetch = functools.partial(
                 registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads

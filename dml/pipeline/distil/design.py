@@ -10,7 +10,7 @@ from dml.data import Dataset
 from dml.launch import Setup
 from dml.nets import find
 from dml.pipeline.distil.request import Request
-from dml.pipeline.distil.students import GOOD_SIDE, Student, StudentSearch
+from dml.pipeline.distil.students import Student, StudentSearch
 from dml.pipeline.distil.teacher import TeacherChoice, TeacherCosts, find_teacher
 from dml.plan.inputs import Fetch
 from dml.plan.time_budget import check_pass_fits, rounded_up
@@ -21,9 +21,9 @@ logger = logging.getLogger(__name__)
 DEFAULT_SECONDS = 600
 TEACHER_SHARE = 0.3  # of the time that is left after the fixed costs
 BASELINE_EPOCHS = 50  # by which a net alone has converged
-MIN_BASELINE_IMAGES = 20_000
-ENOUGH_IMAGES = 40_000  # that a student must see, before larger images are worth their time
 ENOUGH_EPOCHS = 15
+# The images that a net must see to converge, and before larger ones are worth their time.
+PRETRAINED_IMAGES, OTHER_IMAGES = 30_000, 150_000
 MIN_TRAINING_SECONDS = 10
 
 # These only share the time out. Each stage then times its own steps, and keeps to its part.
@@ -105,14 +105,14 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     pass_seconds = teacher.seconds if teacher else 0
     training = max(left - pass_seconds, 2 * MIN_TRAINING_SECONDS)
     speed = _training_speed(setup)
+    enough = PRETRAINED_IMAGES if all(s.is_pretrained for s in students) else OTHER_IMAGES
 
     def seconds_per_image(side: int) -> float:
-        latency_ms = sum(student.at(side).file.least_latency_ms for student in students)
-        return TRAINING_PER_LATENCY * latency_ms / 1000 / speed
+        return sum(_training_ms(student.at(side)) for student in students) / 1000 / speed
 
     def baseline_seconds(side: int) -> float:
         """The baseline gets enough time to converge, and at most as much as the student."""
-        images = max(BASELINE_EPOCHS * len(dataset.train), MIN_BASELINE_IMAGES)
+        images = max(BASELINE_EPOCHS * len(dataset.train), enough)
         return min(max(images * seconds_per_image(side), MIN_TRAINING_SECONDS), training / 2)
 
     def student_images(side: int) -> float:
@@ -120,8 +120,9 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
 
     largest = min(search.largest_side(student) or student.side for student in students)
     sides = [side for side in search.sides(students[0].net, students[0].init) if side <= largest]
-    wanted = max(ENOUGH_IMAGES, ENOUGH_EPOCHS * len(dataset.train))
-    affordable = (side for side in sides if side <= GOOD_SIDE or student_images(side) >= wanted)
+    wanted = max(enough, ENOUGH_EPOCHS * len(dataset.train))
+    good_side = max(student.good_side for student in students)
+    affordable = (side for side in sides if side <= good_side or student_images(side) >= wanted)
     side = next(affordable, sides[-1] if sides else largest)
     before = clock.now()
     students = [search.confirmed(student, side) for student in students]
@@ -136,6 +137,13 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
         baseline_seconds=round(starting + baseline_seconds(side)),
         student_seconds=round(copies * starting + pass_seconds + training - baseline_seconds(side)),
         student_images=student_images(side),
+    )
+
+
+def _training_ms(student: Student) -> float:
+    """Returns a guess at the time to train on one image. A pretrained net is partly frozen."""
+    return (
+        TRAINING_PER_LATENCY * student.file.least_latency_ms * (1 if student.is_pretrained else 2)
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dml.config.quantities import seconds_text
+from dml.data.defaults import PHOTO_PRESET
 from dml.nets import hub
 from dml.pipeline.distil.design import Design
 from dml.pipeline.distil.students import MOBILENETS, Student
@@ -14,8 +15,10 @@ OPTIMIZER = {
     "weight_decay": 0.05,
     "schedule": {"name": "one_cycle", "peak_at": 0.1},
 }
-LEARNING_RATE = 4e-3
+PRETRAINED_RATE, RATE = 4e-3, 8e-3
 DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
+PHOTO_AUGMENTATION = {"preset": PHOTO_PRESET, "crop": 0.2, "trivial_augment": True}
+OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}  # over the data's own default
 
 # A pretrained MobileNet's first four blocks and its depthwise kernels take half of a step's time on
 # a CPU. In a short run they also forget more than they learn, so they stay as they are.
@@ -47,6 +50,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
         "source": request.data,
         "test": request.test_data,
         "image_size": "{}x{}".format(*design.image_size),
+        "augment": PHOTO_AUGMENTATION if design.dataset.has_photos else OTHER_AUGMENTATION,
     }
     baseline = {"peers": alone, "time": seconds_text(design.baseline_seconds), "mutual": {}}
     delivery = {"model": STUDENT_STAGE, "baseline": BASELINE_STAGE}
@@ -67,7 +71,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
 def _peer(student: Student, design: Design) -> dict[str, Any]:
     optimizer: dict[str, Any] = {}
     if not hub.is_hub_name(student.net):  # which has its own default
-        optimizer["learning_rate"] = LEARNING_RATE
+        optimizer["learning_rate"] = PRETRAINED_RATE if student.is_pretrained else RATE
     if student.init and student.net in MOBILENETS and design.student_images < IMAGES_TO_UNFREEZE:
         optimizer["multipliers"] = dict.fromkeys(FROZEN, 0)
     return _set_only({"net": student.net, "init": student.init, "optimizer": optimizer})

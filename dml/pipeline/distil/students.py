@@ -25,9 +25,9 @@ MOBILENETS = (
 )
 TRIED_WIDTHS = (100, 75, 60, 50, 40, 35, 30, 25, 20, 15, 10)
 SIDES = (224, 192, 160, 128, 96, 64, 48, 32)
-GOOD_SIDE = 96  # below this, a smaller net is better than smaller images
+GOOD_SIDE = 96  # below this, a pretrained net loses more than a smaller net would
 FIRST_SIDE = 128  # at which nets are tried, before their speed is known
-SMALL_IMAGE_SIDE = 64  # nets that start from nothing see such images as they are
+SMALL_SIDE = 64  # the same for other nets, which see smaller images as they are
 LATENCY_MARGIN = 0.85  # of the limit, since the trained file is timed again
 
 
@@ -46,6 +46,16 @@ class Student:
     init: str | None
     side: int
     file: TrialFile
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it starts as a whole pretrained net. Inherited channels have much to relearn."""
+        return _is_pretrained(self.net, self.init)
+
+    @property
+    def good_side(self) -> int:
+        """The size below which it should go only for the sake of a latency limit."""
+        return GOOD_SIDE if self.is_pretrained else SMALL_SIDE
 
     def at(self, side: int) -> "Student":
         """Returns the student for images of another size, with latencies that are estimates."""
@@ -82,7 +92,7 @@ class StudentSearch:
             smallest = f"{net}, has {size_text(student.file.size_bytes)} and is too slow"
             if not (side := self.largest_side(student)):
                 continue
-            if side >= min(GOOD_SIDE, first_side):
+            if side >= min(student.good_side, first_side):
                 return student
             if fallback:  # a smaller net has not helped
                 return student if side > (self.largest_side(fallback) or 0) else fallback
@@ -98,10 +108,10 @@ class StudentSearch:
 
     def sides(self, net: str, init: str | None) -> list[int]:
         """Returns the sizes that a net may see, largest first. Only pretrained nets scale up."""
-        is_pretrained = init or hub.is_hub_name(net)
+        is_pretrained = _is_pretrained(net, init)
         largest = max(self._stored_side, GOOD_SIDE) if is_pretrained else self._stored_side
         least = nets.find(net, (largest, largest)).min_size
-        if not is_pretrained and largest <= SMALL_IMAGE_SIDE:
+        if not is_pretrained and largest <= SMALL_SIDE:
             return [max(largest, least)]
         return [side for side in SIDES if least <= side <= largest] or [least]
 
@@ -140,13 +150,14 @@ class StudentSearch:
                 continue
             init = self._available_init(net)
             if init or asked or net not in MOBILENETS:
-                if not init and not asked and self._stored_side <= SMALL_IMAGE_SIDE:
-                    yield from ((small, None) for small in ("resnet20", "resnet8"))
                 yield net, init
 
     def _names(self, asked: str | None) -> Sequence[str]:
         if not asked:
-            return [*MOBILENETS, *_at_widths("resnet10")]
+            # ImageNet's features are of little use on characters and drawings.
+            is_line_art = self._dataset.shape[2] == 1 and not self._dataset.has_photos
+            small = ["resnet20", "resnet8"] if self._stored_side <= SMALL_SIDE else []
+            return [*([] if is_line_art else MOBILENETS), *small, *_at_widths("resnet10")]
         if asked.lower() == "mobilenet":
             return MOBILENETS
         size = (self._stored_side, self._stored_side)
@@ -178,6 +189,10 @@ class StudentSearch:
             logger.warning(f"The student does without some pretrained weights. {error}")
             return None
         return source
+
+
+def _is_pretrained(net: str, init: str | None) -> bool:
+    return hub.is_hub_name(net) or (net in MOBILENETS and init is not None)
 
 
 def _at_widths(net: str) -> list[str]:

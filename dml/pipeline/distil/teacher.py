@@ -16,9 +16,8 @@ logger = logging.getLogger(__name__)
 
 SIDES = (112, 168, 224)  # of a hub backbone's images
 MAX_TEST_IMAGES = 2000  # on which the teacher is scored, where all would take too long
-MAX_VIEWS = 8
-VIEWS_FOR_EACH_SIDE = 4  # that a few images must have, before a larger size is worth its time
-ENOUGH_VIEWS = 4000  # of all images together; more views of each then add little
+MAX_VIEWS = 4
+ENOUGH_VIEWS = 2000  # of all images together; more views of each then add little
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class TeacherChoice:
 def find_teacher(model: str, fetch: Fetch) -> Teacher:
     """Returns the block of a teacher that exists, having downloaded it if need be."""
     try:
-        teacher = teachers.resolve(Teacher(path=fetch(model), name="teacher"), [])
+        teacher = teachers.resolve(Teacher(path=fetch(model), name="teacher-0"), [])
         if hub.is_hub_name(teacher.path):
             hub.digest(teacher.path)
     except hub.Unavailable as error:
@@ -71,7 +70,7 @@ class TeacherCosts:
         return self.within(0)
 
     def within(self, seconds: float) -> TeacherChoice:
-        """Spends the time on more images first, and then on more views and a larger size."""
+        """Spends the time on more images first, then on a larger size, and last on more views."""
         dataset = self._dataset
         train, unlabelled = len(dataset.train), len(dataset.unlabelled or ())
         test = len(dataset.test or ())
@@ -85,8 +84,7 @@ class TeacherCosts:
         wanted = min(-(-ENOUGH_VIEWS // (train + kept)), MAX_VIEWS) if has_views else 1
         side = SIDES[0]
         for larger in SIDES[1:] if self._is_backbone else ():
-            has_detail = larger <= 1.25 * dataset.stored_side()
-            if has_detail and cost(larger, min(wanted, VIEWS_FOR_EACH_SIDE)) <= seconds:
+            if cost(larger, 1) <= seconds:
                 side = larger
         views = next((count for count in range(wanted, 1, -1) if cost(side, count) <= seconds), 1)
         block = self._block(side, views, test if test < len(dataset.test or ()) else None)
