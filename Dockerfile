@@ -21,6 +21,7 @@ RUN useradd --create-home --uid 1000 dml \
     && install -d -o dml -g dml /data
 ENV HOME=/home/dml \
     DML_CACHE=/data/.cache \
+    HF_HOME=/data/.cache/huggingface \
     MLFLOW_DISABLE_TELEMETRY=true \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/

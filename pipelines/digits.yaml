@@ -1,4 +1,4 @@
-# Every kind of stage, on scikit-learn's digits. It needs no download and no extra.
+# From training to a registered int8 file, on scikit-learn's digits. It needs no download.
 #
 #   dml run pipelines/digits.yaml
 #

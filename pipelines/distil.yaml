@@ -2,7 +2,7 @@
 #
 #   dml run pipelines/distil.yaml --data photos/
 #
-# Needs the hub extra. Run time: about 15 minutes on two cores for 4,000 images.
+# Run time: about 15 minutes on two cores for 4,000 images.
 # If you have more images without labels: --set stages.student.distil.data.unlabelled=more/
 data: {source: cifar10, image_size: 32, augment: photo}
 stages:

@@ -1,0 +1,25 @@
+"""The run that the distillation benchmarks vary: `dml distil`'s settings, for a number of steps."""
+
+from dml.nets.hub.inherit import source_for
+from dml.pipeline.distil import recipe
+from dml.pipeline.distil.request import DEFAULT_TEACHER
+
+NET, SIDE, TEACHER_SIDE = "mobilenetv3_small_075", 128, 112
+
+
+def distilled(data: str, unlabelled: str | None, steps: int) -> dict:
+    """Returns the recipe of the student. Each step has 64 images, with unlabelled ones or not."""
+    optimizer = {"learning_rate": recipe.PRETRAINED_RATE}
+    optimizer["multipliers"] = dict.fromkeys(recipe.FROZEN, 0)
+    images = {"source": data, "unlabelled": unlabelled, "image_size": SIDE}
+    return {
+        "data": images | {"augment": recipe.PHOTO_AUGMENTATION},
+        "peers": [{"net": NET, "init": source_for(NET), "optimizer": optimizer}],
+        "teachers": [{"path": DEFAULT_TEACHER, "image_size": TEACHER_SIDE}],
+        "distill": recipe.DISTILL,
+        "optimizer": recipe.OPTIMIZER,
+        "batch_size": recipe.BATCH_SIZE // 2 if unlabelled else recipe.BATCH_SIZE,
+        "steps": steps,
+        "validate_every": steps,
+        "checkpoint_every": steps,
+    }
