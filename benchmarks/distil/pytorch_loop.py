@@ -19,7 +19,7 @@ from torch.nn import functional
 from torchvision.transforms import v2
 from transformers import AutoModel
 
-SIDE, TEACHER_SIDE, HALF_BATCH = 128, 112, 32
+SIDE, TEACHER_SIDE, HALF_BATCH = 128, 140, 32
 data, unlabelled, steps = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
 classes = sorted(folder.name for folder in (data / "train").iterdir())
 torch.manual_seed(0)

@@ -4,7 +4,7 @@ from dml.nets.hub.inherit import source_for
 from dml.pipeline.distil import recipe
 from dml.pipeline.distil.request import DEFAULT_TEACHER
 
-NET, SIDE, TEACHER_SIDE = "mobilenetv3_small_075", 128, 112
+NET, SIDE, TEACHER_SIDE = "mobilenetv3_small_075", 128, 140
 
 
 def distilled(data: str, unlabelled: str | None, steps: int) -> dict:

@@ -33,6 +33,7 @@ def launch(
     listener: Listener,
     datasets: DatasetCache | None = None,
     began: float | None = None,
+    may_overrun: bool = False,
 ) -> RunFolder:
     """Trains a run to its end, from where it stands in its folder, and returns that folder.
 
@@ -43,13 +44,14 @@ def launch(
         listener: Gets the trainer's events.
         datasets: The data sets that this command has read before.
         began: The reading of `clock.now` from which a time budget counts. The default is now.
+        may_overrun: Whether a budget that is too short is exceeded, and not refused.
     """
     began = began or clock.now()
     setup.check(out)
     with Signals() as signals, folder.claimed(out) as run:
         fetch = functools.partial(registry.fetch, uri=setup.store(run), folder=run.downloads)
         plan = folder.plan_in(run, config, datasets or DatasetCache(), fetch)
-        plan = replace(plan, deadline=plan.time and began + plan.time)
+        plan = replace(plan, deadline=plan.time and began + plan.time, may_overrun=may_overrun)
         setup.check_batch(plan)
         try:
             writer = folder.open_summary(run, plan, request_of(config))

@@ -26,7 +26,7 @@ from dml.runs.summary import (
     TeacherSummary,
 )
 from dml.serving import formats
-from dml.serving.export import Export, export
+from dml.serving.export import MAX_ACCURACY_LOSS, Export, export
 from dml.serving.limits import Limits
 from dml.serving.model import Model
 from dml.teachers import as_model
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 TFLITE_FILE, ONNX_FILE, REPORT_FILE = FILES = ("model.tflite", "model.onnx", "report.html")
 TEACHER_FILE = "teacher.keras"
-MAX_INT8_SPEED_UP = 4  # over TensorFlow, by which a teacher is judged too slow without an export
+MIN_BASELINE_EPOCHS = 15  # below which a baseline has probably not converged
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,13 @@ class _Work:
         else:  # of several nets, the one that is compared is the student's own
             alone = next((p for p in self._baseline_summary.peers if p.name == student.name), alone)
         best = max(student.validation["accuracy"], alone.validation["accuracy"])
-        shipped, exported = self._export_teacher(best) or (shipped, self._export(shipped, "tflite"))
-        warnings = [*self._summary.warnings, *self._check_limits(exported)]
-        self._export(shipped, "onnx")
+        if teacher := self._export_teacher(best):
+            shipped, exported = teacher
+        else:
+            exported = self._export(shipped, "tflite")
+        warnings = [*self._summary.warnings, *self._check_limits(exported), *self._doubts(exported)]
+        if not teacher:
+            self._export(shipped, "onnx")
 
         logger.log(logs.PROGRESS, "Measuring the file on the test images.")
         file = Model([LocalPath(self._scratch / TFLITE_FILE)])
@@ -167,21 +171,22 @@ class _Work:
         teacher, block, limits = self._summary.teachers[0], self._config.teachers[0], self._limits
         if (
             teacher.validation["accuracy"] <= accuracy
-            or not limits.allows_size(teacher.parameters)
-            or not limits.allows_latency((teacher.latency_ms or 0) / MAX_INT8_SPEED_UP)
+            or not limits.may_allow(teacher.parameters, teacher.latency_ms)
             or not as_model.can_be_model(block, self._dataset)
         ):
             return None
         path = self._scratch / TEACHER_FILE
         as_model.write_model(block, self._dataset, self._config.split_seed, path)
         candidate = _Candidate("teacher", str(path), f"{self._folder}/{TEACHER_FILE}")
-        exported = self._export(candidate, "tflite")
-        fits = limits.allows_size(exported["bytes"]) and limits.allows_latency(
-            exported["latency_ms"]
-        )
-        if fits and exported["validation"]["accuracy"] > accuracy:
-            return candidate, exported
-        logger.info("As an int8 file, the teacher breaks a limit or loses its lead.")
+        try:
+            exported = self._export(candidate, "tflite")
+            fits = limits.allows_size(exported["bytes"]) and not self._check_limits(exported)
+            if fits and exported["validation"]["accuracy"] > accuracy:
+                self._export(candidate, "onnx")
+                return candidate, exported
+            logger.info("As an int8 file, the teacher breaks a limit or loses its lead.")
+        except TrainingError as error:
+            logger.info(f"The teacher cannot be delivered. {error}")
         path.unlink()
         return None
 
@@ -199,6 +204,21 @@ class _Work:
             f"The file took {exported['latency_ms']:.3g} ms, over the limit of "
             f"{limits.max_latency:g} ms. If the machine was idle, choose a smaller image size."
         ]
+
+    def _doubts(self, exported: dict[str, Any]) -> list[str]:
+        """Returns a sentence for harm that int8 did, and one for a baseline that was cut short."""
+        doubts, images = [], len(self._dataset.validation)
+        loss = exported["source"]["validation"]["accuracy"] - exported["validation"]["accuracy"]
+        if loss > max(MAX_ACCURACY_LOSS, 1.5 / images):  # one image may flip by chance
+            doubts.append(f"int8 lost {100 * loss:.1f} points of validation accuracy.")
+        batch_size = self._baseline_run.config().batch_size
+        epochs = self._baseline_summary.steps * batch_size / len(self._dataset.train)
+        if epochs < MIN_BASELINE_EPOCHS:
+            doubts.append(
+                f"The net alone trained for only {epochs:.2g} epochs. With more time it may close "
+                "some of the gap."
+            )
+        return doubts
 
     def _splits(self, preprocessing: data.Preprocessing) -> dict[str, data.Split]:
         splits = self._dataset.splits()

@@ -48,9 +48,8 @@ class GatedDistil(Train):
         if is_better(teacher.validation, rival, images):
             return self._work(config, context, attempts, began)
         logger.info(
-            f"The teacher is no better than '{self.rival}' on the validation images "
-            f"({teacher.validation['accuracy']:.1%} against {rival['accuracy']:.1%}), "
-            "so this stage trains without it."
+            f"On the validation images the teacher has {_text(teacher.validation)}, and "
+            f"'{self.rival}' has {_text(rival)}. It is no better, so this stage trains without it."
         )
         work = self._work(_without_teachers(config, plan, rival_run), context, attempts, began)
 
@@ -77,6 +76,10 @@ def is_better(teacher: Metrics, rival: Metrics, images: int) -> bool:
     if abs(lead) > (mean * (1 - mean) / images) ** 0.5:
         return lead > 0
     return teacher["loss"] < rival["loss"]
+
+
+def _text(metrics: Metrics) -> str:
+    return f"{metrics['accuracy']:.1%} at a loss of {metrics['loss']:.2f}"
 
 
 def _run_and_metrics(model: str) -> tuple[RunFolder, Metrics]:

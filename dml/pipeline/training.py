@@ -56,7 +56,11 @@ class Train:
         """Returns the work of training `config`, whose time budget counts from `began`."""
 
         def run(folder: StoragePath) -> dict[str, Any]:
-            finished = launch(config, folder, context.setup, context.listener, self.datasets, began)
+            # Once earlier stages have run, being late is better than stopping.
+            is_late_stage = bool(context.done)
+            finished = launch(
+                config, folder, context.setup, context.listener, self.datasets, began, is_late_stage
+            )
             best = finished.run_summary().best_peer
             return {"model": best.name} | best.splits()
 

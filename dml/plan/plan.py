@@ -80,6 +80,7 @@ class Plan:
             `time`, it is provisional until the trainer has timed some steps.
         time: The run's budget in seconds, if it has one and has not yet turned it into steps.
         deadline: The reading of `clock.now` at which that budget ends. The launcher sets it.
+        may_overrun: Whether the run goes on even if its teachers' pass would use up the budget.
         select: Whether each member ends with its best weights on validation data, or its last.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
@@ -102,6 +103,7 @@ class Plan:
     schedule: StepSchedule
     time: float | None
     deadline: float | None
+    may_overrun: bool
     select: Literal["best", "last"]
     seed: int
     split_seed: int

@@ -72,6 +72,7 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         schedule=StepSchedule.of(config, len(dataset.train) // batch_size),
         time=config.time,
         deadline=None,
+        may_overrun=False,
         select=config.select,
         seed=config.seed,
         split_seed=config.split_seed,

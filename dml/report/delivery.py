@@ -80,5 +80,5 @@ def _row(role: str, model: DeliveredModel | TeacherSummary) -> Row:
         f"{model.validation['accuracy']:.1%}",
         f"{model.test['accuracy']:.1%}",
         "",
-        f"{latency_ms:.2f} ms" if latency_ms else "",
+        f"{latency_ms:.0f} ms in float" if latency_ms and latency_ms >= 1 else "",
     )

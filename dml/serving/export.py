@@ -65,11 +65,12 @@ def export(
         out: The file or folder to write. It appears only once it has passed its check.
         allow_code: Whether the Python functions that the model names may run.
         splits: The images to calibrate and check on, in place of those that `options` implies.
+            A caller that gives them judges the loss of accuracy itself.
 
     Returns:
         What `dml export --json` prints: the measurements of the file and of its source.
     """
-    files = locate(options.model)
+    files, warns = locate(options.model), splits is None
     _check_destination(out, options.format, files)
     source = Model(files, allow_code)
     peers = [load_graph(file, allow_code) for file in files]
@@ -109,7 +110,8 @@ def export(
         logger.info(
             "The export takes images of {}x{}, and does not resize.".format(*exported.shape)
         )
-    _warn_of_lost_accuracy(result)
+    if warns:
+        _warn_of_lost_accuracy(result)
     header = {"model": source.name, "format": options.format, "int8": options.int8}
     return header | {"path": str(out)} | result
 

@@ -16,11 +16,18 @@ from dml.teachers.teacher_pass import TeacherPass
 
 
 def can_be_model(teacher: Teacher, dataset: Dataset) -> bool:
-    """Returns whether a teacher is a hub backbone, or one of dml's peers with the same classes."""
+    """Returns whether a teacher is a hub backbone, or a peer that was trained on these splits.
+
+    A peer from other splits may have seen the validation images, and would win unfairly.
+    """
     if hub.is_hub_name(teacher.path):
         return True
     card = read_card(teacher)
-    if not card or card.classes != dataset.classes or len(files := locate(teacher.path)) > 1:
+    if (
+        not card
+        or card.fingerprint != dataset.fingerprint
+        or len(files := locate(teacher.path)) > 1
+    ):
         return False
     with files[0].local() as path:
         return formats.of(path) is keras_file

@@ -14,11 +14,11 @@ from dml.models.network import build_network, read_outputs
 from dml.teachers.base import LoadedTeacher
 from dml.teachers.view import cast_pixels, resize_for_teacher
 
-MIN_DEFAULT_SIDE = 112  # below this, pretrained features get much worse
+MIN_DEFAULT_SIDE = 140  # at 112, DINOv2's features of small images are far worse
 
 
 def default_size(dataset: Dataset) -> tuple[int, int]:
-    """Returns a size that keeps the detail of a typical stored image, from 112 to 224 pixels."""
+    """Returns a size that keeps the detail of a typical stored image, from 140 to 224 pixels."""
     return dataset.size_for(np.clip(dataset.stored_side(), MIN_DEFAULT_SIDE, IMAGENET_SIDE))
 
 

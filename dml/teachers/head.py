@@ -10,6 +10,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from dml.errors import InputError
+
+MAX_WIDTH = 4096
 SHRINKAGES = (0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 0.99)  # the weights of the identity that are tried
 ROWS_AT_ONCE = 4096
 MAX_TUNING_IMAGES = 2000
@@ -31,7 +34,11 @@ class LinearHead:
     def __init__(self, embeddings: np.ndarray, labels: np.ndarray) -> None:
         self._embeddings, self._labels, self._counts = embeddings, labels, np.bincount(labels)
         chunks = [slice(i, i + ROWS_AT_ONCE) for i in range(0, len(labels), ROWS_AT_ONCE)]
-        width = embeddings.shape[1]
+        if (width := embeddings.shape[1]) > MAX_WIDTH:
+            raise InputError(
+                f"A teacher's embedding has {width:,} features, and a head can be fitted to "
+                f"{MAX_WIDTH:,} at most. Pool or project it first."
+            )
         means = np.zeros((len(self._counts), width))
         for rows in chunks:
             np.add.at(means, labels[rows], embeddings[rows].astype(np.float64))

@@ -75,12 +75,15 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
         inputs = inputs.transpose(0, 3, 1, 2) if channels_first else inputs
         try:
             rows = [outputs.find_outputs(file.run(image[None])) for image in inputs]
+            rows = [tuple(map(np.atleast_2d, row)) for row in rows]
         except Exception as error:
             cause = " ".join(str(error).split())
             raise InputError(
                 f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause:.300}"
             ) from error
-        scores, embeddings = (np.stack(x).reshape(len(images), -1) for x in zip(*rows, strict=True))
+        scores, embeddings = (
+            _pooled(np.concatenate(x), channels_first) for x in zip(*rows, strict=True)
+        )
         return Outputs(scores.astype(np.float32), embeddings.astype(np.float32))
 
     # The sample has whole classes, so that a head can be fitted to it.
@@ -111,6 +114,15 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
     return OfflineModel(
         file.net, file.parameters, classes, preprocessing, lambda x: logits_as(normalise, x)
     )
+
+
+def _pooled(values: np.ndarray, channels_first: bool) -> np.ndarray:
+    """Returns an output as [b, n]. Tokens and feature maps are averaged over their positions."""
+    if sum(side > 1 for side in values.shape[1:]) <= 1:
+        return values.reshape(len(values), -1)
+    if values.ndim == 4 and channels_first:
+        return values.mean(axis=(2, 3))
+    return values.mean(axis=tuple(range(1, values.ndim - 1)))
 
 
 def _loss(result: Outputs, labels: np.ndarray, columns: list[int] | None) -> float:

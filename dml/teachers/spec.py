@@ -1,5 +1,6 @@
 """The checks on a teacher's block and files that need no TensorFlow."""
 
+import glob
 import hashlib
 import logging
 import unicodedata
@@ -120,7 +121,9 @@ def digest(model: str, is_checkpoint: bool = False) -> str:
     hasher = hashlib.sha256()
     for file in files:
         with file.local() as path:
-            for member in sorted(p for p in [path, *path.rglob("*")] if p.is_file()):
+            # An ONNX file may keep its weights beside it, as NAME.onnx.data or NAME.onnx_data.
+            beside = path.parent.glob(f"{glob.escape(path.name)}[._]data")
+            for member in sorted(p for p in [path, *path.rglob("*"), *beside] if p.is_file()):
                 with member.open("rb") as content:
                     hasher.update(hashlib.file_digest(content, "sha256").digest())
     return hasher.hexdigest()[:32]

@@ -58,6 +58,9 @@ class TeacherPass:
         seed: Draws the views.
         allow_code: Whether a file that would run code may be opened.
         needs_classes: Whether any student uses the teacher's logits.
+
+    Attributes:
+        description: What is known of the teacher.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class TeacherPass:
                 mode="json", exclude={"path", "name", "views", "max_test_images"}
             )
             self._key += [block, needs_classes, dataset.fingerprint, dataset.shape]
-        self._description = description = self._describe()
+        self.description = description = self._describe()
         self._columns = class_columns(description.classes, dataset.classes)
         if description.classes and needs_classes and not teacher.classes:  # else `resolve` did it
             with logs.quiet():
@@ -91,11 +94,6 @@ class TeacherPass:
             split: Views(split, description.preprocessing, count, min_area, seed)
             for split, count in counts.items()
         }
-
-    @property
-    def parameters(self) -> int:
-        """The number of the teacher's weights."""
-        return self._description.parameters
 
     def images_left(self) -> int:
         """Returns the number of views of images that the teacher has still to run on."""
@@ -114,7 +112,7 @@ class TeacherPass:
 
     def run(self) -> StoredTeacher:
         """Computes whatever the cache lacks, and returns the teacher's outputs."""
-        description, dataset = self._description, self._dataset
+        description, dataset = self.description, self._dataset
         by_split = {split.digest: SplitOutputs(v, [], []) for split, v in self._views.items()}
         for split, view, array in self._arrays():
             records = self._completed(split, view, array)

@@ -42,7 +42,7 @@ def prepare_teachers(plan: Plan, allow_code: bool) -> PreparedTeachers:
     for name, work in to_store.items():
         if work not in unfinished:
             logger.info(f"The outputs of {name} are in the cache.")
-    if unfinished and plan.time and plan.deadline:
+    if unfinished and plan.time and plan.deadline and not plan.may_overrun:
         seconds = sum(work.images_left() * work.seconds_per_image() for work in unfinished)
         check_pass_fits(seconds, plan.time, plan.deadline)
     return PreparedTeachers(

@@ -12,7 +12,9 @@ from PIL import Image
 
 import dml
 from dml.backend import tf
+from dml.nets import hub
 from dml.pipeline.distil import students
+from dml.pipeline.distil.candidates import Candidates
 from dml.pipeline.distil.teacher import TeacherCosts, find_teacher
 from dml.pipeline.distil.trial_export import TrialFile, trial_export
 from dml.serving.limits import Limits
@@ -92,6 +94,7 @@ def test_it_resumes_and_its_pipeline_can_be_edited(distilled):
     out, arguments, first = distilled
     shutil.copytree(out, "out")
     arguments = [*arguments[:-1], "none", "--out", "out"]
+    arguments[1] = shutil.copytree(arguments[1], "moved photos")
     Path("out/model.onnx").unlink()
 
     again = cli("distill", *arguments)
@@ -156,6 +159,7 @@ def test_a_trial_file_is_as_large_as_the_trained_one(photos):
         ({"max_size": "1MB"}, None, ("mobilenetv3_small_075", 160)),
         ({"max_size": "5MB"}, None, ("mobilenetv3_large", 160)),
         ({"max_size": "1MB"}, "resnet", ("resnet10_040", 160)),
+        ({"max_size": "550kB"}, "mobilenetv3_small", ("mobilenetv3_small_050", 160)),
         ({"max_size": "300kB"}, None, ("resnet10_020", 160)),
         ({"max_latency": "0.8ms"}, None, ("mobilenetv3_small", 96)),
     ],
@@ -170,7 +174,7 @@ def test_the_largest_net_that_fits_is_chosen(photos, monkeypatch, limits, asked,
         return TrialFile(int(megabytes * 1e6), latency_ms, latency_ms, 1)
 
     monkeypatch.setattr(students, "trial_export", made_up_file)
-    monkeypatch.setattr(students.StudentSearch, "_available_init", lambda self, net: "weights")
+    monkeypatch.setattr(Candidates, "_available_init", lambda self, net: "weights")
     search = students.StudentSearch(photos, Limits.parse(limits))
     student = search.best_fitting(asked)
     assert (student.net, search.largest_side(student)) == expected
@@ -179,7 +183,28 @@ def test_the_largest_net_that_fits_is_chosen(photos, monkeypatch, limits, asked,
 def test_the_teacher_gets_more_views_and_pixels_as_it_gets_more_time(photos, monkeypatch):
     monkeypatch.setattr(TeacherPass, "seconds_per_image", lambda self: 1.0)
     costs = TeacherCosts(find_teacher(fake_hub.transformer(), str), photos, 0, False)
-    choices = [costs.within(seconds) for seconds in (30, 55, 70, 1000)]
+    choices = [costs.within(seconds) for seconds in (30, 102, 2000)]
     settings = [(choice.block.image_size[0], choice.block.views) for choice in choices]
-    assert settings == [(112, 1), (112, 2), (168, 1), (224, 4)]
-    assert [choice.seconds for choice in choices[:3]] == [30, 52, 67.5]
+    assert settings == [(140, 1), (182, 1), (224, 4)]
+    assert choices[0].seconds == 30 and choices[1].seconds == pytest.approx(30 * (182 / 140) ** 2)
+
+
+def test_cached_weights_are_used_when_those_of_a_larger_net_cannot_be_had(photos, monkeypatch):
+    def check(net, source):
+        if net != "mobilenetv3_small_075":
+            raise hub.Unavailable("offline")
+
+    monkeypatch.setattr(hub.inherit, "check", check)
+    monkeypatch.setattr(hub, "digest", str)
+    first = next(Candidates(photos, Limits.parse({"max_size": "2MB"}))(None))
+    assert first == ("mobilenetv3_small_075", "hf://timm/mobilenetv3_small_075.lamb_in1k")
+
+
+def test_nets_share_a_size_that_each_can_take_on_narrow_images():
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 10, 100, 3), np.uint8)
+    source = dml.data.cache_arrays({"x_train": pixels, "y_train": np.arange(30) % 2})
+    dataset = helpers.resolved(nets=LINEAR, data=source)[1]
+    file = TrialFile(1, 1, 1, 1)
+    pair = [students.Student(net, "weights", 96, file) for net in ("mobilenetv3_small", "resnet8")]
+    sides = students.StudentSearch(dataset, Limits()).shared_sides(pair)
+    assert min(dataset.size_for(sides[-1])) >= 32

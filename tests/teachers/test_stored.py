@@ -236,3 +236,21 @@ def test_a_teacher_can_be_tested_on_a_sample(shapes):
     summary = train(nets=LINEAR, data=shapes, teachers=[teacher]).summary["teachers"][0]
     assert summary["test_images"] == 7
     assert 7 * summary["test"]["accuracy"] == pytest.approx(round(7 * summary["test"]["accuracy"]))
+
+
+def test_tokens_are_pooled_and_weights_beside_an_onnx_file_count_as_its_content(shapes):
+    shape = numpy_helper.from_array(np.array([1, 36, 12]), "shape")
+    source = helper.make_tensor_value_info("input", 1, [1, 12, 12, 3])
+    target = helper.make_tensor_value_info("last_hidden_state", 1, [1, 36, 12])
+    node = helper.make_node("Reshape", ["input", "shape"], ["last_hidden_state"])
+    graph = helper.make_graph([node], "model", [source], [target], [shape])
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), "model.onnx")
+
+    plan, teacher = stored(shapes, {"path": "model.onnx", "normalise": "none"})
+
+    expected = everything(plan.dataset.test).reshape(-1, 36, 12).mean(axis=1)
+    actual = teacher.outputs(plan.dataset.test, np.arange(45)).embedding
+    np.testing.assert_allclose(actual, expected, rtol=1e-3)
+    Path("model.onnx.data").write_bytes(b"weights")
+    assert planned(nets=LINEAR, data=str(shapes), teacher="model.onnx").inputs != plan.inputs

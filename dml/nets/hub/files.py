@@ -58,7 +58,7 @@ def fetch(name: str, file: str) -> Path:
             f"The hub has no public model {repository}. Check the name, or for a private or gated "
             "model set HF_TOKEN."
         ) from error
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the errors of its HTTP clients share no other base
         raise Unavailable(
             f"{name} is not on this machine, and the hub cannot be reached or does not give it. "
             f"Run `hf download {repository}` where there is a network, and copy its folder from "

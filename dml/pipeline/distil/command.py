@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
@@ -13,7 +14,7 @@ from dml.errors import InputError, format_list
 from dml.launch import Setup, folder
 from dml.pipeline import parsing, runner
 from dml.pipeline.distil.design import Design, make_design
-from dml.pipeline.distil.recipe import pipeline_of
+from dml.pipeline.distil.recipe import STUDENT_STAGE, pipeline_of
 from dml.pipeline.distil.request import Request
 from dml.report.plan import aligned, data_rows, describe_teacher
 from dml.runs.events import Listener
@@ -23,6 +24,7 @@ from dml.tracking import registry
 
 logger = logging.getLogger(__name__)
 
+SOURCES = ("data", "test_data", "unlabelled")  # may move, since the stages compare their content
 HEADER = """\
 # Written by dml distil. To try other settings, edit it and run: dml run pipeline.yaml --out DIR
 # With this folder as DIR, only the stages that have changed run again.
@@ -46,7 +48,7 @@ def distil(
         if _is_begun(pipeline, request):
             with pipeline.pipeline_file.local() as path:
                 raw = recipe.read(path, setup.allow_code, typed=request.nets)
-            stages = parsing.parse(raw, [], setup)
+            stages = parsing.parse(raw, _moved_sources(raw, pipeline, request), setup)
         else:
             fetch = functools.partial(
                 registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads
@@ -82,9 +84,9 @@ def _is_begun(pipeline: RunFolder, request: Request) -> bool:
         raise InputError(f"{pipeline} holds another pipeline. Choose another --out.")
     before, now = Request.parse(summary.request).model_dump(), request.model_dump()
     differences = [
-        f"--{key.replace('_', '-')} was {before[key] or 'not given'}"
+        f"--{key.replace('_', '-')} was {'not given' if before[key] in (None, []) else before[key]}"
         for key in now
-        if before[key] != now[key]
+        if (bool(before[key]) != bool(now[key]) if key in SOURCES else before[key] != now[key])
     ]
     if differences:
         raise InputError(
@@ -92,6 +94,19 @@ def _is_begun(pipeline: RunFolder, request: Request) -> bool:
             f"--out, or edit {pipeline.pipeline_file} and give it to dml run."
         )
     return pipeline.pipeline_file.exists()
+
+
+def _moved_sources(raw: dict[str, Any], pipeline: RunFolder, request: Request) -> list[str]:
+    """Returns settings that point a stored pipeline to the images' present places."""
+    before = runner.open_summary(pipeline).summary.request or {}
+    stage = raw.get("stages", {}).get(STUDENT_STAGE) or ["distil"]
+    unlabelled_key = f"stages.{STUDENT_STAGE}.{next(iter(stage))}.data.unlabelled"
+    keys = dict(zip(SOURCES, ("data.source", "data.test", unlabelled_key), strict=True))
+    return [
+        f"{key}={json.dumps(source, ensure_ascii=False)}"
+        for name, key in keys.items()
+        if (source := getattr(request, name)) != before.get(name)
+    ]
 
 
 def _lines(design: Design, setup: Setup) -> Iterator[str]:

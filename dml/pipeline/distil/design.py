@@ -48,6 +48,7 @@ class Design:
         baseline_seconds: The time of the stage that trains the nets alone.
         student_seconds: The time of the stage that distils, with the teacher's pass.
         student_images: How many images each student is expected to see in that time.
+        towers: The number of devices that share each batch.
     """
 
     request: Request
@@ -58,6 +59,7 @@ class Design:
     baseline_seconds: int
     student_seconds: int
     student_images: float
+    towers: int
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -82,7 +84,7 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     spec = Data(source=request.data, test=request.test_data, unlabelled=request.unlabelled)
     with logs.quiet():  # the stages say it, for the size that they use
         dataset = data.prepare(spec, request.seed, need_test=True)
-    devices.set_up(devices.cores(), None if setup.address else setup.gpus_per_worker)
+    devices.set_up(devices.cores(), None if setup.workers else setup.gpus_per_worker)
     costs = TeacherCosts(block, dataset, request.seed, setup.allow_code) if block else None
     search = StudentSearch(dataset, request.limits)
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
@@ -93,8 +95,8 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     delivering = DELIVERY_PER_TRIAL * trial_seconds
     latency = sum(student.file.least_latency_ms for student in students) / 1000
     delivering += EVALUATIONS_PER_LATENCY * latency * len(dataset.test or ())
-    if costs and not request.max_latency and request.limits.allows_size(costs.parameters):
-        delivering += TEACHER_EXPORT_PER_MILLION * costs.parameters / 1e6
+    if costs and request.limits.may_allow(costs.model.parameters, costs.model.latency_ms):
+        delivering += TEACHER_EXPORT_PER_MILLION * costs.model.parameters / 1e6
     fixed = (1 + copies) * starting + delivering
     least_pass = costs.least().seconds if costs else 0
     budget = request.time or max(DEFAULT_SECONDS, rounded_up(fixed + least_pass / TEACHER_SHARE))
@@ -118,12 +120,11 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     def student_images(side: int) -> float:
         return (training - baseline_seconds(side)) / seconds_per_image(side) / copies
 
-    largest = min(search.largest_side(student) or student.side for student in students)
-    sides = [side for side in search.sides(students[0].net, students[0].init) if side <= largest]
+    sides = search.shared_sides(students)
     wanted = max(enough, ENOUGH_EPOCHS * len(dataset.train))
     good_side = max(student.good_side for student in students)
     affordable = (side for side in sides if side <= good_side or student_images(side) >= wanted)
-    side = next(affordable, sides[-1] if sides else largest)
+    side = next(affordable, sides[-1])
     before = clock.now()
     students = [search.confirmed(student, side) for student in students]
     side = min(student.side for student in students)
@@ -137,6 +138,7 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
         baseline_seconds=round(starting + baseline_seconds(side)),
         student_seconds=round(copies * starting + pass_seconds + training - baseline_seconds(side)),
         student_images=student_images(side),
+        towers=(setup.workers or 1) * (_gpus(setup) or 1),
     )
 
 
@@ -149,6 +151,14 @@ def _training_ms(student: Student) -> float:
 
 def _training_speed(setup: Setup) -> float:
     """Returns a guess at how much faster the stages will train than two of this machine's cores."""
-    if gpus := setup.gpus_per_worker or len(tf.config.get_visible_devices("GPU")):
+    if gpus := _gpus(setup):
         return GPU_SPEED_UP * gpus * (setup.workers or 1)
     return (devices.cores() / 2) ** 0.7
+
+
+def _gpus(setup: Setup) -> int:
+    """Returns the GPUs of each worker, as far as this machine knows."""
+    if setup.gpus_per_worker is not None:
+        return setup.gpus_per_worker
+    local = len(tf.config.get_visible_devices("GPU"))
+    return min(local, 1) if setup.workers else local

@@ -4,9 +4,9 @@ from typing import Any
 
 from dml.config.quantities import seconds_text
 from dml.data.defaults import PHOTO_PRESET
-from dml.nets import hub
+from dml.pipeline.distil.candidates import MOBILENETS
 from dml.pipeline.distil.design import Design
-from dml.pipeline.distil.students import MOBILENETS, Student
+from dml.pipeline.distil.students import Student
 
 BASELINE_STAGE, STUDENT_STAGE = "alone", "student"
 BATCH_SIZE = 64  # labelled and unlabelled images together
@@ -42,7 +42,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     if request.unlabelled:
         limit = teacher.max_unlabelled if teacher else None
         student["data"] = _set_only({"unlabelled": request.unlabelled, "max_unlabelled": limit})
-        student["batch_size"] = BATCH_SIZE // 2
+        student["batch_size"] = _batch_size(BATCH_SIZE // 2, design)
     if teacher:
         student["teachers"] = [teacher.block.model_dump(mode="json", exclude_none=True)]
         student |= {"teacher_must_beat": BASELINE_STAGE, "distill": DISTILL}
@@ -57,7 +57,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     return {
         "data": _set_only(data),
         "seed": request.seed,
-        "batch_size": BATCH_SIZE,
+        "batch_size": _batch_size(BATCH_SIZE, design),
         "optimizer": OPTIMIZER,
         "select": "last",  # the rate ends at zero, and a few validation images would choose badly
         "stages": {
@@ -70,11 +70,18 @@ def pipeline_of(design: Design) -> dict[str, Any]:
 
 def _peer(student: Student, design: Design) -> dict[str, Any]:
     optimizer: dict[str, Any] = {}
-    if not hub.is_hub_name(student.net):  # which has its own default
-        optimizer["learning_rate"] = PRETRAINED_RATE if student.is_pretrained else RATE
+    if student.net in MOBILENETS and student.init:
+        optimizer["learning_rate"] = PRETRAINED_RATE
+    elif not student.is_pretrained:  # any other pretrained net has a default of its own
+        optimizer["learning_rate"] = RATE
     if student.init and student.net in MOBILENETS and design.student_images < IMAGES_TO_UNFREEZE:
         optimizer["multipliers"] = dict.fromkeys(FROZEN, 0)
     return _set_only({"net": student.net, "init": student.init, "optimizer": optimizer})
+
+
+def _batch_size(wanted: int, design: Design) -> int:
+    """Returns the nearest size that the images fill, and that the devices can share evenly."""
+    return max(min(wanted, len(design.dataset.train)) // design.towers, 1) * design.towers
 
 
 def _set_only(block: dict[str, Any]) -> dict[str, Any]:

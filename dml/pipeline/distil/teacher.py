@@ -10,12 +10,14 @@ from dml.data import Dataset
 from dml.errors import InputError
 from dml.nets import hub
 from dml.plan.inputs import Fetch
+from dml.teachers.backbone import MIN_DEFAULT_SIDE
 from dml.teachers.spec import is_table
 
 logger = logging.getLogger(__name__)
 
-SIDES = (112, 168, 224)  # of a hub backbone's images
-MAX_TEST_IMAGES = 2000  # on which the teacher is scored, where all would take too long
+SIDES = (MIN_DEFAULT_SIDE, 182, 224)  # of a hub backbone's images
+MAX_TEST_IMAGES = 1000  # on which the teacher is scored, where all would take too long
+REFINEMENT_SHARE = 0.5  # of its time, up to which a pass grows by a larger size or more views
 MAX_VIEWS = 4
 ENOUGH_VIEWS = 2000  # of all images together; more views of each then add little
 
@@ -54,6 +56,9 @@ class TeacherCosts:
         dataset: The data.
         seed: The run's seed.
         allow_code: Whether a file that would run code may be opened.
+
+    Attributes:
+        model: What is known of the teacher, at the smallest size.
     """
 
     def __init__(self, teacher: Teacher, dataset: Dataset, seed: int, allow_code: bool) -> None:
@@ -63,7 +68,7 @@ class TeacherCosts:
         with logs.quiet():
             work = teachers.TeacherPass(block, dataset, seed, allow_code, needs_classes=True)
             self._seconds_per_image = work.seconds_per_image()
-        self.parameters = work.parameters
+        self.model = work.description
 
     def least(self) -> TeacherChoice:
         """Returns the cheapest pass that can teach."""
@@ -77,12 +82,12 @@ class TeacherCosts:
         if self._seconds(SIDES[0], 1, unlabelled, test) > seconds:
             test = min(test, MAX_TEST_IMAGES)
         spare = (seconds - self._seconds(SIDES[0], 1, 0, test)) / self._seconds_per_image
-        kept = min(unlabelled, max(int(spare) // 500 * 500, 500))
+        kept = min(unlabelled, unlabelled if spare >= unlabelled else max(int(spare), 500))
         cost = functools.partial(self._seconds, unlabelled=kept, test=test)
 
         has_views = "crop" in dataset.augmentation.operations and not is_table(self._teacher)
         wanted = min(-(-ENOUGH_VIEWS // (train + kept)), MAX_VIEWS) if has_views else 1
-        side = SIDES[0]
+        side, seconds = SIDES[0], REFINEMENT_SHARE * seconds
         for larger in SIDES[1:] if self._is_backbone else ():
             if cost(larger, 1) <= seconds:
                 side = larger
