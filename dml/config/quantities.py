@@ -58,5 +58,5 @@ Bytes = Annotated[
     float,
     Field(gt=0),
     _quantity(_BYTES, "500kB or 1MB"),
-    PlainSerializer(lambda size: f"{size:.0f}B"),
+    PlainSerializer(lambda size: f"{size / 1e6:.6f}".rstrip("0").rstrip(".") + "MB"),
 ]

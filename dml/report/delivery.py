@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dml.config.quantities import size_text
 from dml.report.progress import console
-from dml.report.tables import gain_text, new_table, verdict
+from dml.report.tables import new_table, verdict
 from dml.runs.summary import DeliveredModel, Delivery, TeacherSummary
 
 
@@ -52,11 +52,14 @@ def sentences(delivery: Delivery) -> list[str]:
     elif delivery.learned_from == "nothing":
         reason = "The teacher was no better than the net alone. " if delivery.teacher else ""
         lines.append(f"{reason}The student had only the labels, and more training.")
-    lines.append(
-        f"Its gain over the net trained alone is {gain_text(delivery.baseline)} points: "
-        f"{verdict(delivery.baseline)}. That is a paired 95% interval over "
-        f"{delivery.test_images:,} test images."
-    )
+    low, high = (100 * end for end in delivery.baseline.interval)
+    finding = {"gain": "a clear gain", "worse": "clearly worse"}.get(verdict(delivery.baseline))
+    lines += [
+        f"Against the net trained alone it has {100 * delivery.baseline.gain:+.1f} points, "
+        f"which is {finding or 'no clear gain'}.",
+        f"The paired 95% interval over {delivery.test_images:,} test images is "
+        f"{low:+.1f} to {high:+.1f}.",
+    ]
     if delivery.teacher:
         lines += delivery.teacher.sample_note()
     return lines + [f"Warning: {warning}" for warning in delivery.warnings]

@@ -21,7 +21,7 @@ def verdict(comparison: TwinSummary | SeedGain | Baseline) -> str:
     return "gain" if low > 0 else "worse" if high < 0 else "no clear gain"
 
 
-def gain_text(comparison: TwinSummary | SeedGain | Baseline) -> str:
+def gain_text(comparison: TwinSummary | SeedGain) -> str:
     """Returns a gain and its interval in points, or nothing if there is no interval."""
     if not comparison.interval:
         return ""

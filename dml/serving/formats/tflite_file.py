@@ -22,7 +22,8 @@ SUFFIX = ".tflite"
 read_card = read_from_zip
 
 CHECKED_IMAGES = 100
-MAX_SHIFT = 0.03  # the mean probability that int8 activations may move to other classes
+# What fixed ranges may cost: a part of the labels, and a mean probability moved to other classes.
+MAX_CHANGED_LABELS, MAX_SHIFT = 0.02, 0.1
 
 
 def write(model: Model, card: Card, path: Path) -> None:
@@ -41,15 +42,18 @@ def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) ->
     batches = np.array_split(images, -(-len(images) // 16))
     expected = np.concatenate([model(x, training=False)["probabilities"] for x in batches])
 
-    def shift(content: bytes) -> float:
+    def harm(content: bytes) -> float:
+        """Returns how far a file's answers are from the model's. Up to 1 is acceptable."""
         actual = _runtime(content, card)(images)["probabilities"]
-        return float(np.abs(actual - expected).sum(axis=1).mean() / 2)
+        changed = np.mean(actual.argmax(axis=1) != expected.argmax(axis=1))
+        shift = np.abs(actual - expected).sum(axis=1).mean() / 2
+        return float(max(changed / MAX_CHANGED_LABELS, shift / MAX_SHIFT))
 
     with int8_variants(model, card, calibration) as variants:
         content = next(variants)
-        if (static_shift := shift(content)) > MAX_SHIFT:
+        if (static_harm := harm(content)) > 1:
             dynamic = next(variants)
-            if shift(dynamic) < static_shift / 2:
+            if harm(dynamic) < static_harm / 2:
                 content = dynamic
                 logger.info(
                     f"Fixed int8 ranges for its activations would harm {card.name}, so the file "
