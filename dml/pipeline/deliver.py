@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 TFLITE_FILE, ONNX_FILE, REPORT_FILE = FILES = ("model.tflite", "model.onnx", "report.html")
 TEACHER_FILE = "teacher.keras"
-MIN_BASELINE_EPOCHS = 15  # below which a baseline has probably not converged
+MIN_BASELINE_EPOCHS, MIN_BASELINE_STEPS = 15, 100  # below which it has probably not converged
 
 
 @dataclass(frozen=True)
@@ -211,12 +211,12 @@ class _Work:
         loss = exported["source"]["validation"]["accuracy"] - exported["validation"]["accuracy"]
         if loss > max(MAX_ACCURACY_LOSS, 1.5 / images):  # one image may flip by chance
             doubts.append(f"int8 lost {100 * loss:.1f} points of validation accuracy.")
-        batch_size = self._baseline_run.config().batch_size
-        epochs = self._baseline_summary.steps * batch_size / len(self._dataset.train)
-        if epochs < MIN_BASELINE_EPOCHS:
+        steps = self._baseline_summary.steps
+        epochs = steps * self._baseline_run.config().batch_size / len(self._dataset.train)
+        if epochs < MIN_BASELINE_EPOCHS or steps < MIN_BASELINE_STEPS:
             doubts.append(
-                f"The net alone trained for only {epochs:.2g} epochs. With more time it may close "
-                "some of the gap."
+                f"The net alone trained for only {steps:,} steps, which is {epochs:.1f} epochs. "
+                "With more time it may close some of the gap."
             )
         return doubts
 

@@ -30,6 +30,7 @@ MIN_TRAINING_SECONDS = 10
 TRAINING_PER_LATENCY = 6  # the time to train on an image on two cores, over the file's latency
 GPU_SPEED_UP = 20
 START_PER_TRIAL = 1.5  # the time to start and finish a stage, over that of a trial export
+RAY_START_SECONDS = 30
 DELIVERY_PER_TRIAL = 3.5
 EVALUATIONS_PER_LATENCY = 6  # the time that delivery spends on each test image
 TEACHER_EXPORT_PER_MILLION = 4  # seconds for each million parameters, if the teacher competes
@@ -92,6 +93,7 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
 
     trial_seconds = max(student.file.seconds for student in students)
     starting = START_PER_TRIAL * sum(student.file.seconds for student in students)
+    starting += RAY_START_SECONDS if (setup.workers or 1) > 1 or setup.address else 0
     delivering = DELIVERY_PER_TRIAL * trial_seconds
     latency = sum(student.file.least_latency_ms for student in students) / 1000
     delivering += EVALUATIONS_PER_LATENCY * latency * len(dataset.test or ())
