@@ -14,7 +14,9 @@ from dml import logs
 from dml.cluster import capacity, worker
 from dml.cluster.capacity import NodeGroup
 from dml.cluster.messages import LogMessage
+from dml.config import recipe
 from dml.data import Batches
+from dml.launch import Setup, launch
 from tests import fake_hub, helpers
 from tests.helpers import LINEAR, refusal, started, summary, wait_for
 
@@ -140,13 +142,16 @@ def test_a_worker_gets_the_index_and_decodes_only_its_share(shapes):
 
 @pytest.mark.slow
 def test_two_workers_share_a_teachers_pass_and_agree_on_a_time_budget(cluster, shapes):
-    keys = {"nets": LINEAR, "data": shapes, "distill": "kl,embedding", "batch_size": 16}
+    keys = {"nets": LINEAR, "data": str(shapes), "distill": "kl,embedding", "batch_size": 16}
     keys |= {"teachers": [{"path": fake_hub.transformer(), "image_size": 20}]}
-    keys |= {"unlabelled": shapes, "tracking_uri": "none", "validate_every": 10**6}
+    keys |= {"unlabelled": str(shapes), "validate_every": 10**6}
+    setup = Setup.of(workers=2, address=cluster.address, tracking_uri="none")
+    config = recipe.make_config({}, keys | {"time": "5s"})
 
-    shared = dml.train(time="90s", workers=2, address=cluster.address, **keys)
+    shared = launch(config, None, setup, lambda event: None, may_overrun=True).run_summary()
 
-    alone = dml.train(steps=shared.summary["steps"], **keys)
-    assert shared.summary["teachers"] == alone.summary["teachers"]
-    ours, theirs = (run.summary["peers"][0]["test"]["loss"] for run in (shared, alone))
-    assert ours == pytest.approx(theirs, abs=0.02)
+    alone = dml.train(steps=shared.steps, tracking_uri="none", **keys).summary
+    assert shared.teachers[0].test == alone["teachers"][0]["test"]
+    assert shared.peers[0].test["loss"] == pytest.approx(
+        alone["peers"][0]["test"]["loss"], abs=1e-3
+    )

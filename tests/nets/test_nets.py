@@ -100,7 +100,9 @@ PARAMETERS = {
     "inception_v3": imagenet(23_817_352, 2048),
     "mobilenet_v2": imagenet(3_504_872, 1280),
     "mobilenet_v3_small": imagenet(2_542_856, 1024) - 577 * 1024,  # the top has a hidden layer
+    "mobilenetv3_small": imagenet(2_542_856, 1024) - 577 * 1024,  # the top has a hidden layer
     "mobilenet_v3_large": imagenet(5_483_032, 1280) - 961 * 1280,
+    "mobilenetv3_large": imagenet(5_483_032, 1280) - 961 * 1280,
     "efficientnet_b0": imagenet(5_288_548, 1280),
     "efficientnet_b1": imagenet(7_794_184, 1280),
     "efficientnet_b2": imagenet(9_109_994, 1408),
@@ -184,7 +186,7 @@ def test_layers(built):
         assert not isinstance(layer, keras.layers.Lambda)
         assert layer.get_config().get("momentum", 0.9) == 0.9
     assert not model.losses
-    if not net.pretrained:
+    if not net.pretrained and "timm" not in net.summary:  # Keras names the layers of the others
         for layer in model.layers[1:]:
             assert re.fullmatch(r"(stem|stage\d|auxiliary\d|final|global)_\w+|fc(_bn)?", layer.name)
 
