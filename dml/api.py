@@ -11,15 +11,15 @@ from dml.backend import keras
 from dml.config import Config, Data, Peer, Teacher, plugins
 from dml.config import recipe as recipes
 from dml.config.options import Options
-from dml.data import cache_arrays
+from dml.data import in_memory
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
-from dml.models.locate import locate
 from dml.pipeline import distil as generator
 from dml.private_api import all_layers
 from dml.random_state import preserved_random_state
 from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
+from dml.serving.locate import announced, run_of
 from dml.serving.model import Model
 from dml.tracking import registry
 
@@ -58,6 +58,7 @@ def train(
     gpus_per_worker: int | None = None,
     address: str | None = None,
     allow_code: bool = False,
+    accept_changed_data: bool = False,
     **keys: Any,
 ) -> Run:
     """Trains a cohort, or resumes the one in `out`. Progress goes to stderr.
@@ -73,9 +74,10 @@ def train(
         gpus_per_worker: The default is all local GPUs, or on Ray one if it has any.
         address: The Ray head to train on. The default is a private Ray.
         allow_code: Whether a recipe file or an input model may name Python functions to run.
+        accept_changed_data: Whether a run resumes although its images have changed.
         **keys: Override the recipe. They are its keys, or the flags of `dml train` with
             underscores. A net may be a function or a Keras model, a loss may be a function, and
-            `data` may be a dict of arrays.
+            `data` may be a dict of arrays, or of lists of PIL images and labels.
 
     Raises:
         InputError: The settings, the data or an input model cannot work.
@@ -94,6 +96,7 @@ def train(
         gpus_per_worker=gpus_per_worker,
         address=address,
         allow_code=allow_code,
+        accept_changed_data=accept_changed_data,
     )
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = pipeline.train(config, repeats, out, setup, display, began)
@@ -117,6 +120,7 @@ def distil(
     gpus_per_worker: int | None = None,
     address: str | None = None,
     allow_code: bool = False,
+    accept_changed_data: bool = False,
 ) -> Run:
     """Makes the best small model for some images, as `dml distil` does, or resumes doing so.
 
@@ -156,6 +160,7 @@ def distil(
         gpus_per_worker=gpus_per_worker,
         address=address,
         allow_code=allow_code,
+        accept_changed_data=accept_changed_data,
     )
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = generator.distil(request, out, setup, display, began)
@@ -174,7 +179,8 @@ def load(
         allow_code: Whether the model may be rebuilt by the Python function that it names.
     """
     name = model.folder if isinstance(model, Run) else os.fspath(model)
-    return Model(locate(registry.cached(name, tracking_uri)), allow_code)
+    name = registry.cached(name, tracking_uri)
+    return Model(announced(name, allow_code), allow_code, run_of(name))
 
 
 def _as_recipe(value: Any, function_names: set[str]) -> Any:
@@ -186,8 +192,8 @@ def _as_recipe(value: Any, function_names: set[str]) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
-        if any(getattr(item, "ndim", 0) for item in value.values()):
-            return cache_arrays(value)
+        if in_memory.holds_images(value):
+            return in_memory.cache_images(value)
         return {
             _as_recipe(key, function_names): _as_recipe(item, function_names)
             for key, item in value.items()

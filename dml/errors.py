@@ -4,11 +4,18 @@ The command line shows each as a message, without a traceback.
 """
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+MAX_CAUSE_LENGTH = 2000
 
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the cause and the cure."""
+
+
+class DataChanged(InputError):
+    """An image is gone, or is no longer what it was when the data was checked."""
 
 
 class TrainingError(RuntimeError):
@@ -43,3 +50,31 @@ def format_list(items: Sequence[object], limit: int = 3) -> str:
     """Lists the first `limit` items for a message, and counts the rest: "a, b, c and 2 more"."""
     text = ", ".join(map(str, items[:limit]))
     return text if len(items) <= limit else f"{text} and {len(items) - limit} more"
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """Returns an error and those that led to it, the first cause last."""
+    chain = [error]
+    while True:
+        last = chain[-1]
+        cause = last.__cause__ if last.__suppress_context__ else last.__context__
+        if cause is None or cause in chain:
+            return chain
+        chain.append(cause)
+
+
+def cause_text(error: BaseException) -> str:
+    """Returns a library's error as one line without a full stop, which ends in its first cause.
+
+    Libraries put the cause at either end of a long dump, so only the middle is ever left out.
+    """
+
+    def one_line(error: BaseException) -> str:
+        text = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split()) or type(error).__name__
+        return re.sub(r"\{.{300,}\}", "{…}", text).rstrip(". ")  # Keras quotes a whole config
+
+    text, first_cause = one_line(error), one_line(causes(error)[-1])
+    if first_cause not in text:
+        text += f". The cause is: {first_cause}"
+    half = MAX_CAUSE_LENGTH // 2
+    return text if len(text) <= MAX_CAUSE_LENGTH else f"{text[:half]} […] {text[-half:]}"

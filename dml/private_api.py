@@ -1,6 +1,6 @@
-"""Every use that dml makes of the private parts of Keras and TensorFlow.
+"""Every use that dml makes of the private parts of Keras, TensorFlow and MLflow.
 
-These may change in any release of either. Each function has a test in `tests/test_private_api.py`,
+These may change in any of their releases. Each function has a test in `tests/test_private_api.py`,
 so an upgrade that breaks one fails there and is mended here.
 """
 
@@ -96,3 +96,8 @@ def restore_tensor_alias() -> None:
 def _module(name: str) -> ModuleType:
     keras.Model  # noqa: B018  loads both libraries with dml's settings, before the import below
     return importlib.import_module(name)
+
+
+def active_mlflow_experiment(fluent: ModuleType) -> str | None:
+    """Returns the id that `mlflow.set_experiment` chose, given `mlflow.tracking.fluent`."""
+    return fluent._active_experiment_id

@@ -1,6 +1,8 @@
 """Small data, short runs and real processes, for all the tests."""
 
 import contextlib
+import http.client
+import http.server
 import json
 import os
 import shutil
@@ -8,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -167,6 +170,49 @@ def answers(url):
             return True
     except OSError:
         return False
+
+
+class Proxy:
+    """Stands before a local HTTP server, notes each request, and fails it if `refuse()` says."""
+
+    def __init__(self, target):
+        self.requests, self.refuse = [], lambda: None
+        proxy = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def relay(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                proxy.requests.append(f"{self.command} {self.path}")
+                status, headers, content = proxy.refuse(), [("Content-Length", "0")], b""
+                if not status:
+                    with contextlib.closing(
+                        http.client.HTTPConnection(target.split("//")[1])
+                    ) as link:
+                        link.request(self.command, self.path, body, dict(self.headers))
+                        answer = link.getresponse()
+                        status, headers, content = answer.status, answer.getheaders(), answer.read()
+                self.send_response_only(status)
+                for name, value in headers:
+                    if name.lower() == "transfer-encoding":
+                        name, value = "Content-Length", len(content)
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
 
 
 def mlflow_runs(folder, uri=None):

@@ -88,3 +88,14 @@ def test_tf_slim_finds_the_tensor_class():
 
     private_api.restore_tensor_alias()
     assert isinstance(tf.constant(1), ops.Tensor)
+
+
+def test_the_experiment_that_mlflow_has_chosen_is_found(trained, monkeypatch):
+    from dml.tracking import store
+
+    with store.using(trained.summary["mlflow"]["tracking_uri"]):
+        from mlflow.tracking import fluent
+
+        monkeypatch.setattr(fluent, "_active_experiment_id", None)  # so that it is put back
+        chosen = fluent.set_experiment("dml").experiment_id
+        assert private_api.active_mlflow_experiment(fluent) == chosen

@@ -29,6 +29,7 @@ from dml.cli import (
     ui,
 )
 from dml.errors import InputError, Interrupted, TrainingError
+from dml.paths import escaped, naming_a_full_disk
 
 app = typer.Typer(
     help="Train networks together, so that each learns from the labels and from the others.",
@@ -48,7 +49,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
         from dml.report.messages import printed_messages
 
         try:
-            with printed_messages():
+            with printed_messages(), naming_a_full_disk("."):
                 return command(**arguments)
         except InputError as error:
             message, status = f"Error: {error}", 2
@@ -60,7 +61,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
             message, status = f"Failed: {error}", 1
         except Interrupted as error:
             message, status = str(error), 128 + error.signal
-        print(message, file=sys.stderr)
+        print(escaped(message), file=sys.stderr)
         raise typer.Exit(status)
 
     return call

@@ -34,6 +34,10 @@ def data(
         print(f"\nImages that are also in train: {len(description['identical']):,}")
         duplicates = description["identical"]
         _print_first(["{split} {name} = {train}".format(**pair) for pair in duplicates])
+    if pixel_range := description["pixel_range"]:
+        print("\nPixel range: {:.10g} is black and {:.10g} is white".format(*pixel_range))
+    for warning in description["warnings"]:
+        print(f"\nWarning: {warning}")
 
 
 def _print_split(name: str, split: dict[str, Any]) -> None:

@@ -3,7 +3,15 @@
 from typing import Annotated
 
 from dml import clock
-from dml.cli.shared import Address, AllowCode, GpusPerWorker, TrackingUri, Workers, option
+from dml.cli.shared import (
+    AcceptChangedData,
+    Address,
+    AllowCode,
+    GpusPerWorker,
+    TrackingUri,
+    Workers,
+    option,
+)
 
 Text = str | None
 
@@ -34,6 +42,7 @@ def distil(
     address: Address = None,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
+    accept_changed_data: AcceptChangedData = False,
 ) -> None:
     """Make the best small model for your images, from a pretrained teacher.
 
@@ -65,6 +74,7 @@ def distil(
         gpus_per_worker=gpus_per_worker,
         address=address,
         allow_code=allow_code,
+        accept_changed_data=accept_changed_data,
     )
     if dry_run:
         print(generator.dry_run(request, out, setup, began))

@@ -1,6 +1,7 @@
 """`dml evaluate`."""
 
 import json
+import sys
 from typing import Annotated, Any
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
@@ -45,19 +46,21 @@ def evaluate(
     matching_protocol = protocols.choose(protocol, options)  # before TensorFlow loads
 
     from dml.api import load
-    from dml.models.locate import run_of
     from dml.report.tables import print_matching
+    from dml.serving.locate import is_finished, run_of
     from dml.tracking import registry
 
     model = registry.cached(model, tracking_uri)
     result = load(model, allow_code=allow_code).evaluate(data, protocol=protocol, **options)
     if as_json:
         print(json.dumps(result, indent=2))
+        for warning in result.get("warnings", []):
+            print(f"Warning: {warning}", file=sys.stderr)
     elif matching_protocol:
         print_matching(result)
     else:
         _print_classes(result)
-    if matching_protocol and (run := run_of(model)):
+    if matching_protocol and (run := run_of(model)) and is_finished(run):
         from dml.launch.evaluations import record
 
         record(run, model, result, tracking_uri)
@@ -65,13 +68,13 @@ def evaluate(
 
 def _print_classes(result: dict[str, Any]) -> None:
     from dml.report.progress import console
-    from dml.report.tables import new_table
+    from dml.report.tables import new_table, percent
 
     overall = new_table(result["model"], f"{result['images']:,} images")
-    overall.add_row("accuracy", f"{result['accuracy']:.2%}")
-    overall.add_row("top-5 accuracy", f"{result['top5_accuracy']:.2%}")
-    overall.add_row("macro precision", f"{result['precision']:.2%}")
-    overall.add_row("macro recall", f"{result['recall']:.2%}")
+    titles = {"accuracy": "accuracy", "majority_rate": "majority rate"}
+    titles |= {"balanced_accuracy": "balanced accuracy", "top5_accuracy": "top-5 accuracy"}
+    for key, title in (titles | {"precision": "macro precision", "recall": "macro recall"}).items():
+        overall.add_row(title, percent(result[key], 2))
     overall.add_row("loss", f"{result['loss']:.4f}")
     overall.add_row("calibration error", f"{result['calibration_error']:.2%}")
 
@@ -79,6 +82,8 @@ def _print_classes(result: dict[str, Any]) -> None:
     title = "class" if len(classes) <= MAX_LISTED_CLASSES else "weakest classes"
     weakest = new_table(title, "images", "precision", "recall")
     for row in sorted(classes, key=lambda row: row["recall"])[:MAX_LISTED_CLASSES]:
-        precision = "-" if row["precision"] is None else f"{row['precision']:.1%}"
-        weakest.add_row(row["class"], str(row["images"]), precision, f"{row['recall']:.1%}")
+        precision = "-" if row["precision"] is None else percent(row["precision"])
+        weakest.add_row(row["class"], str(row["images"]), precision, percent(row["recall"]))
     console().print(overall, "", weakest, soft_wrap=False)
+    for warning in result["warnings"]:
+        console().print(f"Warning: {warning}")

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from dml.cli.shared import Address, AllowCode, GpusPerWorker, Settings, TrackingUri, Workers, option
+from dml.cli.shared import (
+    AcceptChangedData,
+    Address,
+    AllowCode,
+    GpusPerWorker,
+    Settings,
+    TrackingUri,
+    Workers,
+    option,
+)
 
 
 def run(
@@ -18,6 +27,7 @@ def run(
     tracking_uri: TrackingUri = None,
     settings: Settings = None,
     allow_code: AllowCode = False,
+    accept_changed_data: AcceptChangedData = False,
 ) -> None:
     """Run a pipeline's stages: train, distil, prune, evaluate, export, deliver and register.
 
@@ -42,6 +52,8 @@ def run(
             tables.print_matching(result)
         elif record.kind == "evaluate":
             print(f"{result['model']}: {result['accuracy']:.2%} of {result['images']:,} images")
+            for warning in result.get("warnings", []):
+                print(f"Warning: {warning}")
         elif record.kind == "deliver":
             print_delivery(Delivery.model_validate(result))
         elif record.kind == "register":
@@ -55,6 +67,7 @@ def run(
         gpus_per_worker=gpus_per_worker,
         address=address,
         allow_code=allow_code,
+        accept_changed_data=accept_changed_data,
     )
     settings = settings or []
     if data:

@@ -28,6 +28,14 @@ Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Images or f
 AllowCode = Annotated[
     bool, option("Run the Python functions that a recipe or a model names.", None, "--allow-code")
 ]
+AcceptChangedData = Annotated[
+    bool,
+    option(
+        "Resume with the images as they now are. Each keeps its split.",
+        None,
+        "--accept-changed-data",
+    ),
+]
 Json = Annotated[bool, option("Print JSON.", None, "--json")]
 TrackingUri = Annotated[
     str | None,

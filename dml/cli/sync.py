@@ -13,5 +13,11 @@ def sync(
     """Send MLflow whatever it lacks of a run."""
     from dml.launch import resend
 
-    tracking = resend(run, tracking_uri)
-    print(f"MLflow at {tracking.tracking_uri} has all of {run}, as run {tracking.run_id}.")
+    tracking, lost = resend(run, tracking_uri)
+    if lost:
+        print(
+            f"MLflow at {tracking.tracking_uri} has what is left of {run}, as run "
+            f"{tracking.run_id}: {'; '.join(lost)}."
+        )
+    else:
+        print(f"MLflow at {tracking.tracking_uri} has all of {run}, as run {tracking.run_id}.")

@@ -3,7 +3,16 @@ from typing import Annotated
 import typer
 
 from dml import clock
-from dml.cli.shared import Address, AllowCode, GpusPerWorker, Settings, TrackingUri, Workers, option
+from dml.cli.shared import (
+    AcceptChangedData,
+    Address,
+    AllowCode,
+    GpusPerWorker,
+    Settings,
+    TrackingUri,
+    Workers,
+    option,
+)
 
 Text = str | None
 Count = int | None
@@ -15,8 +24,9 @@ def train(
     data: Annotated[
         Text,
         option(
-            "Class folders, a .csv or list of images, a .npz, TFRecords, Market-1501, or mnist, "
-            "fashion-mnist, cifar10 or cifar100. See dml data. Default: scikit-learn's digits.",
+            "Class folders, a .csv or list of images, a .zip or .tar, Parquet, a .npz, TFRecords, "
+            "Market-1501, or mnist, fashion-mnist, cifar10 or cifar100. See dml data. "
+            "Default: scikit-learn's digits.",
             "SRC",
         ),
     ] = None,
@@ -62,6 +72,9 @@ def train(
     loss: Annotated[
         Text, option("Against the labels: softmax, cosine, am, triplet, center and more.", "A,B")
     ] = None,
+    class_weights: Annotated[
+        Text, option("Make each class count equally, however few its images.", "balanced")
+    ] = None,
     transfer: Annotated[
         Text,
         option(
@@ -79,6 +92,7 @@ def train(
     tracking_uri: TrackingUri = None,
     settings: Settings = None,
     allow_code: AllowCode = False,
+    accept_changed_data: AcceptChangedData = False,
 ) -> None:
     """Train a cohort of networks, or resume one.
 
@@ -106,6 +120,7 @@ def train(
         "teacher": teacher or None,
         "teacher_views": teacher_views,
         "loss": loss,
+        "class_weights": class_weights,
         "transfer": transfer,
         "unlabelled": unlabelled,
         "checkpoint_every": checkpoint_every,
@@ -118,6 +133,7 @@ def train(
         gpus_per_worker=gpus_per_worker,
         address=address,
         allow_code=allow_code,
+        accept_changed_data=accept_changed_data,
     )
     if dry_run:
         first = config if repeats is None else repeated_configs(config, repeats)[0]

@@ -25,7 +25,7 @@ from dml.cluster import capacity, guard, worker
 from dml.cluster.event_queue import EventQueue
 from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.cluster.rendezvous import Rendezvous
-from dml.errors import InputError, TrainingError
+from dml.errors import InputError, TrainingError, cause_text
 from dml.training.devices import cores
 
 MAX_RESTARTS = 5
@@ -41,7 +41,7 @@ def _join(job: Job, folder: Path) -> None:
         except Exception as error:
             if refusal := guard.refused_token(error, job.address):
                 raise refusal from error
-            raise InputError(f"Cannot join Ray at {job.address}: {error!s:.300}") from error
+            raise InputError(f"Cannot join Ray at {job.address}: {cause_text(error)}.") from error
         return
     ray.init(
         "local",
@@ -86,9 +86,7 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
             silent_since = time.monotonic()
         if has_ended:
             cause = str(fitting.exception()).strip().splitlines()[-1]
-            raise TrainingError(
-                f"The workers were restarted {MAX_RESTARTS} times in vain: {cause:.400}"
-            )
+            raise TrainingError(f"The workers were restarted {MAX_RESTARTS} times in vain: {cause}")
         is_overdue = silent_since and time.monotonic() - silent_since > SECONDS_BEFORE_COMPLAINT
         if is_overdue and capacity.is_waiting_for_room():
             text = f"Waiting for the cluster to have room for {job.workers} × {resources}."
@@ -117,7 +115,9 @@ def _main(channel: Connection, folder: Path) -> None:
     except (InputError, TrainingError) as error:
         ended = Ended(error=error)
     except Exception as error:
-        ended = Ended(error=TrainingError(f"Ray failed: {type(error).__name__}: {error!s:.400}"))
+        ended = Ended(
+            error=TrainingError(f"Ray failed: {type(error).__name__}: {cause_text(error)}.")
+        )
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     channel.send(ended)
 

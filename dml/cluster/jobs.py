@@ -19,11 +19,12 @@ from urllib.parse import urlsplit
 from dml import environment
 from dml.cluster import guard
 from dml.cluster.training import reachable
-from dml.errors import InputError, Interrupted, TrainingError
+from dml.errors import InputError, Interrupted, TrainingError, cause_text
 
 logger = logging.getLogger(__name__)
 
 _COMMANDS_THAT_TRAIN = ("train", "distil", "distill", "run")
+_PASSED_ON = ("MLFLOW_EXPERIMENT_NAME",)  # an id or a URI may mean something else there
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three
 
 
@@ -47,6 +48,7 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
     if working_dir and not Path(working_dir).is_dir():
         raise InputError(f"--working-dir {working_dir} is not a folder.")
     variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
+    variables |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     # Ray logs the command, and the URI may hold a password.
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--tracking-uri")
@@ -109,7 +111,7 @@ def _start(
                 runtime_env={"working_dir": working_dir or upload, "env_vars": variables},
             )
         except Exception as error:
-            raise InputError(f"Ray did not take the job: {error!s:.400}") from error
+            raise InputError(f"Ray did not take the job: {cause_text(error)}.") from error
 
 
 @contextlib.contextmanager
@@ -146,7 +148,7 @@ def _follow(client: Any, job_id: str) -> int:
             time.sleep(1)
     except Exception as error:
         raise TrainingError(
-            f"Lost touch with job {job_id}, which may go on: {error!s:.300}"
+            f"Lost touch with job {job_id}, which may go on: {cause_text(error)}."
         ) from error
     if info.status == "SUCCEEDED":
         return 0

@@ -1,6 +1,8 @@
 """The messages that pass between the user's process, the Ray driver and the workers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from dml.runs.summary import Results
 
@@ -21,6 +23,7 @@ class Job:
         gpus_per_worker: None means one, if the cluster has any.
         allow_code: Whether the Python functions that a model names may be run.
         environment: The variables that each worker sets.
+        leases: The S3 leases of the user's process, without which a worker must not write.
     """
 
     source: str
@@ -34,6 +37,7 @@ class Job:
     gpus_per_worker: int | None
     allow_code: bool
     environment: dict[str, str]
+    leases: Collection[Any] = ()
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,11 @@ from dml.cluster import guard
 from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.config import plugins
 from dml.errors import InputError, TrainingError
+from dml.paths import plain_temporary_root
 from dml.plan import Plan
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
+from dml.runs.storage import held_leases
 from dml.runs.summary import Results
 
 logger = logging.getLogger(__name__)
@@ -33,6 +35,9 @@ logger = logging.getLogger(__name__)
 SECONDS_TO_REACH = 5
 SECONDS_TO_JOIN = 40
 SECONDS_TO_LEAVE = 30
+PASSED_ON = ("TF_", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE")  # to workers, from the environment
+# Ray's sockets lie 77 characters below the temporary folder, and their paths may have 107.
+MAX_TEMPORARY_LENGTH = 28
 
 
 def check_address(address: str) -> None:
@@ -84,7 +89,7 @@ def fit(
     Returns:
         The results, or None if the run was stopped before its end.
     """
-    environment = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+    environment = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)}
     if not address:  # a private Ray has a home folder of its own, but its workers need the user's
         environment["HOME"] = str(Path.home())
     job = Job(
@@ -101,6 +106,7 @@ def fit(
         gpus_per_worker=gpus_per_worker,
         allow_code=allow_code,
         environment=environment,
+        leases=held_leases(run.root),
     )
     with _driver(private=not address) as (channel, log_file):
         deadline = time.monotonic() + SECONDS_TO_JOIN if address else None
@@ -131,7 +137,7 @@ def fit(
                         listener(event)
         except (EOFError, ConnectionError):
             last_lines = " ".join(log_file.read_text(errors="replace").splitlines()[-3:])
-            raise TrainingError(f"Ray ended without a result. {last_lines:.600}") from None
+            raise TrainingError(f"Ray ended without a result. {last_lines}") from None
 
 
 @contextlib.contextmanager
@@ -140,7 +146,8 @@ def _driver(private: bool) -> Iterator[tuple[Connection, Path]]:
 
     The driver ends when its channel closes, which happens however this process ends.
     """
-    folder = Path(tempfile.mkdtemp(prefix="dml-"))  # the driver removes it
+    root = plain_temporary_root(MAX_TEMPORARY_LENGTH)
+    folder = Path(tempfile.mkdtemp(prefix="dml-", dir=root))  # the driver removes it
     environment = guard.private_environment(folder) if private else guard.NO_CALLS_HOME
     channel, drivers_end = Pipe()
     with drivers_end, (folder / "driver.log").open("w") as log:

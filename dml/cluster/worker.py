@@ -21,7 +21,7 @@ from dml.config import plugins
 from dml.errors import InputError, TrainingError
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
-from dml.runs.storage import storage_path
+from dml.runs.storage import adopt_leases, storage_path
 from dml.training import devices
 from dml.training.towers import Towers
 from dml.training.trainer import Trainer
@@ -84,6 +84,7 @@ def work(train_loop_config: dict[str, Assignment]) -> None:
         text = "A worker was lost, so all of them restart from the last checkpoint."
         post(LogMessage(logging.INFO, text))
     os.environ.update(job.environment)
+    adopt_leases(job.leases)
     sys.path.append(job.cwd)
     try:
         run, plan = _open(job)

@@ -11,8 +11,8 @@ from dml import data
 from dml.compat.flags import record_files
 from dml.data.records import Record, iter_records
 from dml.errors import InputError
-from dml.models.locate import locate
 from dml.serving.inputs import BATCH_SIZE
+from dml.serving.locate import locate
 from dml.serving.model_file import ModelFile
 
 

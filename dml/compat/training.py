@@ -54,7 +54,7 @@ def _source(flags: argparse.Namespace) -> str:
     if len(files) == 1:
         return str(files[0])
     readers = {"train": tfrecords.read, tfrecords.MARKET_TRAIN: tfrecords.read_market}
-    _, layout = locate(flags.dataset_dir)
+    layout = locate(flags.dataset_dir).layout
     if layout.read is not readers.get(flags.split_name):
         raise InputError(
             "To train on shards, name them 'train' or 'bounding_box_train', "

@@ -11,6 +11,8 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    FiniteFloat,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     TypeAdapter,
@@ -36,6 +38,12 @@ def _parse_size(value: Any) -> Any:
         if not match:
             raise ValueError(f"'{value}' is no size. Write 28, or 128x64 for height x width.")
         return match[1], match[2] or match[1]
+    return value
+
+
+def _check_range(value: tuple[float, float]) -> tuple[float, float]:
+    if value[0] >= value[1]:
+        raise ValueError("give the value of black, and then a greater one for white.")
     return value
 
 
@@ -73,8 +81,13 @@ def _short_for(key: str) -> BeforeValidator:
 
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
+PixelRange = Annotated[
+    tuple[FiniteFloat, FiniteFloat], BeforeValidator(split_commas), AfterValidator(_check_range)
+]
 Resize = Literal["stretch", "crop"]
 Name = Annotated[str, AfterValidator(_check_name)]
+ClassName = Annotated[str, Field(coerce_numbers_to_str=True)]
+ClassWeights = Literal["balanced"] | dict[ClassName, NonNegativeFloat]
 Losses = Annotated[dict[str, dict[str, Any]], BeforeValidator(with_options)]
 Named = Annotated[dict[str, Any], _short_for("name")]
 
@@ -94,6 +107,8 @@ class Data(Options):
     image_size: Size | None = None
     resize: Resize | None = None
     channels: Literal[1, 3] | None = None
+    pixel_range: PixelRange | None = None
+    version: Literal[1, 2] | None = None  # of the rules by which the source is read and split
     augment: Annotated[dict[str, Any], _short_for("preset")] = {}
 
 
@@ -132,7 +147,7 @@ class Teacher(Options):
     views: int | None = Field(None, ge=0, le=MAX_VIEWS)  # stored for each image; 0 stores none
     max_test_images: PositiveInt | None = None
     net: str | None = None
-    classes: str | list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
+    classes: str | list[ClassName] | None = None
     image_size: Size | None = None
     normalise: Literal["none", "unit", "inception", "vgg", "caffe", "imagenet"] | None = None
     outputs: Literal["logits", "probabilities", "embedding"] | None = None
@@ -179,6 +194,7 @@ class Config(Options):
     align: bool = False
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
+    class_weights: ClassWeights | None = None
     # Peers first learn apart, so that they have something to tell. A bare kl is the paper's.
     mutual: Losses = {"kl": {"temperature": 3, "weight": 2, "ramp_up": "all"}}
     teachers: Annotated[

@@ -5,9 +5,11 @@ Only NumPy and Pillow are used, so that bad input is refused before TensorFlow h
 
 from dml.data.augment import Augmentation, Augmented
 from dml.data.batches import Batch, Batches
-from dml.data.dataset import Dataset, digest, labelled, of_run, prepare, splits_for
+from dml.data.dataset import Dataset, prepare
 from dml.data.defaults import IMAGENET_SIDE
+from dml.data.for_models import Origin, digest, labelled, of_run, splits_for
 from dml.data.images import Preprocessing, Shape, load_image
+from dml.data.index import ImageIndex
 from dml.data.layouts.npz import cache_arrays
 from dml.data.prefetch import prefetched
 from dml.data.samplers import Sampler, sampler
@@ -22,6 +24,8 @@ __all__ = [
     "Batch",
     "Batches",
     "Dataset",
+    "ImageIndex",
+    "Origin",
     "Preprocessing",
     "Sampler",
     "Shape",

@@ -4,12 +4,14 @@ Several processes may use it at once, so every file in it is written atomically.
 """
 
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
 import platformdirs
 
 from dml.errors import InputError
@@ -35,10 +37,39 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield file
         partial.replace(path)
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {path.parent}: {error.strerror or error}. "
-            "Set DML_CACHE to a writable folder with enough space."
-        ) from error
+        raise _cannot_write(path, error) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def filled_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Returns a cache folder, which appears only when `fill` has written all into an empty one.
+
+    Raises:
+        InputError: `fill` raised an `OSError`, which is blamed on the cache.
+    """
+    if folder.exists():
+        return folder
+    partial = folder.with_name(".partial")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.with_name(".lock")):
+            try:
+                if not folder.exists():
+                    shutil.rmtree(partial, ignore_errors=True)  # of a process that was killed
+                    partial.mkdir()
+                    fill(partial)
+                    partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    except OSError as error:
+        raise _cannot_write(folder, error) from error
+    return folder
+
+
+def _cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write to {path.parent}: {error.strerror or error}. "
+        "Set DML_CACHE to a writable folder with enough space."
+    )

@@ -1,5 +1,6 @@
 """Turns the `data` block of a recipe into checked, split and fingerprinted images."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -9,20 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml import config, logs
-from dml.data import identities, unlabelled
+from dml.data import doubts, identities, splitting, unlabelled, version_1
 from dml.data.augment import Augmentation
 from dml.data.defaults import PHOTO_PRESET, choose_defaults
-from dml.data.holdout import held_out
 from dml.data.images import Preprocessing, Shape
-from dml.data.layouts import locate
-from dml.data.seeds import stream
+from dml.data.index import ImageIndex
+from dml.data.layouts import Located, locate
 from dml.data.split import Split
 from dml.data.subset import ConcatReader, Subset, Subsets
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-TEST_FRACTION = 0.2
+VERSION = 2  # the `data.version` of a new run
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Dataset:
         drew_test: Whether the test images were held out of the training images.
         unlabelled: Further training images without labels, if there are any.
         unlabelled_digest: A hash of those.
+        located: The source and its layout.
+        subsets: The labelled images of each split as they are stored, without turned copies.
     """
 
     spec: config.Data
@@ -54,6 +56,8 @@ class Dataset:
     drew_test: bool
     unlabelled: Split | None
     unlabelled_digest: str | None
+    located: Located
+    subsets: Subsets
 
     @property
     def shape(self) -> Shape:
@@ -81,6 +85,31 @@ class Dataset:
         scale = side / (height * width) ** 0.5
         return round(height * scale), round(width * scale)
 
+    @property
+    def is_imbalanced(self) -> bool:
+        """Whether a plain accuracy would hide how a model does on the rare classes."""
+        return not self.validation.unseen and bool(doubts.imbalance(self.subsets))
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """The reasons in the data to doubt a run's scores."""
+        subsets = self.subsets
+        warnings = self.located.doubts() + doubts.leaks(subsets)
+        if not self.validation.unseen:
+            warnings += filter(None, [doubts.imbalance(subsets)])
+            warnings += doubts.unmeasured_classes(subsets) + doubts.several_labels(self.classes)
+        return warnings + doubts.flatness(subsets["train"], self.preprocessing.pixel_range)
+
+    def index(self) -> ImageIndex:
+        """Returns the list of all images that a run keeps."""
+        more = {"unlabelled": self.unlabelled.subset([""])} if self.unlabelled else {}
+        return ImageIndex.of(self.subsets | more, self.located.root)
+
+    def changed(self) -> list[str]:
+        """Returns the names of the images that are gone or different, since they were checked."""
+        splits = filter(None, [*self.splits().values(), self.unlabelled])
+        return list(dict.fromkeys(name for split in splits for name in split.changed()))
+
     def probe(self) -> None:
         """Reads an image of each split, to fail early on a machine that cannot see the files."""
         for split in (self.train, self.validation, self.test, self.unlabelled):
@@ -89,7 +118,11 @@ class Dataset:
 
 
 def prepare(
-    spec: config.Data, seed: int, need_test: bool, photo_side: int | None = None
+    spec: config.Data,
+    seed: int,
+    need_test: bool,
+    photo_side: int | None = None,
+    earlier: ImageIndex | None = None,
 ) -> Dataset:
     """Reads and checks the source, chooses its defaults, and makes the splits that it lacks.
 
@@ -99,18 +132,21 @@ def prepare(
         need_test: Whether to hold out a test split if the source has none.
         photo_side: The side that pretrained weights or a teacher were trained at, such as
             `IMAGENET_SIDE`. Photos then default to it, and not to a side that suits their number.
+        earlier: The index of a run. Its images keep their splits, and none are drawn.
 
     Raises:
         InputError: The block or the data has a mistake.
     """
-    source, layout = locate(spec.source)
-    test_source = locate(spec.test)[0] if spec.test else None
+    spec = spec.model_copy(update={"version": spec.version or VERSION})
+    located = locate(spec.source, spec.version)
+    source, layout = located.source, located.layout
+    test_source = locate(spec.test, spec.version).source if spec.test else None
     # Mistakes in the block should not wait for a long scan.
     Augmentation.resolve(spec.augment, layout.augment)
     if spec.orientations > 1 and spec.hold_out != "identities":
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
 
-    subsets = layout.read(source)
+    subsets = _read(located, spec.version)
     if "train" not in subsets:
         raise InputError(f"{source} has no training images. Add a train split to it.")
     _classes(subsets["train"], source)
@@ -119,15 +155,19 @@ def prepare(
     )
 
     if test_source and test_source != source:
-        subsets["test"] = _test_images(test_source, seed)
+        subsets["test"] = test_images(test_source, seed, spec.version)
     drew_test = "test" not in subsets and bool(need_test or layout.always_test or test_source)
+    missing = ["validation"] if "validation" not in subsets else []
     # A split that only some runs draw comes last, so that all runs of a seed validate alike.
-    if drew_test and layout.always_test:
-        subsets |= _hold_out(subsets["train"], "test", TEST_FRACTION, spec, seed)
-    if "validation" not in subsets:
-        subsets |= _hold_out(subsets["train"], "validation", spec.validation, spec, seed)
-    if drew_test and not layout.always_test:
-        subsets |= _hold_out(subsets["train"], "test", TEST_FRACTION, spec, seed)
+    if drew_test:
+        missing.insert(0 if layout.always_test else 1, "test")
+    if earlier:
+        places = earlier.splits_of(ImageIndex.of({"train": subsets["train"]}, located.root))
+        by_class = spec.hold_out == "identities"
+        subsets |= splitting.as_before(subsets["train"], missing, places, by_class)
+    else:
+        subsets |= splitting.drawn(subsets["train"], missing, spec, seed)
+    stored = dict(subsets)
     if spec.orientations > 1:
         subsets["train"] = identities.oriented(subsets["train"], spec.orientations, preprocessing)
     classes = _classes(subsets["train"], source)
@@ -137,7 +177,7 @@ def prepare(
     if spec.unlabelled:
         evaluated = [subset for name, subset in subsets.items() if name != "train"]
         unlabelled_source, unlabelled_split, unlabelled_digest = unlabelled.read(
-            spec.unlabelled, preprocessing, evaluated, spec.max_unlabelled
+            spec, preprocessing, evaluated
         )
     resolved = preprocessing.data_keys() | {
         "source": source,
@@ -157,67 +197,16 @@ def prepare(
         drew_test=drew_test,
         unlabelled=unlabelled_split,
         unlabelled_digest=unlabelled_digest,
+        located=located,
+        subsets=stored,
     )
 
 
-def of_run(run: config.Config, fingerprint: str) -> Dataset:
-    """Returns the labelled images of a stored run, split and prepared as they were then.
-
-    Args:
-        run: The run's resolved config.
-        fingerprint: The fingerprint of its data, which must not have changed.
-    """
-    # A run that does not say how it resized dates from when all images were stretched.
-    spec = run.data.model_copy(update={"unlabelled": None, "resize": run.data.resize or "stretch"})
-    with logs.quiet():
-        dataset = prepare(spec, run.split_seed, run.baseline)
-    if dataset.fingerprint != fingerprint:
-        raise InputError(f"The images in {spec.source} have changed since the run.")
-    return dataset
-
-
-def digest(source: str) -> str:
-    """Returns a hash of a source's images and labels."""
-    source, layout = locate(source)
-    with logs.quiet():
-        subsets = layout.read(source)
-    total = hashlib.sha256()
-    for name, subset in sorted(subsets.items()):
-        total.update(json.dumps([name, subset.names.tolist()]).encode() + subset.reader.digest())
-    return total.hexdigest()[:32]
-
-
-def splits_for(
-    source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int, hold_out: str
-) -> dict[str, Split]:
-    """Returns the splits of `source` by name, as a run of a trained model would have made them.
-
-    Args:
-        source: A path or a data set's name.
-        classes: The model's classes, which the source must have unless identities are held out.
-        preprocessing: The model's preprocessing.
-        seed: The seed of the model's splits.
-        hold_out: Whether its run held out "images" or "identities".
-    """
-    raw = {"source": source, "hold_out": hold_out, "augment": "none"} | preprocessing.data_keys()
-    with logs.quiet():
-        dataset = prepare(config.Data.parse(raw), seed, need_test=False)
-    if hold_out == "images" and dataset.classes != list(classes):
-        raise InputError(
-            f"{source} has other classes than the model, which has {format_list(classes)}."
-        )
-    return dataset.splits()
-
-
-def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int) -> Split:
-    """Returns the test split of `source`, or else all its images, to score a trained model on.
-
-    The arguments are those of `splits_for`. The source may lack some of the model's classes.
-    """
-    source, _ = locate(source)
-    subset = _test_images(source, seed)
-    _require_known(subset, classes, source)
-    return Split(subset, classes, preprocessing, budget=0)  # each image is read once
+def _read(located: Located, version: int | None) -> Subsets:
+    subsets = located.read()
+    if version == 1:
+        return {name: version_1.as_it_was_read(subset) for name, subset in subsets.items()}
+    return subsets
 
 
 def _split(
@@ -230,19 +219,19 @@ def _split(
         identities.check(subset, name, subsets["train"], spec.template)
         classes = np.unique(subset.names).tolist()
     else:
-        _require_known(subset, classes, f"The {name} data")
+        require_known(subset, classes, f"The {name} data")
     split = Split(subset, classes, preprocessing)
     split.unseen, split.template = unseen, identities.templates(subset, spec.template)
     return split
 
 
-def _test_images(source: str, seed: int) -> Subset:
+def test_images(source: str, seed: int, version: int | None) -> Subset:
     """Returns the test split of a source, or else all its images."""
-    _, layout = locate(source)
-    subsets = layout.read(source)
-    if layout.always_test:
+    located = locate(source, version)
+    subsets = _read(located, version)
+    if located.layout.always_test:
         with logs.quiet():
-            subsets |= _hold_out_images(subsets["train"], "test", TEST_FRACTION, seed)
+            subsets |= splitting.drawn(subsets["train"], ["test"], config.Data(), seed)
     if "test" in subsets:
         logger.info(f"Testing on the test split of {source}: {len(subsets['test']):,} images.")
         return subsets["test"]
@@ -264,34 +253,14 @@ def _classes(train: Subset, source: str) -> list[str]:
     return names
 
 
-def _require_known(subset: Subset, classes: Sequence[str], subject: str) -> None:
+def require_known(subset: Subset, classes: Sequence[str], subject: str) -> None:
+    """Refuses images of other classes than `classes`. `subject` names them in the message."""
     if unseen := sorted(set(np.unique(subset.names).tolist()) - set(classes)):
         raise InputError(
             f"{subject} has classes that training never saw: {format_list(unseen)}. "
             f"Remove them, or name them as in training ({format_list(classes)}). "
             "Unseen identities need data.hold_out=identities, or evaluation by --protocol."
         )
-
-
-def _hold_out(train: Subset, name: str, fraction: float, spec: config.Data, seed: int) -> Subsets:
-    """Divides `train` into a smaller one and the split `name`, by images or by identities."""
-    if spec.hold_out == "identities":
-        return identities.hold_out(train, name, fraction, spec.template, seed)
-    return _hold_out_images(train, name, fraction, seed)
-
-
-def _hold_out_images(train: Subset, name: str, fraction: float, seed: int) -> Subsets:
-    mask = held_out(train.names, fraction, stream(seed, name))
-    if not mask.any():
-        raise InputError(
-            f"No class has a training image to spare for a {name} split. "
-            f"Add images to the classes, or a {name} split to the data."
-        )
-    logger.info(
-        f"The data has no {name} split, so {mask.sum():,} of {len(train):,} training images are "
-        f"held out for it (stratified, seed {seed})."
-    )
-    return {"train": train.where(~mask), name: train.where(mask)}
 
 
 def _fingerprint(subsets: Subsets, splits: dict[str, Split], classes: list[str]) -> str:

@@ -8,6 +8,7 @@ from dml import config
 from dml.data.augment import Augmentation
 from dml.data.images import Preprocessing
 from dml.data.photos import are_photos
+from dml.data.pixel_range import PixelRange, range_in_use
 from dml.data.subset import Subset
 
 logger = logging.getLogger(__name__)
@@ -34,13 +35,16 @@ def choose_defaults(
     all_set = spec.image_size and spec.resize and "preset" in spec.augment
     # Identities are matched on aligned crops, and a layout with its own preset knows its images.
     general = spec.hold_out == "images" and not spec.template and layout_preset == PLAIN_PRESET
-    photos = not all_set and general and are_photos(train)
+    pixel_range = spec.pixel_range or (None if spec.version == 1 else _pixel_range(train))
+    photos = not all_set and general and are_photos(train, pixel_range)
 
     sizes = train.reader.sizes()
     default_size = _photo_size(sizes, photo_side) if photos else _median_size(sizes)
     channels = spec.channels or (1 if train.reader.grey() else 3)
     resize = spec.resize or ("crop" if photos else "stretch")
-    preprocessing = Preprocessing((*(spec.image_size or default_size), channels), resize)
+    preprocessing = Preprocessing(
+        (*(spec.image_size or default_size), channels), resize, pixel_range
+    )
     _log_resizing(sizes, preprocessing, by_default=not spec.image_size)
 
     augmentation = Augmentation.resolve(spec.augment, PHOTO_PRESET if photos else layout_preset)
@@ -50,6 +54,15 @@ def choose_defaults(
         )
         augmentation = augmentation.without_flips()
     return preprocessing, augmentation
+
+
+def _pixel_range(train: Subset) -> PixelRange | None:
+    if pixel_range := range_in_use(train.describe()["extremes"]):
+        logger.info(
+            "The images have more than 8 bits. Taking {:.10g} for black and {:.10g} for white, "
+            "which data.pixel_range changes.".format(*pixel_range)
+        )
+    return pixel_range
 
 
 def _photo_size(sizes: np.ndarray, side: int | None) -> tuple[int, int]:

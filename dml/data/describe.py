@@ -1,17 +1,18 @@
 """Describes what a source holds, for `dml data`: its splits, classes, sizes and duplicates."""
 
-import hashlib
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dml.data.images import load_image
+from dml.data import doubts
+from dml.data.copies import copy_ids
+from dml.data.images import Preprocessing
 from dml.data.layouts import locate, market
+from dml.data.pixel_range import PixelRange, range_in_use
 from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
@@ -30,23 +31,30 @@ def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
         sheet: The .png or .jpg file to draw a contact sheet of the first split in, if any.
 
     Returns:
-        What `dml data --json` prints: `source`, `layout`, `splits` and `identical`.
+        What `dml data --json` prints: `source`, `layout`, `splits`, `identical`, `pixel_range`
+        and `warnings`.
     """
     if sheet and not (sheet.suffix.lower() in (".png", ".jpg", ".jpeg") and sheet.parent.is_dir()):
         raise InputError(f"Cannot write {sheet}. Name a .png or .jpg file in a folder that exists.")
-    source, layout = locate(source)
-    unordered = layout.read(source)
+    located = locate(source)
+    unordered, root = located.read(), Path(located.root)
     subsets = {split: unordered[split] for split in SPLIT_ORDER if split in unordered}
+    first = next(iter(subsets.values()))
+    warnings = located.doubts() + doubts.several_labels(np.unique(first.names).tolist())
+    warnings += filter(None, [doubts.imbalance(subsets)])
     for split in (market.QUERY, market.GALLERY):
-        if market.has(Path(source), market.TRAIN) and market.has(Path(source), split):
-            subsets[split] = market.stored(Path(source), split)
+        if market.has(root, market.TRAIN) and market.has(root, split):
+            subsets[split] = market.stored(root, split)
+    pixel_range = range_in_use(first.describe()["extremes"])
     if sheet:
-        _contact_sheet(next(iter(subsets.values()))).save(sheet)
+        _contact_sheet(first, pixel_range).save(sheet)
     return {
-        "source": source,
-        "layout": layout.name,
+        "source": located.source,
+        "layout": located.layout.name,
         "splits": {split: _describe_split(subset) for split, subset in subsets.items()},
         "identical": _duplicates_of_training_images(subsets),
+        "pixel_range": pixel_range,
+        "warnings": warnings + doubts.flatness(first, pixel_range),
     }
 
 
@@ -80,37 +88,24 @@ def _duplicates_of_training_images(subsets: Subsets) -> list[dict[str, str]]:
     """Lists the images of other splits that have exactly the pixels of a training image."""
     if "train" not in subsets or len(subsets) == 1:
         return []
+    ids = dict(zip(subsets, copy_ids(list(subsets.values())), strict=True))
     train = subsets["train"]
-    others = {split: subset for split, subset in subsets.items() if split != "train"}
-    train_rows = {digest: row for row, digest in _pixel_digests(train, others.values()).items()}
-    duplicates = []
-    for split, subset in others.items():
-        for row, digest in _pixel_digests(subset, [train]).items():
-            if digest in train_rows:
-                name, train_name = subset.reader.name(row), train.reader.name(train_rows[digest])
-                duplicates.append({"split": split, "name": name, "train": train_name})
-    return duplicates
+    train_rows = dict(zip(ids.pop("train").tolist(), train.rows.tolist(), strict=True))
+    return [
+        {"split": split, "name": subsets[split].reader.name(row), "train": train.reader.name(twin)}
+        for split, numbers in ids.items()
+        for number, row in zip(numbers.tolist(), subsets[split].rows.tolist(), strict=True)
+        if (twin := train_rows.get(number)) is not None
+    ]
 
 
-def _pixel_digests(subset: Subset, others: Iterable[Subset]) -> dict[int, bytes]:
-    """Returns a hash of the pixels, by row, of the images whose size occurs among `others` too."""
-    other_sizes = {tuple(size) for other in others for size in other.reader.sizes().tolist()}
-    sizes = subset.reader.sizes().tolist()
-    digests = {}
-    for row in subset.rows.tolist():
-        height, width = sizes[row]
-        if (height, width) in other_sizes:
-            pixels = load_image(subset.reader.raw(row), (height, width, 3))
-            digests[row] = hashlib.sha256(f"{height}x{width}".encode() + pixels.tobytes()).digest()
-    return digests
-
-
-def _contact_sheet(subset: Subset) -> Image.Image:
+def _contact_sheet(subset: Subset, pixel_range: PixelRange | None) -> Image.Image:
     """Draws a row of images for each class. Where there are too many, they are evenly spaced."""
     from matplotlib import get_data_path  # for its font: Pillow's own lacks accents
 
     font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
     classes = _evenly_spaced(list(_class_counts(subset)), MAX_SHEET_CLASSES)
+    as_tile = Preprocessing((TILE_SIDE, TILE_SIDE, 3), pixel_range=pixel_range)
     pitch = TILE_SIDE + TILE_GAP
     sheet_size = CAPTION_WIDTH + MAX_SHEET_IMAGES * pitch, len(classes) * pitch
     sheet = Image.new("RGB", sheet_size, "#ddd")
@@ -119,7 +114,7 @@ def _contact_sheet(subset: Subset) -> Image.Image:
         ImageDraw.Draw(sheet).text((4, y * pitch + 4), caption, "black", font)
         rows = subset.rows[subset.names == name].tolist()
         for x, row in enumerate(_evenly_spaced(rows, MAX_SHEET_IMAGES)):
-            tile = Image.fromarray(load_image(subset.reader.raw(row), (TILE_SIDE, TILE_SIDE, 3)))
+            tile = Image.fromarray(as_tile.load(subset.reader.raw(row)))
             sheet.paste(tile, (CAPTION_WIDTH + x * pitch, y * pitch))
     return sheet
 

@@ -1,16 +1,16 @@
 """Lists folders and finds the image files in them, in the same order on every machine."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
-from dml.data.images import FORMATS
+from dml.data.decoding import FORMATS
 from dml.errors import InputError
 
 IGNORED_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
-# Formats that cannot be decoded, such as HEIC, are listed so that they are reported, not missed.
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
 IMAGE_SUFFIXES |= {".pbm", ".pgm", ".ppm", ".heic", ".heif", ".avif"}
 
@@ -23,7 +23,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     """
     try:
         with os.scandir(folder) as listing:
-            visible = [entry for entry in listing if not _is_ignored(entry.name)]
+            visible = [entry for entry in listing if not is_ignored(entry.name)]
     except OSError as error:
         raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
     for entry in visible:  # a lost image is reported as unreadable, but a lost class would vanish
@@ -57,6 +57,17 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
             yield entry.path
 
 
+def has_images(folder: Path) -> bool:
+    """Returns whether there is any image below `folder`."""
+    return next(walk(folder), None) is not None
+
+
+def path_parts(path: str) -> tuple[str, ...]:
+    """Splits a path from any system into its parts, with accents spelled in one way."""
+    path = unicodedata.normalize("NFC", path).strip().replace("\\", "/")
+    return tuple(part for part in path.split("/") if part not in ("", "."))
+
+
 def is_image(entry: os.DirEntry[str]) -> bool:
     """Returns whether a file has an image's suffix, or else starts as an image does."""
     _, dot, extension = entry.name.rpartition(".")
@@ -73,5 +84,6 @@ def is_image(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _is_ignored(name: str) -> bool:
+def is_ignored(name: str) -> bool:
+    """Returns whether a name is that of a hidden file, or of a file manager's leftover."""
     return name.startswith(".") or name.lower() in IGNORED_NAMES

@@ -1,39 +1,21 @@
 """The one way in which an image is prepared, for training, evaluation and prediction alike."""
 
-import functools
-import io
-import threading
-import warnings
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from dml.config import Resize
+from dml.data.decoding import MAX_PIXELS, as_shown, decode
+from dml.data.pixel_range import DeepPixels, PixelRange, to_uint8
 from dml.errors import InputError
 
 Shape = tuple[int, int, int]  # height, width, channels
+# An image file, its bytes, or an image in memory. An array is [h, w] or [h, w, c].
+ImageSource = Path | bytes | np.ndarray | Image.Image | DeepPixels
 
-# Listed, because some of Pillow's other decoders start outside programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 CHANNELS = (1, 3, 4)
-MAX_PIXELS = 150_000_000
-LARGE_PIXELS = 30_000_000  # larger images are decoded one at a time, whatever the threads
-_large_image = threading.Lock()
-_UPRIGHT = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-# Pillow warns of sizes that MAX_PIXELS allows.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
@@ -44,86 +26,58 @@ class Preprocessing:
         shape: The height, width and channels of the input.
         resize: `stretch` scales each side by itself. `crop` keeps the aspect ratio, and takes the
             largest centred part of the image that has the input's proportions.
+        pixel_range: The values that are black and white in 16-bit, 32-bit and float images.
     """
 
     shape: Shape
     resize: Resize = "stretch"
+    pixel_range: PixelRange | None = None
 
     def data_keys(self) -> dict[str, object]:
         """Returns the keys of a recipe's `data` block that prepare images in this way."""
-        return {"image_size": self.shape[:2], "channels": self.shape[2], "resize": self.resize}
+        size = {"image_size": self.shape[:2], "channels": self.shape[2]}
+        return size | {"resize": self.resize, "pixel_range": self.pixel_range}
 
-    def load(self, source: Path | bytes | np.ndarray) -> np.ndarray:
-        """Returns a file, its bytes or its pixels as uint8 `shape`."""
-        return load_image(source, self.shape, self.resize)
+    def load(self, source: ImageSource) -> np.ndarray:
+        """Returns an image as uint8 `shape`."""
+        return load_image(source, self.shape, self.resize, self.pixel_range)
 
 
 def load_image(
-    source: Path | bytes | np.ndarray, shape: Shape, resize: Resize = "stretch"
+    source: ImageSource,
+    shape: Shape,
+    resize: Resize = "stretch",
+    pixel_range: PixelRange | None = None,
 ) -> np.ndarray:
-    """Prepares one image as a net's input.
-
-    Args:
-        source: A file, its bytes, or pixels [h, w] or [h, w, c] in 0..255.
-        shape: The height, width and channels to return.
-        resize: How to reach that size. `Preprocessing` describes the choices.
-
-    Returns:
-        The pixels, uint8 `shape`.
-    """
+    """Prepares one image as a net's input, uint8 `shape`. `Preprocessing` has the arguments."""
     height, width, channels = shape
-    image = open_image(source, at_least=2 * max(height, width))
+    image = open_image(source, 2 * max(height, width), pixel_range)
     image = image.convert("L" if channels == 1 else "RGB")
     # Pillow widens the filter when it shrinks, so this is antialiased.
     scale = ImageOps.fit if resize == "crop" else Image.Image.resize
     return np.array(scale(image, (width, height), Image.Resampling.BILINEAR)).reshape(shape)
 
 
-def open_image(source: Path | bytes | np.ndarray, at_least: int) -> Image.Image:
-    """Returns a file, its bytes or its pixels in mode L or RGB. `decode` describes `at_least`."""
-    if isinstance(source, np.ndarray):
-        pixels = as_pixels(source[None], "The image array")[0]
-        return _flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    image, _ = decode(source, at_least)
-    return image
-
-
-def decode(source: Path | bytes, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
-    """Decodes an image file as a viewer shows it: upright, in sRGB and without transparency.
-
-    Args:
-        source: The file, or its bytes.
-        at_least: A large JPEG is decoded at a fraction of its size, with no side shorter than this.
-
-    Returns:
-        The image in mode L or RGB, and the height and width that it has at full size.
-
-    Raises:
-        InputError: The file is no image, is damaged or is too large.
-    """
-    file = io.BytesIO(source) if isinstance(source, bytes) else source
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            width, height = image.size
-            if width * height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image.draft(None, (at_least, at_least))
-            with _large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
-                image.load()
-                flat = _flatten(_in_srgb(image))
-                if image.format == "TIFF":  # its decoder has already turned it
-                    return flat, (image.height, image.width)
-                if turn := _orientation(image):
-                    flat = flat.transpose(_UPRIGHT[turn])
-                return flat, (width, height) if turn > 4 else (height, width)
-    except Exception as error:  # decoders raise nearly every type on damaged files
-        name = "the given bytes" if isinstance(source, bytes) else source
-        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-        if isinstance(error, UnidentifiedImageError):
-            reason = "it is empty, or not a JPEG, PNG, BMP, GIF, WebP, TIFF or PGM file"
-        if isinstance(error, Image.DecompressionBombError):
-            reason = f"it is over the limit of {MAX_PIXELS:,} pixels, so scale it down"
-        raise InputError(f"Cannot read {name} as an image: {reason}.") from error
+def open_image(
+    source: ImageSource, at_least: int, pixel_range: PixelRange | None = None
+) -> Image.Image:
+    """Returns an image in mode L or RGB. `decode` describes `at_least`."""
+    if isinstance(source, Path | bytes):
+        source = decode(source, at_least).pixels
+    elif isinstance(source, Image.Image):
+        source = as_shown(source)
+    elif not isinstance(source, np.ndarray | DeepPixels):
+        raise InputError(
+            f"A {type(source).__name__} is no image. Give a path, bytes, an array or a PIL image."
+        )
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, DeepPixels):
+        source = to_uint8(source.values, pixel_range or source.default_range)
+    elif pixel_range and source.dtype != np.uint8 and source.dtype.kind in "iuf":
+        source = to_uint8(source, pixel_range)
+    pixels = as_pixels(source[None], "The image array")[0]
+    return open_image(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), at_least)
 
 
 def as_pixels(images: np.ndarray, name: str) -> np.ndarray:
@@ -155,45 +109,3 @@ def with_channels(images: np.ndarray, name: str) -> np.ndarray:
 def is_grey(pixels: np.ndarray) -> bool:
     """Returns whether the colour channels of [..., c] are all equal."""
     return pixels.shape[-1] == 1 or bool((pixels[..., 1:3] == pixels[..., :1]).all())
-
-
-def _orientation(image: Image.Image) -> int:
-    """Returns the EXIF orientation, or 0 if the image is upright or its EXIF is damaged."""
-    with suppress(Exception):
-        if (value := image.getexif()[ExifTags.Base.Orientation]) in _UPRIGHT:
-            return value
-    return 0
-
-
-def _in_srgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if profile and image.mode in ("RGB", "RGBA", "CMYK"):
-        transform = _transform(profile, image.mode)
-        return transform.apply(image) if transform else image
-    return image
-
-
-@functools.lru_cache(16)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Returns the conversion from a colour profile to sRGB, or None if it is sRGB or broken."""
-    try:
-        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(embedded).startswith("sRGB"):
-            return None
-        target = "RGB" if mode == "CMYK" else mode
-        return ImageCms.buildTransform(embedded, ImageCms.createProfile("sRGB"), mode, target)
-    except (OSError, ImageCms.PyCMSError):
-        return None
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    """Converts any mode to L or RGB, with white behind what is transparent."""
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255, which turns a 16-bit image white.
-        values = np.asarray(image, np.float32)
-        top = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        return Image.fromarray(np.rint(values * (255 / top)).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("L" if image.mode in ("1", "L") else "RGB")

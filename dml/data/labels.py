@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dml.errors import InputError
+from dml.paths import escaped, is_utf8
 
 MAX_CLASSES = 1_000_000
 MAX_NAME_LENGTH = 255  # an array of names is as wide as its longest
@@ -33,6 +34,9 @@ def class_names(labels: Sequence[str] | np.ndarray, where: object) -> np.ndarray
                 f"{MAX_NAME_LENGTH} characters. "
                 "Check that its labels are classes, not ids or captions."
             )
+    for label in sorted(distinct_labels):
+        if not is_utf8(label):
+            raise InputError(f"The class {escaped(label)} in {where} is not UTF-8. Rename it.")
     # macOS and Linux spell accents differently.
     names = {label: unicodedata.normalize("NFC", label) for label in distinct_labels}
     return np.array([names[label] for label in labels], str)

@@ -9,10 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from dml.data.images import decode, is_grey
+from dml.data.decoding import decode
+from dml.data.images import is_grey, open_image
+from dml.data.pixel_range import DeepPixels
 
+FORMAT = 2  # of `METADATA_DTYPE`, and part of the names of the cache's files
 HASH_BYTES = 16
 MIN_DECODED_SIDE = 64  # pixels; a JPEG is checked at a fraction of its size, down to this
+THUMBNAIL_SIDE = 4
 
 
 class ImageMetadata(NamedTuple):
@@ -23,16 +27,32 @@ class ImageMetadata(NamedTuple):
         digest: A hash of the encoded image.
         size: The height and width, after EXIF rotation. They are 0 for an unreadable image.
         grey: Whether the image has no colour.
+        format: Pillow's name for the file's format.
+        pixel_digest: A hash of the pixels that were decoded.
+        reduced: Whether those were fewer than the image has, as for a large JPEG.
+        thumbnail: The brightness of each cell of a coarse grid.
+        extremes: The darkest and the brightest value of a deep image, and else NaN.
     """
 
     stamp: bytes
     digest: bytes
     size: tuple[int, int]
-    grey: bool
+    grey: bool = False
+    format: bytes = b""
+    pixel_digest: bytes = b""
+    reduced: bool = False
+    thumbnail: np.ndarray | int = 0
+    extremes: tuple[float, float] = (np.nan, np.nan)
 
 
-METADATA_DTYPE = np.dtype([("stamp", "V16"), ("digest", "V16"), ("size", "<i4", 2), ("grey", "?")])
-UNREADABLE = ImageMetadata(stamp=b"", digest=b"", size=(0, 0), grey=False)
+METADATA_DTYPE = np.dtype(
+    [
+        *[("stamp", "V16"), ("digest", "V16"), ("size", "<i4", 2), ("grey", "?"), ("format", "S4")],
+        *[("pixel_digest", "V16"), ("reduced", "?"), ("thumbnail", "u1", THUMBNAIL_SIDE**2)],
+        ("extremes", "<f8", 2),
+    ]
+)
+UNREADABLE = ImageMetadata(stamp=b"", digest=b"", size=(0, 0))
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,12 @@ class ScannedImages:
     def digest(self) -> bytes:
         return hashlib.sha256(self.metadata["digest"].tobytes()).digest()
 
+    def describe(self) -> np.ndarray:
+        return self.metadata
+
+    def has_changed(self, index: int) -> bool:
+        return False
+
 
 def inspect_image(source: Path | bytes, stamp: bytes = b"") -> ImageMetadata:
     """Decodes an image to the end, and returns its metadata.
@@ -68,13 +94,40 @@ def inspect_image(source: Path | bytes, stamp: bytes = b"") -> ImageMetadata:
     Raises:
         InputError: The image cannot be decoded.
     """
-    image, size = decode(source, at_least=MIN_DECODED_SIDE)
-    grey = _is_grey_image(image)
-    if isinstance(source, bytes):
-        return ImageMetadata(stamp, short_hash(source), size, grey)
-    with source.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").digest()[:HASH_BYTES]
-    return ImageMetadata(stamp, digest, size, grey)
+    pixels, size, file_format = decode(source, at_least=MIN_DECODED_SIDE)
+    digest = short_hash(source) if isinstance(source, bytes) else file_digest(source)
+    is_deep = isinstance(pixels, DeepPixels)
+    values = pixels.values if isinstance(pixels, DeepPixels) else np.asarray(pixels)
+    values = values.reshape(*values.shape[:2], -1)
+    metadata = ImageMetadata(
+        stamp=stamp,
+        digest=digest,
+        size=size,
+        grey=_has_no_colour(values),
+        format=file_format.encode(),
+        pixel_digest=pixel_digest(values),
+        reduced=values.shape[:2] != size,
+        thumbnail=0 if is_deep else thumbnail(open_image(pixels, 1)),
+    )
+    return (
+        metadata._replace(extremes=pixels.extremes())
+        if isinstance(pixels, DeepPixels)
+        else metadata
+    )
+
+
+def pixel_digest(values: np.ndarray) -> bytes:
+    """Returns a hash of pixels [h, w, c], which is the same for a grey image stored in colour."""
+    values = values[..., :1] if _has_no_colour(values) else values
+    digest = hashlib.sha256(repr(values.shape).encode())
+    digest.update(np.ascontiguousarray(values).data)
+    return digest.digest()[:HASH_BYTES]
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    """Returns the mean brightness of each cell of a coarse grid over an image."""
+    grid = image.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
+    return np.asarray(grid).ravel()
 
 
 def is_readable(metadata: np.ndarray) -> np.ndarray:
@@ -91,14 +144,17 @@ def file_stamp(path: str | Path) -> bytes:
     return short_hash(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}"))
 
 
+def file_digest(path: Path) -> bytes:
+    """Returns the `short_hash` of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:HASH_BYTES]
+
+
 def short_hash(content: bytes) -> bytes:
     """Returns the first `HASH_BYTES` of the SHA-256 hash of `content`."""
     return hashlib.sha256(content).digest()[:HASH_BYTES]
 
 
-def _is_grey_image(image: Image.Image) -> bool:
-    """Returns whether an image of mode L or RGB has no colour. One pixel settles most photos."""
-    if image.mode == "L":
-        return True
-    centre_pixel = np.array(image.getpixel((image.width // 2, image.height // 2)))
-    return is_grey(centre_pixel) and is_grey(np.asarray(image))
+def _has_no_colour(values: np.ndarray) -> bool:
+    """Returns whether pixels [h, w, c] are grey. The centre pixel settles it for most photos."""
+    return is_grey(values[len(values) // 2, values.shape[1] // 2]) and is_grey(values)

@@ -5,14 +5,18 @@ Image files have their reader in `scan`, and TFRecords have theirs in `records`.
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from dml.data.images import is_grey
+from dml.data import metadata
+from dml.data.cache import atomic_write, cache_path
+from dml.data.images import ImageSource, is_grey, open_image
+from dml.data.pixel_range import DeepPixels
+from dml.errors import InputError
 
 VALUES_PER_CHUNK = 2**22  # so that a memory-mapped array is never loaded whole
 
@@ -28,8 +32,14 @@ class ImageReader(Protocol):
     def name(self, index: int) -> str:
         """Returns the name by which a user knows an image: a path, or a place like `x_test[12]`."""
 
-    def raw(self, index: int) -> Path | bytes | np.ndarray:
-        """Returns an image as `load_image` takes it: a file, its bytes, or uint8 [H,W,C]."""
+    def raw(self, index: int) -> ImageSource:
+        """Returns an image as `load_image` takes it, or raises `DataChanged`."""
+
+    def has_changed(self, index: int) -> bool:
+        """Returns whether an image is gone or different, since it was checked."""
+
+    def describe(self) -> np.ndarray:
+        """Returns a row of `METADATA_DTYPE` for every image."""
 
     def sizes(self) -> np.ndarray:
         """Returns the height and width of every image, [n,2]."""
@@ -82,6 +92,16 @@ class ArrayReader:
     def raw(self, index: int) -> np.ndarray:
         return self.pixels[index]
 
+    def has_changed(self, index: int) -> bool:
+        return False
+
+    def describe(self) -> np.ndarray:
+        return self._metadata
+
+    @cached_property
+    def _metadata(self) -> np.ndarray:
+        return describe_array(self, self.known_digest)
+
     def sizes(self) -> np.ndarray:
         return np.broadcast_to(self.pixels.shape[1:3], (len(self), 2))
 
@@ -95,6 +115,29 @@ class ArrayReader:
         for chunk in in_chunks(self.pixels):
             digest.update(chunk.tobytes())
         return digest.digest()
+
+
+def describe_array(reader: ImageReader, cache_key: bytes | None) -> np.ndarray:
+    """Returns the metadata of images that are in an array. With a key, the cache keeps it."""
+    name = f"{metadata.short_hash(cache_key or b'').hex()}.{metadata.FORMAT}.npy"
+    if cache_key:
+        with suppress(OSError, ValueError, EOFError):
+            return np.load(cache_path("scans", name), allow_pickle=False)
+    rows = np.zeros(len(reader), metadata.METADATA_DTYPE)
+    rows["size"], rows["extremes"] = reader.sizes(), np.nan
+    digests, may_copy_a_jpeg = [], min(rows["size"][0]) >= 2 * metadata.MIN_DECODED_SIDE
+    for index in range(len(reader)):
+        image = reader.raw(index)
+        if isinstance(image, DeepPixels):
+            rows["extremes"][index], image = image.extremes(), image.values
+        elif may_copy_a_jpeg:
+            rows["thumbnail"][index] = metadata.thumbnail(open_image(image, 1))
+        digests.append(metadata.pixel_digest(np.asarray(image)))
+    rows["pixel_digest"] = digests
+    if cache_key:
+        with suppress(InputError), atomic_write(cache_path("scans", name)) as file:
+            np.save(file, rows)
+    return rows
 
 
 def in_chunks(images: np.ndarray) -> Iterator[np.ndarray]:

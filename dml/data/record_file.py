@@ -1,8 +1,7 @@
 """The TFRecord container format, read without TensorFlow.
 
 A file is a sequence of records. Each has a header (its length, and a checksum of the length), its
-content, and a checksum of the content. Only the file's first checksum is verified, because CRC-32C
-in Python is too slow for the rest.
+content, and a checksum of the content. Both checksums are verified.
 """
 
 import os
@@ -10,10 +9,12 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import google_crc32c
+
 HEADER = struct.Struct("<QI")
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
 MAX_RECORD_BYTES = 2**30
-CRC32C_POLYNOMIAL, CRC_MASK_DELTA = 0x82F63B78, 0xA282EAD8
+CRC_MASK_DELTA = 0xA282EAD8
 
 
 def is_header(first_bytes: bytes) -> bool:
@@ -37,25 +38,22 @@ def content_at(file: BinaryIO, offset: int) -> bytes:
     """Returns the content of the record that starts at byte `offset`.
 
     Raises:
-        ValueError: The record is incomplete, or claims to be over `MAX_RECORD_BYTES` long.
+        ValueError: The record is incomplete, has a wrong checksum, or is over `MAX_RECORD_BYTES`.
     """
     file.seek(offset)
     header = file.read(HEADER.size)
-    if len(header) == HEADER.size:
+    if is_header(header):
         length, _ = HEADER.unpack(header)
         if length <= MAX_RECORD_BYTES:
             content, checksum = file.read(length), file.read(CHECKSUM_BYTES)
             if len(checksum) == CHECKSUM_BYTES:
-                return content
+                if int.from_bytes(checksum, "little") == _masked_crc32c(content):
+                    return content
+                raise ValueError(f"the record at byte {offset:,} is damaged: its checksum is wrong")
     raise ValueError(f"the record at byte {offset:,} is cut short or damaged")
 
 
 def _masked_crc32c(content: bytes) -> int:
     """Returns the checksum that TFRecords store: CRC-32C, rotated by 15 bits, plus a constant."""
-    crc = 0xFFFFFFFF
-    for byte in content:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ CRC32C_POLYNOMIAL if crc & 1 else crc >> 1
-    crc ^= 0xFFFFFFFF
+    crc = google_crc32c.value(content)
     return ((crc >> 15 | crc << 17) + CRC_MASK_DELTA) % 2**32

@@ -21,10 +21,11 @@ import numpy as np
 from dml import logs
 from dml.data import record_file
 from dml.data.cache import atomic_write, cache_path
+from dml.data.decoding import decode
 from dml.data.examples import Features, parse_example
-from dml.data.images import decode
 from dml.data.labels import class_names, clean_label
 from dml.data.metadata import (
+    FORMAT,
     METADATA_DTYPE,
     UNREADABLE,
     ImageMetadata,
@@ -32,11 +33,12 @@ from dml.data.metadata import (
     file_stamp,
     inspect_image,
     is_readable,
+    short_hash,
 )
 from dml.data.progress import count_megabytes
 from dml.data.scan import decoding_pool, report_unreadable
 from dml.data.subset import Subset
-from dml.errors import InputError, format_list
+from dml.errors import DataChanged, InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -74,12 +76,14 @@ class RecordReader(ScannedImages):
         locations: For each image, its file's index, its record's number in that file, and the
             record's byte offset, int [n,3].
         filenames: Each record's `image/filename`, or empty bytes, [n].
+        stamps: The `file_stamp` that each of `paths` had when it was checked.
     """
 
     paths: Sequence[Path]
     unpacked_paths: Sequence[Path]
     locations: np.ndarray
     filenames: np.ndarray
+    stamps: Sequence[bytes]
 
     def name(self, index: int) -> str:
         file_index, number, _ = self.locations[index]
@@ -87,6 +91,23 @@ class RecordReader(ScannedImages):
         return filename or f"{self.paths[file_index]}[{number}]"
 
     def raw(self, index: int) -> bytes:
+        with suppress(InputError):
+            if short_hash(image := self.stored(index)) == self.metadata["digest"][index].tobytes():
+                return image
+        path = self.paths[self.locations[index][0]]
+        raise DataChanged(f"{path} is gone or has changed, since it was checked.")
+
+    def has_changed(self, index: int) -> bool:
+        file_index = self.locations[index][0]
+        if file_stamp(self.paths[file_index]) != self.stamps[file_index]:
+            try:
+                self.raw(index)
+            except DataChanged:
+                return True
+        return False
+
+    def stored(self, index: int) -> bytes:
+        """Returns the image that a record has now, whether or not it can be decoded."""
         file_index, _, offset = self.locations[index]
         path = self.unpacked_paths[file_index]
         with _as_input_errors(path), path.open("rb") as file:
@@ -108,6 +129,7 @@ def read_records(paths: Sequence[Path]) -> Subset:
         The readable images in record order. Their class names are the stored labels, even -1.
     """
     unpacked_paths = [_unpacked(path) for path in paths]
+    stamps = [file_stamp(path) for path in paths]
     indexes = _load_or_build_indexes(paths)
     metadata, offsets, names, filenames = map(np.concatenate, zip(*indexes, strict=True))
     origin = format_list(paths, 1)
@@ -118,15 +140,15 @@ def read_records(paths: Sequence[Path]) -> Subset:
     numbers = np.concatenate([np.arange(count) for count in counts])
     locations = np.stack([file_indices, numbers, offsets], axis=1)
 
-    all_records = RecordReader(metadata, paths, unpacked_paths, locations, filenames)
+    all_records = RecordReader(metadata, paths, unpacked_paths, locations, filenames, stamps)
     readable = is_readable(metadata)
     skipped = {
-        all_records.name(row): _decoding_error(all_records.raw(row))
+        all_records.name(row): _decoding_error(all_records.stored(row))
         for row in np.flatnonzero(~readable).tolist()
     }
     report_unreadable(skipped, len(metadata), origin)
     reader = RecordReader(
-        metadata[readable], paths, unpacked_paths, locations[readable], filenames[readable]
+        metadata[readable], paths, unpacked_paths, locations[readable], filenames[readable], stamps
     )
     return Subset(reader, class_names(names[readable], origin), np.arange(len(reader)), skipped)
 
@@ -171,7 +193,7 @@ def _load_or_build_indexes(paths: Sequence[Path]) -> list[_Index]:
 
 
 def _index_path(path: Path) -> Path:
-    return cache_path("scans", f"{file_stamp(path).hex()}.1.npz")
+    return cache_path("scans", f"{file_stamp(path).hex()}.{FORMAT}.npz")
 
 
 def _load_index(path: Path) -> _Index | None:

@@ -17,19 +17,21 @@ import numpy as np
 
 from dml import logs
 from dml.data.cache import atomic_write, cache_path
+from dml.data.decoding import decode
 from dml.data.files import walk
-from dml.data.images import decode
 from dml.data.labels import class_names
 from dml.data.metadata import (
+    FORMAT,
     METADATA_DTYPE,
     ScannedImages,
+    file_digest,
     file_stamp,
     inspect_image,
     is_readable,
     short_hash,
 )
 from dml.data.subset import Subset
-from dml.errors import InputError, format_list
+from dml.errors import DataChanged, InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +50,18 @@ class FileReader(ScannedImages):
         return self.paths[index]
 
     def raw(self, index: int) -> Path:
+        if self.has_changed(index):
+            raise DataChanged(f"{self.paths[index]} is gone or has changed, since it was checked.")
         return Path(self.paths[index])
+
+    def has_changed(self, index: int) -> bool:
+        path, known = self.paths[index], self.metadata[index]
+        if file_stamp(path) == known["stamp"].tobytes():
+            return False
+        try:  # it may only have been touched
+            return file_digest(Path(path)) != known["digest"].tobytes()
+        except OSError:
+            return True
 
 
 def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "") -> Subset:
@@ -67,7 +80,8 @@ def scan(origin: Path, paths: Sequence[str], names: Sequence[str], key: str = ""
         InputError: Too many of the files are unreadable.
     """
     classes = class_names(names, origin)
-    cache_file = cache_path("scans", f"{short_hash(os.fsencode(f'{origin}{key}')).hex()}.1.npy")
+    cache_key = short_hash(os.fsencode(f"{origin}{key}")).hex()
+    cache_file = cache_path("scans", f"{cache_key}.{FORMAT}.npy")
     metadata, new_rows = _cached_metadata(paths, cache_file)
     errors = _inspect_files(origin, paths, new_rows, metadata)
     readable = is_readable(metadata)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,20 @@ class Split:
         self._is_cached[missing] = True
         return self._cache[indices]
 
+    def changed(self, only_unread: bool = False) -> list[str]:
+        """Returns the names of the images that are gone or different, since they were checked.
+
+        Args:
+            only_unread: Whether to leave out those that are in memory, and so can still be read.
+        """
+        rows = self._rows[~self._is_cached] if only_unread else self._rows
+        return [self._reader.name(row) for row in rows.tolist() if self._reader.has_changed(row)]
+
+    def subset(self, classes: Sequence[str] | None = None) -> Subset:
+        """Returns the stored images, named by their `classes` or else by their labels' numbers."""
+        names = self.labels.astype(str) if classes is None else np.array(classes)[self.labels]
+        return Subset(self._reader, names, self._rows)
+
     def stored_sizes(self) -> np.ndarray:
         """Returns the height and width [n, 2] of each image before it is resized."""
         return self._reader.sizes()[self._rows]
@@ -109,9 +124,11 @@ class Split:
         stored = np.median(self.stored_sizes(), axis=0)
         height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
         shape = (round(height), round(width), self.shape[2])
-        return self.prepared_as(Preprocessing(shape, "stretch"), self._budget)
+        return self.prepared_as(
+            replace(self.preprocessing, shape=shape, resize="stretch"), self._budget
+        )
 
-    def prepared_as(self, preprocessing: Preprocessing, budget: int) -> "Split":
+    def prepared_as(self, preprocessing: Preprocessing, budget: int = MEMORY_BUDGET) -> "Split":
         """Returns the same split with another preprocessing and memory budget."""
         copy = Split.__new__(Split)
         copy.__setstate__(vars(self) | {"preprocessing": preprocessing, "_budget": budget})

@@ -2,18 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
+from dml.data.images import ImageSource
 from dml.data.readers import ImageReader
-
-# From the words that users' folders, files and columns have for a split, to ours.
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 @dataclass(frozen=True)
@@ -40,6 +33,10 @@ class Subset:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def describe(self) -> np.ndarray:
+        """Returns a row of `METADATA_DTYPE` for each image."""
+        return self.reader.describe()[self.rows]
+
     def where(self, mask: np.ndarray) -> "Subset":
         """Returns the images that `mask`, bool [n], selects. The result lists none as skipped."""
         return Subset(self.reader, self.names[mask], self.rows[mask])
@@ -63,8 +60,14 @@ class ConcatReader:
     def name(self, index: int) -> str:
         return self._reader_of(index).name(self._rows[index])
 
-    def raw(self, index: int) -> Path | bytes | np.ndarray:
+    def raw(self, index: int) -> ImageSource:
         return self._reader_of(index).raw(self._rows[index])
+
+    def has_changed(self, index: int) -> bool:
+        return self._reader_of(index).has_changed(self._rows[index])
+
+    def describe(self) -> np.ndarray:
+        return np.concatenate([subset.describe() for subset in self._subsets])
 
     def sizes(self) -> np.ndarray:
         return np.concatenate([subset.reader.sizes()[subset.rows] for subset in self._subsets])

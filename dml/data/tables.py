@@ -7,32 +7,36 @@ accepted. Whatever could be read in two ways is an error that names the line.
 import csv
 import logging
 import re
-from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from dml.data import json_tables
+from dml.data.columns import (
+    ID_HEADINGS,
+    IMAGE_NAME,
+    SUFFIX_PATTERN,
+    Manifest,
+    NoLabels,
+    Row,
+    named_columns,
+    normalised,
+    read_table,
+)
 from dml.data.files import IMAGE_SUFFIXES
-from dml.data.subset import SPLIT_NAMES
+from dml.data.split_names import SPLIT_NAMES
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-# The other headings that each column may have, in the form that `_normalise_headings` gives.
-COLUMN_ALIASES = {
-    "path": "filepath file filename image img imagepath imgpath imagefile imagename",
-    "label": "labels class classname classid category target identity",
-    "split": "set subset partition",
-}
+SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl")
 SEPARATORS = ",;\t|"
 USE_A_TABLE = "Separate the columns by commas or tabs, under the headings path, label and split."
 MAX_TITLE_LINES = 50  # how far down the header is looked for
 MAX_LIST_LINE_LENGTH = 8192  # bounds the backtracking of LIST_LINE
 
-_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
-IMAGE_NAME = re.compile(rf"(?:{_SUFFIX})\b", re.IGNORECASE)
 LIST_LINE = re.compile(
-    rf'"?(?P<path>[^"\t]+?(?:{_SUFFIX}))"?'  # a path may have spaces, so its suffix ends it
+    rf'"?(?P<path>[^"\t]+?(?:{SUFFIX_PATTERN}))"?'  # a path may have spaces, so its suffix ends it
     r"[\s,;|]+"
     r'(?:"(?P<quoted_label>[^"]+)"|(?P<label>[^",;|\t]+))',
     re.IGNORECASE,
@@ -40,46 +44,50 @@ LIST_LINE = re.compile(
 SEVERAL_NUMBERS = re.compile(r"[-.\d]+( +[-.\d]+)+")  # a box or several labels, and not one label
 
 
-class Row(NamedTuple):
-    """One image of a manifest. `line` counts from 1, and `split` is None without such a column."""
-
-    line: int
-    path: str
-    label: str
-    split: str | None = None
-
-
 class _Header(NamedTuple):
-    """A table's header. `columns` has the positions of path, label and, if there is one, split."""
+    """Where a table's header is, and what separates its cells."""
 
     line_index: int
     separator: str
-    columns: dict[str, int]
 
 
-def read_rows(file: Path) -> list[Row]:
+def read_manifest(file: Path) -> Manifest:
     """Returns the rows of a manifest as they are written. The files they name are not looked at."""
     try:
-        lines = file.read_text("utf-8-sig").split("\n")
+        text = file.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    if "json" in file.suffix.lower():
+        return json_tables.parse(text, file)
+    lines = text.split("\n")
     comment_lines: list[int] = []
-    if header := _find_header(lines, file):
-        rows = list(_table_rows(lines, header, file, comment_lines))
+    if header := _find_header(lines):
+        manifest = read_table(*_table_cells(lines, header, file, comment_lines), file)
     else:
-        rows = list(_list_rows(lines, file, comment_lines))
+        manifest = Manifest(_list_rows(lines, file, comment_lines), is_explicit=False)
     if comment_lines:
         logger.info(
             f"Taking {len(comment_lines):,} lines of {file} for # comments: "
             f"{format_list(comment_lines)}."
         )
-    if _contain_splits({row.label for row in rows}):
+    if _contain_splits({row.label for row in manifest.rows}):
         raise InputError(
-            f"The labels of {file} hold splits, as in {rows[0].label!r}. {USE_A_TABLE}"
+            f"The labels of {file} hold splits, as in {manifest.rows[0].label!r}. {USE_A_TABLE}"
         )
-    return rows
+    return manifest
+
+
+def mentions_images(file: Path) -> bool:
+    """Returns whether a file that cannot be read as a manifest was probably meant as one."""
+    try:
+        with file.open("rb") as content:
+            start = content.read(MAX_LIST_LINE_LENGTH).replace(b"\0", b"").decode("latin-1")
+    except OSError:
+        return False
+    is_table = file.suffix.lower() in (".csv", ".tsv")
+    return is_table and bool(IMAGE_NAME.search(start) or _find_header(start.split("\n")))
 
 
 def _contain_splits(labels: set[str]) -> bool:
@@ -93,52 +101,43 @@ def _contain_splits(labels: set[str]) -> bool:
     return len(splits) > 1
 
 
-def _find_header(lines: list[str], file: Path) -> _Header | None:
-    """Returns the first line that names a path and a label column, under any separator."""
-    for line_index, line in enumerate(islice(lines, MAX_TITLE_LINES)):
+def _find_header(lines: list[str]) -> _Header | None:
+    """Returns the first line that names a path and a label column, under any separator.
+
+    Failing that, it is the last line above the images that has as many cells as the next. One of
+    them must stand for a path or an id, unless there are too many for a list.
+    """
+    top = [(i, line) for i, line in enumerate(islice(lines, MAX_TITLE_LINES)) if line.strip()]
+    for index, line in top:
         for separator in SEPARATORS:
-            if columns := _find_columns(line.split(separator), file):
-                return _Header(line_index, separator, columns)
+            columns = named_columns(line.split(separator))
+            if columns["path"] and (columns["label"] or columns["split"]):
+                return _Header(index, separator)
+    top = [(index, line) for index, line in top if normalised([line])[0] and line[0] != "#"]
+    for (index, line), (_, below) in pairwise(top):
+        if IMAGE_NAME.search(line):
+            break
+        for separator in SEPARATORS:
+            cells = line.rstrip(separator + " ").split(separator)
+            is_named = named_columns(cells)["path"] or {*normalised(cells)} & {*ID_HEADINGS}
+            is_wide = len(cells) == len(below.split(separator)) > 2 and IMAGE_NAME.search(below)
+            if len(cells) > 1 and separator in below and (is_named or is_wide):
+                return _Header(index, separator)
+        is_lone_heading = named_columns([line])["path"] or normalised([line])[0] in ID_HEADINGS
+        if is_lone_heading and not LIST_LINE.fullmatch(below.strip()):
+            return _Header(index, ",")
     return None
 
 
-def _normalise_headings(cells: list[str]) -> list[str]:
-    """Returns the cells in lower case, without spaces and punctuation."""
-    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-
-
-def _find_columns(cells: list[str], file: Path) -> dict[str, int] | None:
-    """Returns the position of each column that is used, or None if the cells are no header."""
-    headings = _normalise_headings(cells)
-    candidates = {}
-    for column, aliases in COLUMN_ALIASES.items():
-        accepted = [column] if column in headings else aliases.split()
-        candidates[column] = [heading for heading in headings if heading in accepted]
-    if candidates["path"] and candidates["split"] and not candidates["label"]:
-        raise InputError(f"{file} has no label column. Head the one with the classes 'label'.")
-    if not (candidates["path"] and candidates["label"]):
-        return None
-    for column, names in candidates.items():
-        if len(names) > 1:
-            raise InputError(
-                f"{file} has several {column} columns: {format_list(names)}. "
-                f"Name only the right one '{column}'."
-            )
-    return {column: headings.index(names[0]) for column, names in candidates.items() if names}
-
-
-def _table_rows(
+def _table_cells(
     lines: list[str], header: _Header, file: Path, comment_lines: list[int]
-) -> Iterator[Row]:
-    """Yields the rows below a header, and adds the numbers of comments to `comment_lines`."""
+) -> tuple[list[str], dict[int, list[str]]]:
+    """Returns a table's headings, and its rows by line. Comments are added to `comment_lines`."""
     table_lines = (f"{line.rstrip(' ')}\n" for line in islice(lines, header.line_index, None))
     reader = csv.reader(table_lines, delimiter=header.separator, skipinitialspace=True)
+    rows = {}
     try:
         headings = next(reader)
-        if _find_columns(headings, file) != header.columns:
-            raise csv.Error("a heading has a separator in it")
-        # The unused columns in which every cell so far has been the name of a split.
-        split_like = set(range(len(headings))) - set(header.columns.values())
         for cells in reader:
             line_number = header.line_index + reader.line_num
             if not "".join(cells).strip() or cells == headings:
@@ -148,27 +147,21 @@ def _table_rows(
                 continue
             if "".join(cells[len(headings) :]).strip():
                 raise csv.Error(f"there are {len(cells)} cells under {len(headings)} headings")
-            cells = [cell.strip() for cell in cells] + [""] * (len(headings) - len(cells))
-            values = {column: cells[position] for column, position in header.columns.items()}
-            if any("\n" in value for value in values.values()):
-                raise csv.Error("a cell has a line break in it, or a quote above is not closed")
-            split_like = {index for index in split_like if cells[index].lower() in SPLIT_NAMES}
-            yield Row(line_number, **values)
+            rows[line_number] = [cell.strip() for cell in cells] + [""] * (
+                len(headings) - len(cells)
+            )
     except csv.Error as error:
         raise InputError(
             f"Line {header.line_index + reader.line_num} of {file}: {error}. "
             f"Check the quotes, which a cell with {header.separator!r} in it needs."
         ) from error
-    if split_like and "split" not in header.columns:
-        heading = headings[min(split_like)]
-        logger.info(
-            f"The column {heading!r} of {file} names splits, but is ignored unless headed 'split'."
-        )
+    return headings, rows
 
 
-def _list_rows(lines: list[str], file: Path, comment_lines: list[int]) -> Iterator[Row]:
-    """Yields the rows of a list without a header, and adds comments to `comment_lines`."""
-    rows_have_begun = False
+def _list_rows(lines: list[str], file: Path, comment_lines: list[int]) -> list[Row]:
+    """Returns the rows of a list without a header, and adds comments to `comment_lines`."""
+    rows: list[Row] = []
+    titles = {}
     for number, line in enumerate(lines, 1):
         line = line.strip().strip(SEPARATORS + " ")
         if not line:
@@ -176,17 +169,21 @@ def _list_rows(lines: list[str], file: Path, comment_lines: list[int]) -> Iterat
         if _is_comment(line):
             comment_lines.append(number)
         elif row := _parse_list_line(number, line):
-            rows_have_begun = True
-            yield row
-        elif rows_have_begun or number > MAX_TITLE_LINES or IMAGE_NAME.search(line):
-            raise InputError(
+            rows.append(row)
+        elif rows or number > MAX_TITLE_LINES or IMAGE_NAME.search(line):
+            is_bare_path = not rows and line.lower().endswith(tuple(IMAGE_SUFFIXES))
+            raise (NoLabels if is_bare_path else InputError)(
                 f"Line {number} of {file} is not an image file and one label: {line[:80]!r}. "
                 "Correct it, or if this is a table, head its columns 'path' and 'label'."
             )
-        elif len(words := _normalise_headings(line.split())) > 2 and {"path", "label"} <= {*words}:
+        elif len(words := normalised(line.split())) > 2 and {"path", "label"} <= {*words}:
             raise InputError(f"{file} has {len(words)} columns with spaces between. {USE_A_TABLE}")
         else:
+            titles[number] = line
+    if rows:  # without any, these lines were more likely meant as data
+        for number, line in titles.items():
             logger.info(f"Taking line {number} of {file} for a title: {line[:80]!r}.")
+    return rows
 
 
 def _parse_list_line(number: int, line: str) -> Row | None:

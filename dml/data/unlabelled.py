@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dml import config
+from dml.data import version_1
+from dml.data.copies import copy_ids
 from dml.data.files import subfolders, walk
 from dml.data.images import Preprocessing
-from dml.data.layouts import folders, locate, npz
+from dml.data.layouts import CLASS_FOLDERS, PARQUET, locate, npz, parquet
 from dml.data.scan import scan
 from dml.data.seeds import stream
 from dml.data.split import Split
-from dml.data.subset import SPLIT_NAMES, Subset
+from dml.data.split_names import SPLIT_NAMES, is_container_name, split_of
+from dml.data.subset import Subset
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -33,24 +37,27 @@ class Unlabelled(NamedTuple):
     digest: str
 
 
-def read(
-    source: str, preprocessing: Preprocessing, held_out: list[Subset], limit: int | None = None
-) -> Unlabelled:
+def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]) -> Unlabelled:
     """Reads the images of a source, without its labels and its validation and test splits.
 
     Args:
-        source: A folder of images in any arrangement, or anything that `--data` takes.
+        spec: The `data` block. Its `unlabelled` is a folder or an archive of images in any
+            arrangement, or anything that `--data` takes.
         preprocessing: How the images become the nets' input.
-        held_out: The run's own validation and test images, which are left out as well.
-        limit: If there are more images than this, a fixed random sample of so many is taken.
+        held_out: The run's own validation and test images, whose copies are left out as well.
     """
-    source, layout = locate(source)
-    if layout.read is folders.read:
-        subset = _read_folder(Path(source))
-    elif npz.recognises(Path(source)):
-        subset = npz.read_unlabelled(source)
+    located, limit = locate(str(spec.unlabelled), spec.version), spec.max_unlabelled
+    source, root = located.source, Path(located.root)
+    if located.layout.name == CLASS_FOLDERS.name:
+        subset = _read_folder(root, spec.version)
+    elif located.layout is PARQUET:
+        subset = parquet.read_unlabelled(located.root)
+    elif npz.recognises(root):
+        subset = npz.read_unlabelled(located.root)
     else:
-        subset = layout.read(source)["train"]
+        subset = located.read()["train"]
+    if spec.version == 1:
+        subset = version_1.as_it_was_read(subset)
     is_held_out = _occurs_in(subset, held_out)
     if is_held_out.all():
         raise InputError(f"All images in {source} are validation or test images. Name others.")
@@ -70,12 +77,13 @@ def read(
     return Unlabelled(source, Split(without_labels, [""], preprocessing), digest)
 
 
-def _read_folder(root: Path) -> Subset:
+def _read_folder(root: Path, version: int | None) -> Subset:
     """Reads every image below `root`, except those in its validation and test folders."""
     excluded = [
         folder
         for folder in subfolders(root)
-        if SPLIT_NAMES.get(folder.name.lower()) in ("validation", "test")
+        if split_of(folder.name) in ("validation", "test")
+        and (folder.name.lower() in SPLIT_NAMES if version == 1 else is_container_name(folder.name))
     ]
     paths = [path for path in walk(root) if not any(map(Path(path).is_relative_to, excluded))]
     if not paths:
@@ -84,13 +92,6 @@ def _read_folder(root: Path) -> Subset:
 
 
 def _occurs_in(subset: Subset, others: list[Subset]) -> np.ndarray:
-    """Returns a mask [n] of the images that `others` have too, as a file or a row of an array."""
-    other_names = {other.reader.name(row) for other in others for row in other.rows}
-    names = map(subset.reader.name, subset.rows)
-    # Only a path identifies an image by itself: two archives may each have an `x[0]`.
-    mask = np.array([name in other_names and Path(name).is_absolute() for name in names])
-    digest = subset.reader.digest()
-    for other in others:
-        if other.reader.digest() == digest:
-            mask |= np.isin(subset.rows, other.rows)
-    return mask
+    """Returns a mask [n] of the images of which `others` have a copy."""
+    ids, *other_ids = copy_ids([subset, *others])
+    return np.isin(ids, np.concatenate(other_ids))

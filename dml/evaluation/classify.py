@@ -65,13 +65,16 @@ class Predictions:
 
     def metrics(self) -> dict[str, float]:
         """Returns the metrics over all images. `precision` and `recall` are macro averages."""
-        precision, recall = macro_precision_recall(self.counts())
+        hits, _, images = counts = self.counts()
+        precision, recall = macro_precision_recall(counts)
         return {
             "accuracy": float(self.correct.mean()),
             "loss": float(self.loss.mean(dtype=np.float64)),
             "top5_accuracy": float((self.rank < 5).mean()),
             "precision": precision,
             "recall": recall,
+            "balanced_accuracy": float(np.mean(hits[images > 0] / images[images > 0])),
+            "majority_rate": float(images.max() / images.sum()),
             "calibration_error": self._expected_calibration_error(),
         }
 

@@ -13,8 +13,7 @@ from dml.evaluation.protocols.identification import enrol
 
 def read_gallery(source: str) -> Subset:
     """Returns every image of a labelled source, whatever its split."""
-    source, layout = locate(source)
-    return join(list(layout.read(source).values()))
+    return join(list(locate(source).read().values()))
 
 
 def identify_probes(

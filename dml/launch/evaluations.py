@@ -8,11 +8,11 @@ from pathlib import Path
 
 from dml.evaluation import figures
 from dml.evaluation.protocols.base import Result
-from dml.models.locate import locate
 from dml.report import plots
 from dml.report.evaluations import task_name
 from dml.runs.folder import EVALUATION_FORMAT, RunFolder
 from dml.runs.storage import storage_path
+from dml.serving.locate import locate
 from dml.tracking.attach import attach
 
 logger = logging.getLogger(__name__)

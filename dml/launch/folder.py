@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import time
 import uuid
 from collections.abc import Iterator
@@ -9,14 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from dml.config import Config
+from dml.data import ImageIndex
 from dml.errors import InputError, format_list
 from dml.plan import DatasetCache, Plan, resolve
 from dml.plan.inputs import Fetch
-from dml.plan.resume import StoredRun, resolve_against
-from dml.runs.folder import RUNS, RunFolder
+from dml.plan.resume import Comparison, StoredRun, compare
+from dml.runs.folder import RUNS, DamagedConfig, RunFolder
 from dml.runs.storage import StoragePath, storage_path
 from dml.runs.summary import FORMAT, PipelineSummary, Summary
 from dml.runs.summary_writer import SummaryWriter
+
+logger = logging.getLogger(__name__)
+
+ACCEPT_FLAG = "--accept-changed-data"
+_CHANGED = "The images changed at step"
 
 
 @contextlib.contextmanager
@@ -41,47 +48,96 @@ def check_usable(run: RunFolder) -> None:
         )
 
 
-def plan_in(run: RunFolder, config: Config, datasets: DatasetCache, fetch: Fetch) -> Plan:
-    """Returns the plan of `config` in this folder, which must be empty or hold that very run."""
+def plan_in(
+    run: RunFolder, config: Config, datasets: DatasetCache, fetch: Fetch, accept_changed_data: bool
+) -> Comparison:
+    """Returns the plan of `config` in this folder, which must be empty or hold that very run.
+
+    Its `data_changes` are those that the user has accepted.
+    """
     check_usable(run)
     if run.summary_file.exists() and isinstance(run.summary(), PipelineSummary):
         raise InputError(f"{run} holds a pipeline. Choose another --out.")
-    if not (stored := StoredRun.read(run)):
-        return resolve(config, datasets, fetch)
-    plan, differences = resolve_against(stored, config, datasets, fetch)
-    if differences:
+    if not (stored := StoredRun.read(run, config, lambda asked: resolve(asked, datasets, fetch))):
+        return Comparison(resolve(config, datasets, fetch), [], [])
+    comparison = compare(stored, config, datasets, fetch)
+    if comparison.differences:
         raise InputError(
-            f"{run} holds another run: {format_list(differences)}. Choose another --out, "
-            f"or give {run.config_file} as the recipe to go on with that run."
+            f"{run} holds another run: {format_list(comparison.differences)}. Choose another "
+            f"--out, or give {run.config_file} as the recipe to go on with that run."
         )
-    return plan
+    if comparison.data_changes and not accept_changed_data:
+        cure = f"Undo that, or add {ACCEPT_FLAG} to go on with them as they now are"
+        if run.summary().status == "finished":
+            cure = "That run has finished. To train on them as they now are, choose another --out"
+        raise InputError(
+            f"The images or their labels have changed since {run} began: "
+            f"{'; '.join(comparison.data_changes)}. {cure}."
+        )
+    return comparison
 
 
-def open_summary(run: RunFolder, plan: Plan, request: dict[str, Any]) -> SummaryWriter[Summary]:
-    """Returns the writer of the run's summary, after marking an empty folder as this run's."""
-    if run.summary_file.exists():
-        summary = run.run_summary()
-        if run.config_file.exists() or summary.peers:  # else it was killed between the two files
-            return SummaryWriter(run, summary)
+def open_summary(
+    run: RunFolder, plan: Plan, request: dict[str, Any], data_changes: list[str]
+) -> SummaryWriter[Summary]:
+    """Returns the writer of the run's summary, after marking an empty folder as this run's.
+
+    A run that goes on in spite of `data_changes` gets a record of them, and of its present data.
+    """
+    dataset = plan.dataset
+    of_the_data: dict[str, Any] = {
+        "images": {name: len(split) for name, split in dataset.splits().items()},
+        "fingerprint": dataset.fingerprint,
+        "inputs": dict(plan.inputs),
+        "warnings": list(plan.warnings),
+        "imbalanced": dataset.is_imbalanced or None,
+    }
+    if run.summary_file.exists() and (
+        (summary := run.run_summary()).peers or run.config_file.exists()
+    ):
+        writer = SummaryWriter(run, summary)
+        if data_changes and summary.status != "finished":
+            of_the_data["warnings"] += _change_warnings(run, summary, data_changes)
+            dataset.index().write(run)
+            writer.update(**of_the_data)
+        elif not data_changes and not run.index_file.exists() and summary.status != "finished":
+            dataset.index().write(run)
+        try:
+            run.config()
+        except DamagedConfig:
+            logger.info(f"{run.config_file} was damaged, and is written again.")
+            run.write_config(plan.recipe)
+        return writer
     summary = Summary(
         format=FORMAT,
         id=uuid.uuid4().hex,
         status="running",
+        started=time.time(),
         steps=0,
         resumed_from=0,
         images_per_second=None,
-        classes=plan.dataset.classes,
-        images={name: len(split) for name, split in plan.dataset.splits().items()},
-        fingerprint=plan.dataset.fingerprint,
-        inputs=dict(plan.inputs),
-        warnings=list(plan.warnings),
+        classes=dataset.classes,
+        selected_by=plan.selected_by,
         request=request,
         mlflow=None,
+        **of_the_data,
     )
     writer = SummaryWriter(run, summary)
     writer.update()  # first, as the summary is what marks the folder as a run's
+    dataset.index().write(run)
     run.write_config(plan.recipe)
     return writer
+
+
+def _change_warnings(run: RunFolder, summary: Summary, data_changes: list[str]) -> list[str]:
+    """Returns the warnings of earlier changes to the data, and one of the present change."""
+    warning = f"{_CHANGED} {summary.steps:,}: {'; '.join(data_changes)}."
+    if not ImageIndex.read(run):
+        warning += (
+            " The run had no list of its images, so any splits were drawn again. It may have "
+            "trained on images that it is now measured on."
+        )
+    return [*(earlier for earlier in summary.warnings if earlier.startswith(_CHANGED)), warning]
 
 
 def _new_folder() -> StoragePath:

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 from dml import clock
 from dml.config import Config
-from dml.errors import Interrupted, TrainingError
+from dml.errors import DataChanged, Interrupted, TrainingError, format_list
 from dml.launch import folder
 from dml.launch.setup import Setup
 from dml.launch.signals import Signals
+from dml.paths import escaped, naming_a_full_disk
 from dml.plan import DatasetCache, Plan, resolve
 from dml.plan.resume import request_of
 from dml.report.plan import plan_lines
 from dml.runs.events import Event, Listener, Saved, Started
-from dml.runs.folder import RunFolder
+from dml.runs.folder import RUNS, RunFolder
 from dml.runs.storage import storage_path
 from dml.runs.summary import Summary, Tracking
 from dml.runs.summary_writer import SummaryWriter
@@ -48,20 +49,22 @@ def launch(
     """
     began = began or clock.now()
     setup.check(out)
-    with Signals() as signals, folder.claimed(out) as run:
+    with Signals() as signals, naming_a_full_disk(out or RUNS), folder.claimed(out) as run:
         fetch = functools.partial(registry.fetch, uri=setup.store(run), folder=run.downloads)
-        plan = folder.plan_in(run, config, datasets or DatasetCache(), fetch)
+        datasets = datasets or DatasetCache()
+        comparison = folder.plan_in(run, config, datasets, fetch, setup.accept_changed_data)
+        plan = comparison.plan
         plan = replace(plan, deadline=plan.time and began + plan.time, may_overrun=may_overrun)
         setup.check_batch(plan)
         try:
-            writer = folder.open_summary(run, plan, request_of(config))
+            writer = folder.open_summary(run, plan, request_of(config), comparison.data_changes)
             for warning in writer.summary.warnings:
                 logger.warning(warning)
             uri = setup.store(run, writer.summary)
             if uri != store.OFF and store.redact(uri) != store.recorded(writer.summary):
                 writer.update(mlflow=Tracking(tracking_uri=store.redact(uri), run_id=None))
             with sending(run, uri, lambda tracking: writer.update(mlflow=tracking)):
-                if writer.summary.status == "finished":
+                if writer.summary.status == "finished" and _has_models(run, plan):
                     logger.info(f"{run} has already finished, so nothing is trained.")
                 else:
                     _train(plan, run, setup, writer, signals, listener)
@@ -77,7 +80,8 @@ def dry_run(config: Config, out: object, setup: Setup) -> str:
     setup.check(out)
     fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
     if out:
-        plan = folder.plan_in(RunFolder(storage_path(str(out))), config, DatasetCache(), fetch)
+        run = RunFolder(storage_path(str(out)))
+        plan = folder.plan_in(run, config, DatasetCache(), fetch, setup.accept_changed_data).plan
     else:
         plan = resolve(config, fetch=fetch)
     setup.check_batch(plan)
@@ -123,7 +127,15 @@ def _train(
         for line in plan_lines(plan, setup.describe_devices):
             logger.info(line)
         with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
-            results = setup.fit(plan, run, on_event, signals.should_stop)
+            try:
+                results = setup.fit(plan, run, on_event, signals.should_stop)
+            except DataChanged as error:
+                names = format_list([escaped(name) for name in plan.dataset.changed()], 5)
+                cause = f"Images are gone or have changed: {names}." if names else error
+                raise TrainingError(
+                    f"{cause} The run is saved at step {writer.summary.steps}. Undo that, or add "
+                    f"{folder.ACCEPT_FLAG}, and the same command with --out {run} goes on."
+                ) from error
         if results is None:
             raise Interrupted(
                 f"Saved at step {writer.summary.steps}. The same command with --out {run} resumes.",
@@ -137,9 +149,26 @@ def _train(
                 writer.update(status="failed", error=str(error))
             elif not writer.summary.peers:  # it never began, so the folder is free again
                 run.config_file.remove()
+                run.index_file.remove()
                 run.summary_file.remove()
         raise
-    writer.update(status="finished", **dict(results))
+    warnings = list(writer.summary.warnings)
+    if changed := [escaped(name) for name in plan.dataset.changed()]:
+        warnings.append(
+            f"Images were deleted or changed while the run trained: {format_list(changed, 5)}. "
+            "It had read them before that, so its results are for the images as they were."
+        )
+    writer.update(status="finished", warnings=warnings, **dict(results))
+
+
+def _has_models(run: RunFolder, plan: Plan) -> bool:
+    """If a finished run lacks a model, resuming it from its last checkpoint writes that again."""
+    names = [member.name for member in plan.members]
+    names += [f"{member.name}.template" for member in plan.members if member.siblings]
+    if missing := [name for name in names if not run.model_file(name).exists()]:
+        how = "rebuilt from its last checkpoint" if run.checkpoint_names() else "trained again"
+        logger.info(f"{run} has lost the models {format_list(missing)}, so they are {how}.")
+    return not missing
 
 
 def _with_steps(recipe: Config, started: Started) -> Config:

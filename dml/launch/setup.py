@@ -1,4 +1,4 @@
-"""Where a run executes and is recorded. None of it changes what is learned."""
+"""Where a run executes and is recorded, and what its user allows. None of it is in its recipe."""
 
 import os
 from collections.abc import Callable
@@ -10,9 +10,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from dml.cluster import training as on_ray
 from dml.config.options import Options
 from dml.errors import InputError
+from dml.paths import require_utf8
 from dml.plan import Plan
 from dml.runs.events import Listener
-from dml.runs.folder import RunFolder
+from dml.runs.folder import RunFolder, sqlite_uri
 from dml.runs.summary import FolderSummary, Results
 from dml.tracking import store
 from dml.training import devices
@@ -30,6 +31,7 @@ class Setup(Options):
     gpus_per_worker: NonNegativeInt | None = None
     address: str | None = None
     allow_code: bool = False
+    accept_changed_data: bool = False
 
     @classmethod
     def of(cls, **values: object) -> Self:
@@ -39,6 +41,8 @@ class Setup(Options):
     def check(self, out: object) -> None:
         """Refuses what is known to be wrong before anything is read or written."""
         store.choose(self.tracking_uri)
+        if "://" not in str(out):
+            require_utf8(Path(str(out or ".")).absolute())
         if address := self._cluster():
             on_ray.check_address(address)
         if "://" not in str(out) and _temporary(Path(str(out or "."))):
@@ -55,7 +59,7 @@ class Setup(Options):
         """Returns the MLflow store. In a Ray job's temporary folder, the default is by `out`."""
         if not _temporary(Path()):
             return store.choose(self.tracking_uri, summary)
-        beside = store.SQLITE + str(Path(str(out)).with_name("mlflow.db"))
+        beside = sqlite_uri(Path(str(out)).with_name("mlflow.db"))
         return store.choose(self.tracking_uri, summary, store.OFF if "://" in str(out) else beside)
 
     def describe_devices(self) -> str:

@@ -9,7 +9,7 @@ so no loss needs to know how many there are.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,12 +27,20 @@ class Outputs:
         embedding: The features that the classifier reads, [b, d].
         stages: The feature map [b, h, w, c] at the end of each stage, from large to small.
         auxiliary: The logits [b, classes] of each auxiliary classifier.
+        known_classes: The classes that a teacher knows, if not all. Its other logits mean nothing.
     """
 
     logits: Tensor
     embedding: Tensor
     stages: tuple[Tensor, ...] = ()
     auxiliary: tuple[Tensor, ...] = ()
+    known_classes: tuple[int, ...] | None = None
+
+    def for_classes(self, classes: tuple[int, ...] | None) -> "Outputs":
+        """Returns these outputs with only some columns of the logits, or as they are for None."""
+        if classes is None:
+            return self
+        return replace(self, logits=tf.gather(self.logits, classes, axis=1), known_classes=None)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Outputs":
         """Returns these outputs with `function` applied to every tensor."""
@@ -41,6 +49,7 @@ class Outputs:
             function(self.embedding),
             tuple(map(function, self.stages)),
             tuple(map(function, self.auxiliary)),
+            self.known_classes,
         )
 
 

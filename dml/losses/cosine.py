@@ -73,6 +73,7 @@ class CosineOptions(ScaledOptions):
     """The options of `cosine`."""
 
     takes_mixup = True
+    takes_class_weights = True
 
     def build(self, context: LossContext) -> TaskLoss:
         return Cosine(self, context)

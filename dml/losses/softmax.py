@@ -9,7 +9,8 @@ from dml.losses.task import TaskLoss, TaskLossOptions
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """Returns the mean cross-entropy of `logits` and `labels`, which are both [b, classes]."""
-    targets = labels * (1 - smoothing) + smoothing / logits.shape[-1]
+    row_weights = tf.reduce_sum(labels, axis=-1, keepdims=True)  # 1, without class weights
+    targets = labels * (1 - smoothing) + row_weights * (smoothing / logits.shape[-1])
     return -tf.reduce_mean(tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=-1))
 
 
@@ -23,6 +24,7 @@ class SoftmaxOptions(TaskLossOptions):
 
     classifier = "plain"
     takes_mixup = True
+    takes_class_weights = True
 
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     auxiliary_weight: NonNegativeFloat = 0.4

@@ -16,11 +16,13 @@ class TaskLossOptions(Options):
         classifier: The kind of classifier that gives the loss its class logits, or None if it has
             no logits. `plain` is the net's last `Dense` layer.
         takes_mixup: Whether the loss can learn from mixed images and labels.
+        takes_class_weights: Whether it is linear in the labels, which can then carry weights.
         weight: The factor of the loss in the member's total.
     """
 
     classifier: ClassVar[Literal["plain", "cosine", "angular"] | None] = None
     takes_mixup: ClassVar[bool] = False
+    takes_class_weights: ClassVar[bool] = False
 
     weight: NonNegativeFloat = 1.0
 

@@ -174,10 +174,14 @@ class EdgeLoss:
             outputs: The outputs of the cohort's models by name, among which are the targets.
             batch: The labels and indices of the same rows, and the step.
         """
-        losses = [
-            self.pairs[name].pair_loss(student, target.map(tf.stop_gradient), batch)
-            for name, target in self._targets(outputs).items()
-        ]
+        losses = []
+        for name, target in self._targets(outputs).items():
+            # As in Li and Hoiem's "Learning without Forgetting", only known classes are compared.
+            known, rows = target.known_classes, batch
+            if known is not None:
+                rows = replace(batch, labels=tf.gather(batch.labels, known, axis=1))
+            target = target.for_classes(known).map(tf.stop_gradient)
+            losses.append(self.pairs[name].pair_loss(student.for_classes(known), target, rows))
         loss = tf.add_n(losses)
         if self._options.combine == "mean":
             loss /= len(self.pairs)
@@ -198,4 +202,6 @@ class EdgeLoss:
         if self._options.combine != "logits":
             return targets
         mean = tf.add_n([target.logits for target in targets.values()]) / len(targets)
-        return {"mean": replace(targets[self._target_names[0]], logits=mean)}
+        partial = [set(t.known_classes) for t in targets.values() if t.known_classes is not None]
+        known = tuple(sorted(set.intersection(*partial))) if partial else None
+        return {"mean": replace(targets[self._target_names[0]], logits=mean, known_classes=known)}

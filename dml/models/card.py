@@ -7,11 +7,11 @@ from typing import Literal
 
 from dml.config import Resize
 from dml.config.options import Options
-from dml.data import Preprocessing
+from dml.data import Origin, Preprocessing
 from dml.errors import InputError
 from dml.runs.folder import check_format
 
-FORMAT = 2  # format 1 has neither `resize` nor `frame.antialias`
+FORMAT = 2  # format 1 has no `resize`, `pixel_range` or `frame.antialias`
 FILE = "dml.json"
 ENSEMBLE_NET = "ensemble"  # the `net` of several peers in one model
 
@@ -42,6 +42,7 @@ class Card(Options):
         classes: The class names, in the order of the probabilities.
         shape: The height, width and channels of the model's input.
         resize: How an image of another size is brought to `shape`. See `Preprocessing`.
+        pixel_range: The values of black and white in images of more than 8 bits.
         image_size: The height and width that the backbone sees. Where they differ from `shape`,
             the model resizes its input.
         seed: The seed that drew the run's splits.
@@ -58,6 +59,7 @@ class Card(Options):
     classes: list[str]
     shape: tuple[int, int, int]
     resize: Resize = "stretch"
+    pixel_range: tuple[float, float] | None = None
     image_size: tuple[int, int]
     seed: int
     fingerprint: str
@@ -69,7 +71,12 @@ class Card(Options):
     @property
     def preprocessing(self) -> Preprocessing:
         """How an image of any size becomes the model's input."""
-        return Preprocessing(self.shape, self.resize)
+        return Preprocessing(self.shape, self.resize, self.pixel_range)
+
+    @property
+    def origin(self) -> Origin:
+        """What is known of the data that the model was trained on."""
+        return Origin(self.fingerprint, self.seed, self.hold_out)
 
     @classmethod
     def from_json(cls, text: str | bytes, model_path: Path) -> "Card":

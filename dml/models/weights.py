@@ -88,7 +88,7 @@ def is_frozen(name: str, multipliers: Mapping[str, float]) -> bool:
 
 
 def copy_weights(
-    source: Model, target: Model, patterns: Sequence[str], same_classes: bool, where: str
+    source: Model, target: Model, patterns: Sequence[str], class_rows: Mapping[int, int], where: str
 ) -> int:
     """Copies the weights that have the same name and shape in two networks.
 
@@ -96,26 +96,35 @@ def copy_weights(
         source: The network to copy from.
         target: The network to copy into.
         patterns: Patterns over the names of the weights to copy. Empty means all.
-        same_classes: Whether both have the same classes. If not, the classifier is left out,
-            since one of the right shape would still mean other things.
+        class_rows: For each of the target's classes that the source has too, its number there. Of
+            the classifier, only those classes' weights are copied.
         where: What is being copied, for error messages.
 
     Returns:
-        The number of weights that were copied.
+        The number of weights that were copied, whole or in part.
     """
     sources, targets = named_weights(source), named_weights(target)
     wanted = {name for pattern in patterns or ["*"] for name in matching(targets, pattern, where)}
-    if not same_classes:
-        classifier = {id(weight) for weight in _classifier(target).weights}
-        wanted = {name for name in wanted if id(targets[name]) not in classifier}
-    fitting = [name for name in wanted & set(sources) if sources[name].shape == targets[name].shape]
-    if not fitting:
+    classifier = {id(weight) for weight in _classifier(target).weights}
+    classes, copied = target.get_layer("logits").output.shape[-1], 0
+    for name in wanted & set(sources):
+        old, new = sources[name].numpy(), targets[name]
+        if id(new) in classifier and new.shape[-1:] == (classes,):
+            if not class_rows or old.shape[:-1] != new.shape[:-1]:
+                continue
+            values = new.numpy()
+            values[..., list(class_rows)] = old[..., list(class_rows.values())]
+            new.assign(values)
+        elif old.shape == new.shape:
+            new.assign(old)
+        else:
+            continue
+        copied += 1
+    if not copied:
         raise InputError(
             f"{where}: no weight there fits this net. Start from the same kind of net."
         )
-    for name in fitting:
-        targets[name].assign(sources[name].numpy())
-    return len(fitting)
+    return copied
 
 
 def _layer_names(model: Model) -> dict[int, str]:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from dml import data, logs, teachers
 from dml.config.quantities import size_text
 from dml.errors import InputError, TrainingError
+from dml.evaluation.classify import Predictions
 from dml.evaluation.intervals import paired_gain
 from dml.launch import Setup
-from dml.models.locate import locate
 from dml.pipeline.stage import Context, Work, stage_key
 from dml.report import page, report_data
 from dml.runs.folder import RunFolder
@@ -28,6 +28,7 @@ from dml.runs.summary import (
 from dml.serving import formats
 from dml.serving.export import MAX_ACCURACY_LOSS, Export, export
 from dml.serving.limits import Limits
+from dml.serving.locate import locate
 from dml.serving.model import Model
 from dml.teachers import as_model
 
@@ -105,9 +106,10 @@ class _Work:
         self._baseline_run = context.pipeline.stage(context.done[stage.baseline].folder)
         self._summary, self._config = self._run.run_summary(), self._run.config()
         self._baseline_summary = self._baseline_run.run_summary()
-        if self._summary.fingerprint != self._baseline_summary.fingerprint:
+        is_same = self._summary.fingerprint == self._baseline_summary.fingerprint
+        if not is_same and not context.setup.accept_changed_data:
             raise InputError(f"'{stage.model}' and '{stage.baseline}' have other images or splits.")
-        self._dataset = data.of_run(self._config, self._summary.fingerprint)
+        self._dataset = data.of_run(self._run)
         if self._dataset.validation.unseen:
             raise InputError("deliver ships classifiers. For held-out identities, use export.")
 
@@ -133,7 +135,7 @@ class _Work:
         with logs.quiet():
             runs = (self._run, self._baseline_run)
             reports = [report_data.gather(run, self._context.setup.allow_code) for run in runs]
-        alone_correct = reports[1].predictions[alone.name].correct
+        alone_correct = (reports[1].predictions.get(alone.name) or self._retested(alone)).correct
         gain, (low, high) = paired_gain(predictions.correct, alone_correct)
         delivery = Delivery(
             file=TFLITE_FILE,
@@ -149,6 +151,7 @@ class _Work:
             student=DeliveredModel(**_described(student)),
             baseline=Baseline(**_described(alone), gain=gain, interval=(low, high)),
             teacher=self._teacher(),
+            imbalanced=self._summary.imbalanced,
             warnings=warnings,
         )
         html = page.render(reports, delivery)
@@ -225,6 +228,11 @@ class _Work:
         if preprocessing == self._dataset.preprocessing:
             return splits
         return {name: split.prepared_as(preprocessing, budget=0) for name, split in splits.items()}
+
+    def _retested(self, alone: PeerSummary) -> Predictions:
+        """Runs the baseline on the test images, which have changed since it was trained."""
+        model = Model(locate(f"{self._baseline_run}:{alone.name}"), self._context.setup.allow_code)
+        return model.answers(self._splits(model.preprocessing)["test"])
 
     def _learned_from(self) -> Literal["teacher", "peers", "nothing"]:
         if self._config.teachers:

@@ -11,10 +11,10 @@ from dml.config.options import Options
 from dml.errors import InputError
 from dml.evaluation import protocols
 from dml.launch import Setup, evaluations
-from dml.models.locate import locate, run_of
 from dml.pipeline.stage import Context, Work, stage_key
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
+from dml.serving.locate import locate, run_of
 from dml.serving.model import Model
 
 _TOO_LONG_FOR_A_SUMMARY = ("per_class", "cmc", "roc")
@@ -35,7 +35,7 @@ class _Evaluation(Options):
         path = context.model(self.model)
 
         def run(folder: StoragePath) -> dict[str, Any]:
-            model = Model(locate(path), context.setup.allow_code)
+            model = Model(locate(path), context.setup.allow_code, run_of(path))
             result = self._measure(model, path, context)
             (folder / "evaluation.json").write(json.dumps(result, indent=2).encode())
             return {key: result[key] for key in result if key not in _TOO_LONG_FOR_A_SUMMARY}
@@ -87,14 +87,18 @@ class EvaluateOnTestSplit(_Evaluation):
         return self._dataset().fingerprint
 
     def _measure(self, model: Model, path: str, context: Context) -> dict[str, Any]:
-        dataset = self._dataset(**model.preprocessing.data_keys())
+        version = self.shared_config.data.version or context.data_version()
+        index = None
+        if context.setup.accept_changed_data and context.trainings():
+            index = data.ImageIndex.read(context.trainings()[0])
+        dataset = self._dataset(index, version=version, **model.preprocessing.data_keys())
         test = dataset.splits()["test"]
         if not test.unseen and dataset.classes != model.classes:
             raise InputError(f"{model.name} has other classes than {dataset.spec.source}.")
         return model.scores(test)
 
-    def _dataset(self, **data_keys: Any) -> data.Dataset:
+    def _dataset(self, earlier: data.ImageIndex | None = None, **data_keys: Any) -> data.Dataset:
         """Returns the pipeline's data with a test split, after setting these keys of its block."""
         spec = self.shared_config.data.model_copy(update=data_keys | {"unlabelled": None})
         with logs.quiet():
-            return data.prepare(spec, self.shared_config.split_seed, True)
+            return data.prepare(spec, self.shared_config.split_seed, True, earlier=earlier)

@@ -11,7 +11,6 @@ from dml.config import Config, Name, overrides, recipe
 from dml.config.options import Options
 from dml.errors import InputError, unknown
 from dml.launch import Setup
-from dml.models.locate import locate
 from dml.nets import hub
 from dml.pipeline.deliver import Deliver
 from dml.pipeline.evaluate import Evaluate, EvaluateOnTestSplit
@@ -21,6 +20,7 @@ from dml.pipeline.stage import FILE_KINDS, NamedStage, Stage
 from dml.pipeline.teacher_gate import GatedDistil
 from dml.pipeline.training import Prune, Train
 from dml.plan import DatasetCache
+from dml.serving.locate import locate
 from dml.tracking import registry, store
 
 KINDS = ("train", "distil", "prune", "evaluate", "export", "deliver", "register")

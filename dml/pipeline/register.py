@@ -10,10 +10,10 @@ from dml import teachers
 from dml.config.options import Options
 from dml.errors import InputError, TrainingError
 from dml.launch import Setup
-from dml.models.locate import locate, run_of
 from dml.pipeline.stage import FILE_KINDS, Context, Work, stage_key
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
+from dml.serving.locate import locate, run_of
 from dml.serving.model import Model
 from dml.tracking import pipelines, store
 
@@ -57,7 +57,7 @@ class Register(Options):
     """A stage that measures `model` and, if it passes `gate`, registers that file under `name`."""
 
     model: str
-    name: Annotated[str, Field(pattern=r"^\w[\w -]{0,200}$")]
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,200}$")]
     gate: Gate = Gate()
 
     def uses(self) -> list[str]:
@@ -89,6 +89,8 @@ class Register(Options):
             return {"model": model.name, "registered": version} | tags
 
         inputs = [teachers.digest(path), self.name, self.gate.model_dump(), store.redact(uri)]
+        if registry_uri := store.registry_uri():  # only then, so that stored stages keep their keys
+            inputs.append(store.redact(registry_uri))
         return Work(stage_key("register", inputs), run)
 
     def _validation_accuracy(self, context: Context, path: str, member_name: str) -> float | None:
@@ -99,5 +101,5 @@ class Register(Options):
         if run := run_of(path):
             for member in run.run_summary().members:
                 if member.name == member_name:
-                    return member.validation["accuracy"]
+                    return member.validation.get("accuracy")
         return None

@@ -2,16 +2,18 @@
 
 import contextlib
 import logging
+import time
 import uuid
 from collections.abc import Callable
 
 from dml.errors import InputError
 from dml.launch import Setup, folder
 from dml.launch.signals import Signals
+from dml.paths import naming_a_full_disk
 from dml.pipeline import deliver
 from dml.pipeline.stage import Context, NamedStage
 from dml.runs.events import Listener
-from dml.runs.folder import RunFolder
+from dml.runs.folder import RUNS, RunFolder
 from dml.runs.summary import FORMAT, PipelineSummary, Repeats, StageRecord
 from dml.runs.summary_writer import SummaryWriter
 from dml.tracking.sender import sending
@@ -40,7 +42,7 @@ def run(
         summarise_repeats: Gives the summary's `repeats`, once all stages have finished.
     """
     setup.check(out)
-    with Signals(), folder.claimed(out) as pipeline:
+    with Signals(), naming_a_full_disk(out or RUNS), folder.claimed(out) as pipeline:
         writer = open_summary(pipeline)
         uri = setup.store(pipeline, writer.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
@@ -69,7 +71,13 @@ def open_summary(pipeline: RunFolder) -> Writer:
     folder.check_usable(pipeline)
     if not pipeline.summary_file.exists():
         empty = PipelineSummary(
-            format=FORMAT, id=uuid.uuid4().hex, status="running", mlflow=None, stages=[], current=[]
+            format=FORMAT,
+            id=uuid.uuid4().hex,
+            status="running",
+            started=time.time(),
+            mlflow=None,
+            stages=[],
+            current=[],
         )
         return SummaryWriter(pipeline, empty)
     summary = pipeline.summary()
@@ -100,15 +108,24 @@ def _complete(named: NamedStage, context: Context, writer: Writer) -> StageRecor
         return record
 
     record = save(
-        StageRecord(name=named.name, kind=named.kind, key=work.key, folder=place, status="running")
+        StageRecord(
+            name=named.name,
+            kind=named.kind,
+            key=work.key,
+            folder=place,
+            status="running",
+            started=time.time(),
+        )
     )
     result = work.run(context.pipeline.stage(place).root)
-    return save(record.model_copy(update={"status": "finished", "result": result}))
+    return save(
+        record.model_copy(update={"status": "finished", "result": result, "ended": time.time()})
+    )
 
 
 def _record_failure(writer: Writer, error: BaseException) -> None:
     status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-    outcome = {"status": status, "error": str(error)}
+    outcome = {"status": status, "error": str(error), "ended": time.time()}
     stages = [
         record.model_copy(update=outcome) if record.status == "running" else record
         for record in writer.summary.stages

@@ -39,6 +39,15 @@ class Context:
             return f"{folder}{colon}{member}"
         return registry.fetch(reference, self.setup.store(self.pipeline), self.pipeline.downloads)
 
+    def trainings(self) -> list[RunFolder]:
+        """Returns the runs of the stages before it in this pass."""
+        stages = (self.pipeline.stage(record.folder) for record in self.done.values())
+        return [stage for stage in stages if stage.summary_file.exists()]
+
+    def data_version(self) -> int | None:
+        """Returns 1 if an earlier stage has that `data.version`, since all must split alike."""
+        return 1 if any(run.config().data.version == 1 for run in self.trainings()) else None
+
 
 @dataclass(frozen=True)
 class Work:

@@ -9,13 +9,13 @@ from dml import clock, logs, teachers
 from dml.config import Config
 from dml.errors import InputError
 from dml.launch import Setup
-from dml.models.locate import locate, run_of
 from dml.pipeline.stage import Context, Work
 from dml.pipeline.training import Train
 from dml.plan import Plan, resolve
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.runs.summary import Metrics, StageRecord, TeacherSummary
+from dml.serving.locate import locate, run_of
 from dml.training.teacher_validation import summarise_stored
 
 logger = logging.getLogger(__name__)

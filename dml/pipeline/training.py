@@ -1,5 +1,6 @@
 """The stages that train: `train`, `distil` and `prune`. Each makes an ordinary run folder."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,13 +9,16 @@ from dml import clock, logs
 from dml.config import Config, Siblings, plugins
 from dml.errors import InputError
 from dml.launch import Setup, launch
-from dml.models.locate import locate, run_of
+from dml.launch.folder import ACCEPT_FLAG
 from dml.pipeline.stage import Context, Work, stage_key
 from dml.plan import DatasetCache, Plan, preview, resolve
-from dml.plan.resume import StoredRun, request_of, resolve_against
+from dml.plan.resume import StoredRun, compare, request_of
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
 from dml.serving import formats
+from dml.serving.locate import locate, run_of
+
+logger = logging.getLogger(__name__)
 
 STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
 
@@ -77,13 +81,24 @@ class Train:
         An attempt is recognised as `launch` recognises a run that it resumes, and not by its key.
         So neither a moved folder nor a release with other defaults makes it train again.
         """
-        taken = []
+        taken, on_other_images, changes = [], None, ""
         for attempt in attempts:
-            if stored := StoredRun.read(context.pipeline.stage(attempt.folder)):
-                _, differences = resolve_against(stored, config, self.datasets, str)
-                if not differences:
-                    return attempt.key
+            run = context.pipeline.stage(attempt.folder)
+            if stored := StoredRun.read(run, config, lambda asked: resolve(asked, self.datasets)):
+                comparison = compare(stored, config, self.datasets, str)
+                if not comparison.differences:
+                    if not comparison.data_changes:
+                        return attempt.key
+                    on_other_images, changes = attempt, "; ".join(comparison.data_changes)
                 taken.append(attempt.key)
+        if on_other_images:
+            if context.setup.accept_changed_data:
+                return on_other_images.key
+            with logs.aloud():
+                logger.info(
+                    f"The images have changed since {on_other_images.folder} began: {changes}. "
+                    f"To go on from there, and not train again, add {ACCEPT_FLAG}."
+                )
         plan = resolve(config, self.datasets)
         return stage_key(
             "train", [request_of(config), plan.dataset.fingerprint, plan.inputs, taken]
@@ -94,7 +109,10 @@ class Train:
         config, model = self.config, context.model
         teachers = [t.model_copy(update={"path": model(t.path)}) for t in config.teachers]
         peers = [p.model_copy(update={"init": p.init and model(p.init)}) for p in config.peers]
-        return config.model_copy(update={"teachers": teachers, "peers": peers})
+        update: dict[str, Any] = {"teachers": teachers, "peers": peers}
+        if (version := context.data_version()) and not config.data.version:
+            update["data"] = config.data.model_copy(update={"version": version})
+        return config.model_copy(update=update)
 
 
 class Prune(Train):

@@ -6,11 +6,22 @@ from dml.plan.defaults import is_pretrained
 
 
 class DatasetCache:
-    """The data sets that one command has read. A pipeline's stages and checks share one."""
+    """The data sets that one command has read. A pipeline's stages and checks share one.
 
-    def __init__(self) -> None:
+    Args:
+        earlier: The index of a run, whose images are to keep their splits.
+    """
+
+    def __init__(self, earlier: data.ImageIndex | None = None) -> None:
+        self._earlier = earlier
         self._datasets: dict[tuple[object, ...], data.Dataset] = {}
         self._said: set[str] = set()
+
+    def split_as(self, earlier: data.ImageIndex) -> "DatasetCache":
+        """Returns a cache that keeps a run's splits, and does not repeat this one's messages."""
+        cache = DatasetCache(earlier)
+        cache._said = self._said
+        return cache
 
     def read(self, config: Config) -> data.Dataset:
         """Returns the checked and split images of `config`, at the size that its peers need."""
@@ -24,7 +35,7 @@ class DatasetCache:
         if key not in self._datasets:
             # This is the only reading, even if it is for a quiet check.
             with logs.aloud(), logs.without_repeats(self._said):
-                dataset = self._datasets[key] = data.prepare(spec, *arguments)
+                dataset = self._datasets[key] = data.prepare(spec, *arguments, self._earlier)
             # A run that resumes asks for the same images with every default spelled out.
             sources = {name: getattr(spec, name) for name in ("source", "test", "unlabelled")}
             spelled_out = dataset.spec.model_copy(update=sources)

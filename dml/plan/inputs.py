@@ -6,10 +6,12 @@ from dml import teachers
 from dml.config import Config, Peer, Teacher, plugins
 from dml.data import Dataset
 from dml.errors import InputError
-from dml.models.locate import absolute, locate
 from dml.nets import hub
 from dml.plan.code_digest import code_digest
 from dml.serving import formats
+from dml.serving.locate import absolute, locate
+
+UNLABELLED = "the unlabelled data"
 
 Fetch = Callable[[str], str]  # from any MODEL to one that is a path
 
@@ -45,7 +47,7 @@ def input_digests(config: Config, dataset: Dataset) -> dict[str, str]:
     for name in config.functions():
         digests[f"the code of {name}"] = code_digest(plugins.resolve(name))
     if dataset.unlabelled_digest:
-        digests["the unlabelled data"] = dataset.unlabelled_digest
+        digests[UNLABELLED] = dataset.unlabelled_digest
     return digests
 
 

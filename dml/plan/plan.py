@@ -82,6 +82,7 @@ class Plan:
         deadline: The reading of `clock.now` at which that budget ends. The launcher sets it.
         may_overrun: Whether the run goes on even if its teachers' pass would use up the budget.
         select: Whether each member ends with its best weights on validation data, or its last.
+        class_weights: The factor of each class's loss, if the classes are weighted.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
         batch_size: The labelled images in a step, over all towers.
@@ -105,6 +106,7 @@ class Plan:
     deadline: float | None
     may_overrun: bool
     select: Literal["best", "last"]
+    class_weights: tuple[float, ...] | None
     seed: int
     split_seed: int
     batch_size: int
@@ -118,6 +120,11 @@ class Plan:
     inputs: Mapping[str, str]
     warnings: tuple[str, ...]
     recipe: Config
+
+    @property
+    def selected_by(self) -> str | None:
+        """The validation metric that chooses the best step and peer, if it is not the usual one."""
+        return "balanced_accuracy" if self.class_weights else None
 
     @property
     def peers(self) -> tuple[MemberPlan, ...]:

@@ -9,6 +9,7 @@ from dml.errors import InputError
 from dml.nets import hub
 from dml.plan import checks, inputs
 from dml.plan.blocks import Blocks
+from dml.plan.class_weights import class_weights
 from dml.plan.datasets import DatasetCache
 from dml.plan.defaults import apply_defaults
 from dml.plan.members import choose_nets_and_names, plan_members
@@ -64,6 +65,10 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
     checks.check_against_data(config, blocks, dataset)
     config = choose_nets_and_names(config, dataset)
 
+    if dataset.is_imbalanced and not config.class_weights:
+        logger.info(
+            "To make the rare classes count as much as the others, set class_weights=balanced."
+        )
     need_classes = blocks.compares_logits_with_teachers
     if fetch:
         config = inputs.find_models(config, dataset, need_classes, fetch)
@@ -74,6 +79,7 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         deadline=None,
         may_overrun=False,
         select=config.select,
+        class_weights=class_weights(config, blocks, dataset),
         seed=config.seed,
         split_seed=config.split_seed,
         batch_size=batch_size,
@@ -85,9 +91,13 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         keep_checkpoints=config.keep_checkpoints,
         tensorboard=config.tensorboard,
         inputs=inputs.input_digests(config, dataset) if fetch else {},
-        warnings=inputs.leak_warnings(config, dataset) if fetch else (),
+        warnings=_warnings(config, dataset) if fetch else (),
         recipe=blocks.spell_out(config),
     )
+
+
+def _warnings(config: Config, dataset: data.Dataset) -> tuple[str, ...]:
+    return (*dataset.warnings, *inputs.leak_warnings(config, dataset))
 
 
 def _without_unusable_mixing(dataset: data.Dataset, config: Config, blocks: Blocks) -> data.Dataset:

@@ -6,23 +6,23 @@ before they are compared.
 """
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
-from dml import data, losses, nets
+from dml import data, logs, losses, nets
 from dml.config import Config
 from dml.config.schema import LENGTH_KEYS
-from dml.errors import InputError
+from dml.errors import InputError, format_list
 from dml.plan.blocks import Blocks
 from dml.plan.code_digest import are_comparable
 from dml.plan.datasets import DatasetCache
-from dml.plan.inputs import Fetch
+from dml.plan.inputs import UNLABELLED, Fetch
 from dml.plan.plan import Plan
 from dml.plan.resolution import resolve
-from dml.runs.folder import RunFolder
+from dml.runs.folder import DamagedConfig, RunFolder
 
 Raw = dict[str, Any]
 
@@ -35,7 +35,7 @@ _FREE_KEYS = {
 }
 # Leaving one of these out is a choice, such as "no teacher", and not a default that may improve.
 _CHOICES = {
-    "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed"},
+    "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed", "class_weights"},
     "data": {"seed", "hold_out", "template", "orientations", "max_unlabelled"},
     "teachers": {"name", "max_test_images", "net", "classes", "normalise", "outputs"},
     "peers": {"net", "name", "seed", "init_only", "sparsity"},
@@ -52,20 +52,57 @@ class StoredRun:
         request: The keys that the user gave then. It is empty where no record of them was kept.
         fingerprint: The digest of its images, labels and splits.
         inputs: The digests of its other inputs.
+        folder: Where it is.
     """
 
     recipe: Config
     request: Raw
     fingerprint: str
     inputs: Mapping[str, str]
+    folder: RunFolder
 
     @classmethod
-    def read(cls, run: RunFolder) -> "StoredRun | None":
-        """Returns None if no run was begun in the folder."""
-        if not (run.summary_file.exists() and run.config_file.exists()):
+    def read(
+        cls, run: RunFolder, config: Config, resolver: Callable[[Config], Plan]
+    ) -> "StoredRun | None":
+        """Returns None if no run was begun in the folder.
+
+        Args:
+            run: The folder.
+            config: What is asked of it now. If that is what was asked then, and the run's own
+                recipe is damaged, the same defaults are chosen again.
+            resolver: Makes the plan of a config.
+        """
+        if not run.summary_file.exists():
             return None
         summary = run.run_summary()
-        return cls(run.config(), summary.request or {}, summary.fingerprint, summary.inputs)
+        if not summary.peers and not run.config_file.exists():  # killed between the two files
+            return None
+        try:
+            recipe = run.config()
+        except DamagedConfig:
+            if summary.request != request_of(config):
+                raise DamagedConfig(
+                    f"{run.config_file} is missing, empty or cut short. Restore it, or give "
+                    "exactly the settings that the run began with, or choose another --out."
+                ) from None
+            recipe = resolver(config).recipe
+        return cls(recipe, summary.request or {}, summary.fingerprint, summary.inputs, run)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a command differs from a stored run. With no differences, `plan` continues that run.
+
+    Attributes:
+        plan: The command's plan. Where only the data differs, its images keep their splits.
+        differences: A phrase for each setting, model or piece of code that differs.
+        data_changes: Phrases that say which images differ. A run can go on in spite of these.
+    """
+
+    plan: Plan
+    differences: list[str]
+    data_changes: list[str]
 
 
 def request_of(config: Config) -> Raw:
@@ -73,25 +110,44 @@ def request_of(config: Config) -> Raw:
     return config.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
-def resolve_against(
-    stored: StoredRun | None, config: Config, datasets: DatasetCache, fetch: Fetch
-) -> tuple[Plan, list[str]]:
-    """Returns the plan of `config`, and a phrase for each way in which it differs from `stored`.
-
-    With no differences, the plan continues the stored run. With any, it is of no further use.
-    """
-    if stored is None:
-        return resolve(config, datasets, fetch), []
+def compare(stored: StoredRun, config: Config, datasets: DatasetCache, fetch: Fetch) -> Comparison:
+    """Makes the plan of `config`, with the stored run's defaults, and compares it with that run."""
     try:
-        plan = resolve(_with_stored_defaults(config, stored), datasets, fetch)
+        plan = resolve(inherited := _with_stored_defaults(config, stored), datasets, fetch)
     except InputError:  # a stored default may not suit a changed setting, which is not its fault
-        plan = resolve(config, datasets, fetch)
-    differences = list(_differences(resume_key(stored.recipe), resume_key(plan.recipe), ""))
+        plan = resolve(inherited := config, datasets, fetch)
+    is_same_data = stored.fingerprint == plan.dataset.fingerprint
+    index = None if is_same_data else data.ImageIndex.read(stored.folder)
+    if index and not _setting_differences(stored, plan, config):
+        with logs.quiet():
+            plan = resolve(inherited, datasets.split_as(index), fetch)
+        is_same_data = stored.fingerprint == plan.dataset.fingerprint
+
+    changed_inputs = list(_changed_inputs(stored.inputs, plan.inputs))
+    differences = _setting_differences(stored, plan, config)
+    before, after = stored.folder.run_summary().classes, plan.dataset.classes
+    if not differences and (classes := sorted(set(before) ^ set(after))):
+        differences = [
+            f"the images have changed, and so have the classes ({format_list(classes)}), "
+            f"for which a new run can start from this one with init={stored.folder}"
+        ]
+    if UNLABELLED in changed_inputs and UNLABELLED in stored.inputs and UNLABELLED in plan.inputs:
+        changed_inputs.remove(UNLABELLED)
+        is_same_data, index = False, index or data.ImageIndex.read(stored.folder)
+    differences += [f"{name} has changed" for name in changed_inputs]
+    if is_same_data or differences:
+        return Comparison(plan, differences, [])
+    changes = index.changes_to(plan.dataset.index()) if index else []
+    return Comparison(plan, [], changes or ["they differ in content, labels or order"])
+
+
+def _setting_differences(stored: StoredRun, plan: Plan, config: Config) -> list[str]:
     if plan.recipe.time and (budget := stored.request.get("time")) and stored.recipe.steps:
-        differences = [f"time was {budget} and is now {request_of(config)['time']}"]
-    if not differences and stored.fingerprint != plan.dataset.fingerprint:
-        differences.append("the images or their labels have changed")
-    return plan, differences + list(_changed_inputs(stored.inputs, plan.inputs))
+        return [f"time was {budget} and is now {request_of(config)['time']}"]
+    # A batch that had all the training images shrinks with them.
+    batch_size = min(stored.recipe.batch_size, len(plan.dataset.train))
+    before = resume_key(stored.recipe) | {"batch_size": batch_size}
+    return list(_differences(before, resume_key(plan.recipe), ""))
 
 
 def resume_key(recipe: Config) -> Raw:
@@ -142,7 +198,7 @@ def _changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> Iter
     for name in {**before, **after}:
         old, new = before.get(name, ""), after.get(name, "")
         if old != new and are_comparable(old, new):
-            yield f"{name} has changed"
+            yield name
 
 
 def _with_stored_defaults(config: Config, stored: StoredRun) -> Config:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dml.config.quantities import size_text
 from dml.report.progress import console
-from dml.report.tables import new_table, verdict
+from dml.report.tables import new_table, percent, verdict
 from dml.runs.summary import DeliveredModel, Delivery, TeacherSummary
 
 
@@ -60,6 +60,14 @@ def sentences(delivery: Delivery) -> list[str]:
         f"The paired 95% interval over {delivery.test_images:,} test images is "
         f"{low:+.1f} to {high:+.1f}.",
     ]
+    if delivery.imbalanced:
+        file, alone = (
+            percent(s["balanced_accuracy"]) for s in (delivery.test, delivery.baseline.test)
+        )
+        lines.append(
+            f"Its balanced accuracy is {file}, and that of the net alone {alone}. Always answering "
+            f"the largest class scores {percent(delivery.test['majority_rate'])}."
+        )
     if delivery.teacher:
         lines += delivery.teacher.sample_note()
     return lines + [f"Warning: {warning}" for warning in delivery.warnings]

@@ -12,11 +12,11 @@ from dml.config import Teacher
 from dml.errors import InputError
 from dml.evaluation.classify import Predictions
 from dml.evaluation.protocols.base import Result
-from dml.models.locate import locate
 from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
 from dml.runs.summary import PeerSummary, PipelineSummary, Summary, TeacherSummary, TwinSummary
 from dml.serving import latency
+from dml.serving.locate import locate
 from dml.serving.model import Model
 
 logger = logging.getLogger(__name__)
@@ -78,8 +78,12 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
     Returns:
         All that could be found. Missing images or an unreadable evaluation only add a caveat.
     """
-    locate(str(run))  # refuses all but a finished run
     summary = run.run_summary()
+    if summary.status != "finished":
+        raise InputError(
+            f"{run} has no results yet: its status is '{summary.status}'. "
+            "The command that started it, with this folder as --out, resumes it."
+        )
     report = ReportData(run, summary, caveats=list(summary.warnings))
     dataset = _add_images(report)
     _add_evaluations(report)
@@ -126,9 +130,8 @@ def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
 
 def _add_images(report: ReportData) -> data.Dataset | None:
     """Finds the images that the results are on. Returns the data set, if it is still there."""
-    config = report.run.config()
     try:
-        dataset = data.of_run(config, report.summary.fingerprint)
+        dataset = data.of_run(report.run)
     except InputError as error:
         report.caveats.append(f"Agreement, confusion and mistakes need the run's images. {error}")
         return None
@@ -155,7 +158,7 @@ def _add_peers(report: ReportData, allow_code: bool) -> None:
     """Times each peer and runs it on the images. A twin has its peer's net, and so its latency."""
     for peer in report.summary.peers:
         logger.info(f"Measuring {peer.name} of {report.run.root.name}.")
-        model = Model([report.run.model_file(peer.name)], allow_code)
+        model = Model(locate(f"{report.run}:{peer.name}", allow_code), allow_code)
         latency_ms = model.latency_ms()
         _add_row(report, "peer", peer, latency_ms)
         if peer.baseline:

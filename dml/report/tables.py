@@ -9,7 +9,7 @@ from rich.table import Table
 from dml.config.quantities import size_text
 from dml.evaluation import figures
 from dml.report.progress import console
-from dml.runs.folder import RunFolder, default_tracking_uri
+from dml.runs.folder import DATABASES, RunFolder, default_tracking_uri
 from dml.runs.summary import Baseline, Repeats, Scores, SeedGain, Summary, TwinSummary
 
 
@@ -19,6 +19,11 @@ def verdict(comparison: TwinSummary | SeedGain | Baseline) -> str:
         return "one seed"
     low, high = comparison.interval
     return "gain" if low > 0 else "worse" if high < 0 else "no clear gain"
+
+
+def percent(fraction: float, decimals: int = 1) -> str:
+    """Returns a fraction in percent. One below 1 is never rounded up to 100%."""
+    return f"{min(fraction, 1 - 0.01 * 10**-decimals) if fraction < 1 else fraction:.{decimals}%}"
 
 
 def gain_text(comparison: TwinSummary | SeedGain) -> str:
@@ -41,11 +46,14 @@ def print_export(result: dict[str, Any]) -> None:
     for name, row in (("source (keras)", result["source"]), (format_text(result), result)):
         scores = (f"{row[split]['accuracy']:.2%}" for split in splits)
         table.add_row(name, size_text(row["bytes"]), f"{row['latency_ms']:.2f} ms", *scores)
+    cosine = result.get("embedding_cosine")  # a stage that an earlier release ran has none
+    embeddings = f"The embeddings have a mean cosine of {cosine:.4f}. " if cosine else ""
     out = console()
     out.print(table, soft_wrap=False)
     out.print(
         f"On {result['compared']} images, probabilities differ by at most "
         f"{result['difference']:.2g}, and {result['agreement']:.1%} of the labels agree. "
+        f"{embeddings}"
         f"Latency is for one image on this machine.\nWrote {result['path']}"
     )
 
@@ -145,11 +153,14 @@ def _accuracy_table(summary: Summary) -> Table:
     titles = {"accuracy": "accuracy"}
     if "map" in splits["validation"]:  # on held-out identities
         titles = {"accuracy": "rank-1", "map": "mAP"}
+    elif summary.imbalanced:
+        titles["balanced_accuracy"] = "balanced"
     columns = (f"{split} {title}" for split in splits for title in titles.values())
     table = new_table("peer", "parameters", *columns)
 
     def add_row(name: str, parameters: int, scores: Scores) -> None:
-        cells = (f"{scores.splits()[split][key]:.2%}" for split in splits for key in titles)
+        values = (scores.splits()[split].get(key) for split in splits for key in titles)
+        cells = ("" if value is None else percent(value, 2) for value in values)
         table.add_row(name, f"{parameters:,}", *cells)
 
     for peer in summary.peers:
@@ -160,6 +171,9 @@ def _accuracy_table(summary: Summary) -> Table:
         has_other_classes = "map" in teacher.validation and "map" not in titles
         remark = "frozen, rank-1" if has_other_classes else "frozen"
         add_row(f"{teacher.name} ({remark})", teacher.parameters, teacher)
+    if summary.imbalanced:
+        rates = (percent(splits[split]["majority_rate"], 2) for split in splits)
+        table.add_row("majority rate", "", *(cell for rate in rates for cell in (rate, "")))
     return table
 
 
@@ -175,7 +189,7 @@ def _gain_table(summary: Summary) -> Table:
 
 def _how_to_open(uri: str) -> str:
     """Returns the address of a store's pages, or the command that serves them."""
-    if uri.startswith(("http", "databricks")):
+    if not uri.startswith(DATABASES):
         return uri
     if uri == default_tracking_uri():
         return "dml ui"

@@ -1,24 +1,33 @@
 """What lies where in a run folder, and how it is read. docs/runs.md describes the formats."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 from pydantic import ValidationError
 
 from dml.config import Config
 from dml.errors import InputError, format_list
+from dml.runs import history
 from dml.runs.storage import StoragePath
 from dml.runs.summary import FORMAT, PipelineSummary, Summary
 
 EVALUATION_FORMAT = 1
 RUNS = "runs"  # in the current folder: new runs, and the default MLflow store
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql")  # the stores that `dml ui` can serve
 
 
 def default_tracking_uri() -> str:
     """Returns the MLflow store that is used when none is named: a file beside the new runs."""
-    return f"sqlite:///{Path(RUNS, 'mlflow.db').absolute()}"
+    return sqlite_uri(Path(RUNS, "mlflow.db"))
+
+
+def sqlite_uri(file: Path) -> str:
+    """Returns the URI of a SQLite store. Characters that are special in a URI are escaped."""
+    return "sqlite:///" + re.sub("[%?#]", lambda match: quote(match[0]), str(file.absolute()))
 
 
 def check_format(stored: dict[str, Any], newest: int, where: object) -> None:
@@ -29,6 +38,10 @@ def check_format(stored: dict[str, Any], newest: int, where: object) -> None:
         )
 
 
+class DamagedConfig(InputError):
+    """A run's `config.yaml` is missing, empty or cut short."""
+
+
 class RunFolder:
     """The folder of a run or of a pipeline, on a disk or in S3. `str()` gives its address."""
 
@@ -37,9 +50,11 @@ class RunFolder:
         self.config_file = root / "config.yaml"
         self.summary_file = root / "summary.json"
         self.history_file = root / "history.jsonl"
+        self.index_file = root / "images.npz"
         self.pipeline_file = root / "pipeline.yaml"  # written by `dml distil`
         self.report_file = root / "report.html"
         self.checkpoints = root / "checkpoints"
+        self.models = root / "models"
         self.evaluations = root / "evaluations"
         self.downloads = root / ".inputs"  # models from MLflow, where every worker can see them
 
@@ -47,7 +62,7 @@ class RunFolder:
         return str(self.root)
 
     def model_file(self, member: str) -> StoragePath:
-        return self.root / "models" / f"{member}.keras"
+        return self.models / f"{member}.keras"
 
     def alignment_sheet(self, member: str) -> StoragePath:
         return self.root / "alignment" / f"{member}.png"
@@ -92,19 +107,30 @@ class RunFolder:
 
     def config(self) -> Config:
         """Returns the run's recipe, in which a key that is newer than the run has its old value."""
-        config = Config.parse(yaml.safe_load(self.config_file.read()))
-        data = config.data.model_copy(update={"resize": config.data.resize or "stretch"})
-        return config.model_copy(update={"data": data})
+        try:
+            raw = yaml.safe_load(self.config_file.read())
+        except (FileNotFoundError, yaml.YAMLError):
+            raw = None
+        # Every release writes this block last.
+        if not isinstance(raw, dict) or "profile" not in (raw.get("tensorboard") or {}):
+            raise DamagedConfig(
+                f"{self.config_file} is missing, empty or cut short. The command that started the "
+                "run, with this folder as --out, writes it again."
+            )
+        config = Config.parse(raw)
+        old_values = {
+            "resize": config.data.resize or "stretch",
+            "version": config.data.version or 1,
+        }
+        return config.model_copy(update={"data": config.data.model_copy(update=old_values)})
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         self.config_file.write(text.encode())
 
-    def history(self) -> list[dict[str, Any]]:
-        """Returns the records of `step`, `time`, `member` (None for the cohort) and `metrics`."""
-        if not self.history_file.exists():
-            return []
-        return [json.loads(line) for line in self.history_file.read().splitlines()]
+    def history(self) -> list[history.Record]:
+        """Returns every record of the run's curves."""
+        return [record for record, _ in history.records_from(self.history_file, history.Position())]
 
     @staticmethod
     def _read_json(file: StoragePath, newest_format: int) -> dict[str, Any]:

@@ -107,6 +107,8 @@ class FolderSummary(Entry):
     status: Status
     mlflow: Tracking | None
     error: str | None = None
+    started: float | None = None  # in seconds since 1970
+    ended: float | None = None
 
 
 class Summary(FolderSummary):
@@ -122,6 +124,8 @@ class Summary(FolderSummary):
     warnings: list[str] = []
     request: dict[str, Any] | None = None
     micro_batches: int | None = None
+    imbalanced: bool | None = None
+    selected_by: str | None = None
     peers: list[PeerSummary] = []
     teachers: list[TeacherSummary] = []
     ensemble: Scores | None = None
@@ -139,7 +143,7 @@ class Summary(FolderSummary):
     @property
     def best_peer(self) -> PeerSummary:
         """The peer of a finished run that did best on validation data."""
-        return max(self.peers, key=lambda peer: selection_key(peer.validation))
+        return max(self.peers, key=lambda peer: selection_key(peer.validation, self.selected_by))
 
 
 class Results(Entry):
@@ -161,6 +165,8 @@ class StageRecord(Entry):
     folder: str
     status: Status
     result: dict[str, Any] = {}
+    started: float | None = None
+    ended: float | None = None
     error: str | None = None
 
 
@@ -226,6 +232,7 @@ class Delivery(Scores):
     student: DeliveredModel
     baseline: Baseline
     teacher: TeacherSummary | None
+    imbalanced: bool | None = None
     warnings: list[str] = []
 
 
@@ -242,6 +249,8 @@ class PipelineSummary(FolderSummary):
     result: Delivery | None = None
 
 
-def selection_key(validation: Metrics) -> tuple[float, float]:
-    """Returns a key that orders validation results from worst to best."""
-    return validation.get("map", validation["accuracy"]), -validation["loss"]
+def selection_key(validation: Metrics, metric: str | None = None) -> tuple[float, float]:
+    """Returns a key that orders validation results from worst to best, by mAP or else `metric`."""
+    return validation.get("map", validation.get(metric or "", validation["accuracy"])), -validation[
+        "loss"
+    ]

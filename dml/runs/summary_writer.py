@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from typing import Any, Generic, TypeVar
 
 from dml.runs.folder import RunFolder
@@ -23,7 +24,12 @@ class SummaryWriter(Generic[AnySummary]):
         self._lock = threading.Lock()  # MLflow's run id arrives on another thread
 
     def update(self, **entries: Any) -> None:
-        """Sets the summary's keys of these names, and replaces the file. None removes a key."""
+        """Sets the summary's keys of these names, and replaces the file. None removes a key.
+
+        A new `status` also sets `ended`.
+        """
+        if status := entries.get("status"):
+            entries["ended"] = None if status == "running" else entries.get("ended", time.time())
         with self._lock:
             self.summary = self.summary.model_copy(update=entries)
             text = json.dumps(self.summary.model_dump(), indent=2, allow_nan=False)

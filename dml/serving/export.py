@@ -1,7 +1,6 @@
 """Exporting: a model is converted to another format, checked, and only then put in place."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,21 +10,21 @@ from pydantic import model_validator
 
 from dml import data
 from dml.config.options import Options
-from dml.errors import InputError, TrainingError, format_list, unknown
+from dml.errors import InputError, TrainingError, cause_text, format_list, unknown
 from dml.models.card import Card
-from dml.models.locate import locate, run_of
+from dml.paths import naming_a_full_disk, replace_atomically, require_utf8
 from dml.runs.storage import LocalPath, StoragePath
 from dml.serving import formats
-from dml.serving.export_check import compare, measure, sample
+from dml.serving.export_check import GOOD_INT8_COSINE, compare, fault, measure, sample
 from dml.serving.export_graph import Graph, as_ensemble, at_native_size, load_graph
 from dml.serving.formats import keras_file
+from dml.serving.locate import announced, run_of
 from dml.serving.model import Model
 from dml.serving.model_file import TEMPLATE_SUFFIX, sibling_of
 
 logger = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 500
-MAX_DIFFERENCE = 1e-3  # in a probability, without int8
 MAX_ACCURACY_LOSS = 0.01  # on validation data, before there is a warning
 
 
@@ -70,7 +69,7 @@ def export(
     Returns:
         What `dml export --json` prints: the measurements of the file and of its source.
     """
-    files, warns = locate(options.model), splits is None
+    files, warns = announced(options.model, allow_code), splits is None
     _check_destination(out, options.format, files)
     source = Model(files, allow_code)
     peers = [load_graph(file, allow_code) for file in files]
@@ -84,7 +83,10 @@ def export(
         splits = _read_splits(options, peers[0].card)
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as scratch:
+    with (
+        naming_a_full_disk(out.parent),
+        tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as scratch,
+    ):
         reference, draft = source, Path(scratch, out.name)
         if is_resized:  # the source cannot take the same pixels, so its Keras layers stand in
             peer_files = _save_peers(peers, Path(tempfile.mkdtemp(dir=scratch)))
@@ -93,18 +95,15 @@ def export(
         graph = _note_siblings(as_ensemble(peers), files)
         exported = _convert(graph, options, splits, draft, allow_code)
         result = compare(reference, exported, splits.get("validation"))
-        # This is written so that a NaN fails, with int8 too.
-        if not result["difference"] <= (1 if options.int8 else MAX_DIFFERENCE):
+        if problem := fault(result, options.int8, graph.card.hold_out == "images"):
+            cure = "Leave out int8" if options.int8 else "Try another format"
             raise TrainingError(
-                f"As {options.format}, {source.name} differs by {result['difference']:.2g} in a "
-                "probability, so nothing was written. Try another format."
+                f"As {options.format}, {source.name} {problem}, so nothing was written. {cure}."
             )
         if graph.card.has_sibling or files[0].name.endswith(TEMPLATE_SUFFIX):
             splits = source_splits = {}  # one sibling alone has no accuracy
         result |= {"source": measure(source, source_splits)} | measure(exported, splits)
-        if out.is_dir():
-            shutil.rmtree(out)
-        draft.replace(out)
+        replace_atomically(draft, out)
 
     if options.native_size:
         logger.info(
@@ -120,6 +119,7 @@ def _check_destination(out: Path, format_name: str, sources: Sequence[StoragePat
     """Refuses a name that does not fit the format, and to overwrite anything but an export."""
     file_format = formats.FORMATS[format_name]
     suffix = file_format.SUFFIX
+    require_utf8(out.absolute())
     if suffix and out.suffix != suffix:
         raise InputError(f"The name of a {format_name} file must end in {suffix}, unlike {out}.")
     if out.resolve() in [Path(str(source)).resolve() for source in sources]:
@@ -132,16 +132,12 @@ def _check_destination(out: Path, format_name: str, sources: Sequence[StoragePat
 def _read_splits(options: Export, card: Card) -> dict[str, data.Split]:
     """Returns the data, prepared as `card` says. It is empty where none is known or needed."""
     if options.data:
-        return data.splits_for(
-            options.data, card.classes, card.preprocessing, card.seed, card.hold_out
-        )
+        return data.splits_for(options.data, card.classes, card.preprocessing, card.origin)
     problem = "A model file does not say where its images are."
     if run := run_of(options.model):
         try:
-            config = run.config()
-            data_block = config.data.model_copy(update=card.preprocessing.data_keys())
-            config = config.model_copy(update={"data": data_block})
-            return data.of_run(config, run.run_summary().fingerprint).splits()
+            splits = data.of_run(run).splits().items()
+            return {name: split.prepared_as(card.preprocessing) for name, split in splits}
         except InputError as error:
             problem = str(error)
     if options.int8:
@@ -180,9 +176,8 @@ def _convert(
             formats.FORMATS[options.format].write(graph.model, graph.card, path)
         return Model([LocalPath(path)], allow_code)
     except Exception as error:  # converters raise nearly every type
-        cause = " ".join(str(error).split())
         raise TrainingError(
-            f"{graph.card.name} does not convert to {options.format}: {cause:.400}"
+            f"{graph.card.name} does not convert to {options.format}: {cause_text(error)}."
         ) from error
 
 
@@ -191,3 +186,7 @@ def _warn_of_lost_accuracy(result: dict[str, Any]) -> None:
         loss = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
         if loss > MAX_ACCURACY_LOSS:
             logger.warning(f"the export has lost {100 * loss:.1f} points of validation accuracy.")
+    if (cosine := result["embedding_cosine"]) < GOOD_INT8_COSINE:
+        logger.warning(
+            f"the export's embeddings have a mean cosine of {cosine:.3f} to the model's."
+        )

@@ -5,10 +5,17 @@ from typing import Any
 import numpy as np
 
 from dml.data import Split
+from dml.errors import InputError
 from dml.serving.model import Model
 
 COMPARED_IMAGES = 256
 RANDOM_IMAGES = 16  # compared where there is no data
+
+MAX_DIFFERENCE = 1e-3  # in a probability, without int8
+MAX_EMBEDDING_DIFFERENCE = 1e-2  # the distance between two unit embeddings, without int8
+# int8 changes every output a little, so these limits are on means over the images.
+MAX_INT8_SHIFT = 0.25
+MIN_INT8_COSINE, GOOD_INT8_COSINE = 0.9, 0.98
 
 
 def sample(split: Split, max_images: int) -> np.ndarray:
@@ -25,8 +32,10 @@ def compare(reference: Model, exported: Model, validation: Split | None) -> dict
         validation: The images to sample from. Without any, random ones are used.
 
     Returns:
-        How many images were `compared`, the largest `difference` in a probability, and as
-        `agreement` the fraction of the images that get the same label.
+        How many images were `compared`, the largest `difference` in a probability, the mean
+        `probability_shift` to other classes, and as `agreement` the fraction of the images that get
+        the same label. For the two unit embeddings of an image, it has their largest distance as
+        `embedding_difference`, and their mean `embedding_cosine`.
     """
     if validation is None:
         random = np.random.default_rng(0)
@@ -34,11 +43,36 @@ def compare(reference: Model, exported: Model, validation: Split | None) -> dict
     else:
         images = sample(validation, COMPARED_IMAGES)
     expected, actual = reference.probabilities(images), exported.probabilities(images)
+    try:
+        distances = np.linalg.norm(
+            reference.embeddings(images) - exported.embeddings(images), axis=1
+        )
+    except InputError:  # some are not finite
+        distances = np.array([np.nan])
     return {
         "compared": len(images),
         "difference": float(np.abs(expected - actual).max()),
+        "probability_shift": float(np.abs(expected - actual).sum(axis=1).mean() / 2),
         "agreement": float((expected.argmax(axis=1) == actual.argmax(axis=1)).mean()),
+        "embedding_difference": float(distances.max()),
+        "embedding_cosine": float(1 - np.mean(distances**2) / 2),
     }
+
+
+def fault(comparison: dict[str, Any], int8: bool, classifies: bool) -> str | None:
+    """Says why an export must not be used, if `compare` shows that. A NaN always does.
+
+    The probabilities of an int8 file count only if it `classifies`, and is not for new identities.
+    """
+    if not comparison["difference"] <= (1 if int8 else MAX_DIFFERENCE):
+        return f"differs by {comparison['difference']:.2g} in a probability"
+    if not comparison["embedding_difference"] <= (2 if int8 else MAX_EMBEDDING_DIFFERENCE):
+        return f"differs by {comparison['embedding_difference']:.2g} in a unit embedding"
+    if comparison["embedding_cosine"] < MIN_INT8_COSINE:
+        return f"has embeddings at a cosine of only {comparison['embedding_cosine']:.2f} to its own"
+    if classifies and comparison["probability_shift"] > MAX_INT8_SHIFT:
+        return f"moves {comparison['probability_shift']:.0%} of the probability to other classes"
+    return None
 
 
 def measure(model: Model, splits: dict[str, Split]) -> dict[str, Any]:

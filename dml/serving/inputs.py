@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 
 from dml import data, logs
 from dml.errors import InputError
 
 BATCH_SIZE = 64
 
-Image = str | os.PathLike[str] | bytes | np.ndarray
+Image = str | os.PathLike[str] | bytes | np.ndarray | PIL.Image.Image
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Inputs:
     ) -> "Inputs":
         """Wraps paths, files' bytes or arrays of any size."""
 
+        for image in images if isinstance(images, list | tuple) else ():
+            if isinstance(image, PIL.Image.Image):
+                image.load()  # here, since one image may come twice, and loading is not thread-safe
+
         def load(image: Image) -> np.ndarray:
             if isinstance(image, np.ndarray) and image.ndim < 2:
                 raise InputError("An array of images is [n, H, W, C]. Put a lone one in a list.")
@@ -63,7 +68,9 @@ def list_images(images: Image | Sequence[Image]) -> list[Image]:
 
     Unreadable files in a folder are skipped with a Python warning.
     """
-    sources = [images] if isinstance(images, str | os.PathLike | bytes) else images
+    sources = (
+        [images] if isinstance(images, str | os.PathLike | bytes | PIL.Image.Image) else images
+    )
     listed: list[Image] = []
     for source in sources:
         if isinstance(source, str | os.PathLike) and not Path(source).is_file():

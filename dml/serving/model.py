@@ -9,15 +9,16 @@ import numpy as np
 
 from dml import data, logs
 from dml.data.subset import Subset
-from dml.errors import InputError
+from dml.errors import InputError, format_list
 from dml.evaluation import protocols
 from dml.evaluation.classify import Predictions
 from dml.evaluation.ensemble import ensemble_embeddings, ensemble_log_probabilities
 from dml.evaluation.held_out import Matches
 from dml.evaluation.similarity import l2_normalise
 from dml.models.card import ENSEMBLE_NET
+from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
-from dml.serving import latency
+from dml.serving import latency, training_images
 from dml.serving.inputs import BATCH_SIZE, Image, Inputs, list_images
 from dml.serving.model_file import ModelFile
 
@@ -27,12 +28,14 @@ logger = logging.getLogger(__name__)
 class Model:
     """A trained model that is ready to use. `dml.load` returns one.
 
-    An image is a path, the bytes of an image file, or a uint8 array [H, W] or [H, W, C]. It can
-    have any size, and is prepared as the run prepared its validation images.
+    An image is a path, the bytes of an image file, a PIL image, or a uint8 array [H, W] or
+    [H, W, C]. It can have any size, and is prepared as the run prepared its validation images. A
+    model with a `pixel_range` also takes arrays of other types, and scales them by it.
 
     Args:
         files: The model's file, or for an ensemble the file of each peer.
         allow_code: Whether the Python functions that a model names may run.
+        run: The run that made the model, if it is known.
 
     Attributes:
         name: The peer's name, or the peers' names joined by `+`.
@@ -42,7 +45,10 @@ class Model:
         bytes: The size of the files.
     """
 
-    def __init__(self, files: Sequence[StoragePath], allow_code: bool = False) -> None:
+    def __init__(
+        self, files: Sequence[StoragePath], allow_code: bool = False, run: RunFolder | None = None
+    ) -> None:
+        self._run = run
         self._members = [ModelFile(file, allow_code) for file in files]
         self._card = self._members[0].card  # the peers of a run share their classes and input
         self.name = "+".join(member.card.name for member in self._members)
@@ -116,7 +122,7 @@ class Model:
                 split = data.labelled(
                     str(source), self.classes, self.preprocessing, self._card.seed
                 )
-                return self.scores(split)
+                return self.scores(split) | {"warnings": self._warnings(split, str(source))}
             if matching.template is None and any(member.has_sibling for member in self._members):
                 logger.info(
                     f"No image is named as a template, so {self.name} uses only its probe net."
@@ -163,6 +169,17 @@ class Model:
         """Returns the median time for one prepared image on this machine, in milliseconds."""
         image = np.zeros((1, *self.shape), np.uint8)
         return latency.median_ms(lambda: [member.run(image) for member in self._members])
+
+    def _warnings(self, split: data.Split, source: str) -> list[str]:
+        warnings = training_images.warnings(split, source, self._card, self._run)
+        if absent := [
+            self.classes[i] for i in np.setdiff1d(range(len(self.classes)), split.labels)
+        ]:
+            warnings.append(
+                f"There is no image of {format_list(absent, 5)}, so these scores do not show "
+                "whether the model ever finds them."
+            )
+        return warnings
 
     def _log_probabilities(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """Yields float32 [batch, classes] for each batch."""

@@ -5,11 +5,11 @@ from pathlib import Path
 from dml.config import Teacher
 from dml.data import Dataset
 from dml.models.card import Card, HeadSpec
-from dml.models.locate import locate
 from dml.models.network import build_network, for_serving
 from dml.nets import hub
 from dml.serving import formats
 from dml.serving.formats import keras_file
+from dml.serving.locate import locate
 from dml.teachers import backbone
 from dml.teachers.spec import read_card
 from dml.teachers.teacher_pass import TeacherPass
@@ -55,6 +55,7 @@ def write_model(teacher: Teacher, dataset: Dataset, seed: int, path: Path) -> No
         classes=dataset.classes,
         shape=preprocessing.shape,
         resize=preprocessing.resize,
+        pixel_range=preprocessing.pixel_range,
         image_size=preprocessing.shape[:2],
         seed=seed,
         fingerprint=dataset.fingerprint,

@@ -1,5 +1,7 @@
 """A pretrained backbone from the hub as a teacher. It has an embedding, and knows no classes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dml import nets
@@ -40,7 +42,7 @@ def load(teacher: Teacher, dataset: Dataset) -> LoadedTeacher:
 def preprocessing_of(teacher: Teacher, dataset: Dataset) -> Preprocessing:
     """Returns how the backbone takes the data's images."""
     size = teacher.image_size or default_size(dataset)
-    return Preprocessing((*size, 3), dataset.preprocessing.resize)
+    return replace(dataset.preprocessing, shape=(*size, 3))
 
 
 def build(name: str, preprocessing: Preprocessing) -> LoadedTeacher:

@@ -11,24 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dml.backend import Tensor, keras, tf
 from dml.config import Teacher
-from dml.data import Dataset, Preprocessing, Shape
-from dml.errors import InputError
+from dml.data import Dataset, Shape
+from dml.errors import InputError, cause_text
 from dml.losses import Outputs
-from dml.models.locate import locate
 from dml.serving.formats import saved_model
-from dml.serving.model_file import MIN_PROBABILITY
-from dml.teachers import slim
+from dml.serving.locate import locate
+from dml.teachers import keras2, slim
 from dml.teachers.base import ForeignNet, LoadedTeacher
-from dml.teachers.outputs import are_probabilities, class_names, find_outputs
+from dml.teachers.outputs import are_probabilities, as_logits, class_names, find_outputs, trial_rows
 from dml.teachers.view import NORMALISATIONS, cast_pixels, resize_for_teacher
 
 logger = logging.getLogger(__name__)
-
-TRIAL_IMAGES = 4  # on which a teacher is run once, to see what it gives
 
 
 def load(
@@ -43,7 +38,7 @@ def load(
         needs_classes: Whether any student uses the teacher's logits.
 
     Returns:
-        The teacher. It gives logits even if the model ends in a softmax.
+        The teacher. It gives logits even if the model ends in a softmax or in sigmoids.
     """
     model = _open(teacher, allow_code)
     shape = input_shape(teacher, model.input_shape, dataset)
@@ -59,28 +54,28 @@ def load(
             outputs = replace(outputs, embedding=outputs.logits)
         return outputs.map(lambda tensor: tf.cast(tensor, tf.float32))
 
-    def forward_from_probabilities(images: Tensor) -> Outputs:
-        outputs = forward(images)  # log-probabilities are logits, up to a constant
-        return replace(outputs, logits=tf.math.log(tf.maximum(outputs.logits, MIN_PROBABILITY)))
-
     try:
-        trial_images = dataset.train.read(np.arange(min(TRIAL_IMAGES, len(dataset.train))))
-        scores = forward(trial_images).logits.numpy()
+        scores = forward(dataset.train.read(trial_rows(dataset))).logits.numpy()
     except Exception as error:
-        cause = " ".join(str(error).split())
         raise InputError(
-            f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause:.300}"
+            f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause_text(error)}."
         ) from error
-    preprocessing = Preprocessing(shape, dataset.preprocessing.resize)
+    preprocessing = replace(dataset.preprocessing, shape=shape)
     if teacher.outputs == "embedding":
         return LoadedTeacher(model.net, model.parameters, [], preprocessing, forward)
+    takes_log = are_probabilities(teacher, scores)
+
+    def forward_to_logits(images: Tensor) -> Outputs:
+        outputs = forward(images)
+        return replace(outputs, logits=as_logits(outputs.logits, takes_log, keras.ops))
+
     has_classes = needs_classes or teacher.classes
     return LoadedTeacher(
         net=model.net,
         parameters=model.parameters,
         classes=class_names(teacher, scores.shape[1], dataset) if has_classes else [],
         preprocessing=preprocessing,
-        forward=forward_from_probabilities if are_probabilities(teacher, scores) else forward,
+        forward=forward_to_logits,
     )
 
 
@@ -104,13 +99,19 @@ def input_shape(teacher: Teacher, own_shape: tuple[int | None, ...], dataset: Da
 
 
 def _open_keras(path: Path, allow_code: bool) -> ForeignNet:
+    is_old = False
     try:
-        model = keras.saving.load_model(path, compile=False, safe_mode=not allow_code)
+        if is_old := keras2.is_keras_2(path):
+            model = keras2.load(path, allow_code)
+        else:
+            model = keras.saving.load_model(path, compile=False, safe_mode=not allow_code)
         (model_input,) = model.inputs
     except Exception as error:
         cure = " If you trust it to run, add --allow-code." if "safe_mode" in str(error) else ""
-        cause = " ".join(str(error).split())
-        raise InputError(f"Keras cannot open {path} as a teacher: {cause:.160}.{cure}") from error
+        raise InputError(
+            f"Keras cannot open {path} as a teacher: {cause_text(error)}."
+            + (f" {keras2.CURE}" if is_old else cure)
+        ) from error
     dense_layers = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
     if dense_layers and len(model.outputs) == 1:  # what its classifier reads is its embedding
         with contextlib.suppress(ValueError):
@@ -142,5 +143,8 @@ def _as_outputs(outputs: Any) -> Outputs:
     """Finds the scores among a model's outputs. Without an `embedding`, they serve as that too."""
     if not isinstance(outputs, dict):
         outputs = dict(enumerate(tf.nest.flatten(outputs)))
-    scores, embedding = (tf.reshape(x, (-1, x.shape[-1])) for x in find_outputs(outputs))
+    scores, embedding = (
+        tf.reshape(x, (-1, x.shape[-1] if len(x.shape) > 1 else 1))
+        for x in find_outputs(outputs, keras.ops)
+    )
     return Outputs(logits=scores, embedding=embedding)

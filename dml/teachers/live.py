@@ -10,16 +10,16 @@ from dml.evaluation.ensemble import ensemble_embeddings, ensemble_log_probabilit
 from dml.losses import Outputs
 from dml.models.card import ENSEMBLE_NET
 from dml.models.fast_layers import speed_up
-from dml.models.locate import locate
 from dml.models.network import read_outputs, with_features
 from dml.nets import hub
 from dml.runs.storage import StoragePath
 from dml.serving import formats
 from dml.serving.formats import keras_file
+from dml.serving.locate import locate
 from dml.teachers import backbone, foreign
 from dml.teachers.base import Forward, LoadedTeacher
 from dml.teachers.head import LinearHead
-from dml.teachers.outputs import class_columns
+from dml.teachers.outputs import ClassColumns
 from dml.teachers.spec import read_card
 from dml.teachers.view import cast_pixels, resize_for_teacher, visible_window
 
@@ -36,6 +36,7 @@ class TeacherModel:
         infer: The model, on the students' uint8 images [batch, height, width, channels].
         classifies: Whether its logits are those of the data's classes. If they are not, only its
             features can be used.
+        known_classes: The data's classes that it knows, if it lacks some.
     """
 
     name: str
@@ -44,6 +45,7 @@ class TeacherModel:
     may_be_misread: bool
     infer: Forward
     classifies: bool = True
+    known_classes: tuple[int, ...] | None = None
 
 
 def load(
@@ -65,7 +67,7 @@ def load(
     card = read_card(teacher)
     model = open_model(teacher, dataset, allow_code, needs_classes)
     window = visible_window(card.preprocessing, dataset) if card else None
-    columns = class_columns(model.classes, dataset.classes)
+    columns = ClassColumns.of(model.classes, dataset.classes, allow_some=needs_classes)
     kernel, bias = head.kernel_and_bias() if head else (None, None)
 
     def infer(images: Tensor) -> Outputs:
@@ -74,7 +76,8 @@ def load(
             return replace(outputs, logits=outputs.embedding @ kernel + bias)
         if columns is None:
             return outputs
-        return replace(outputs, logits=tf.gather(outputs.logits, columns, axis=1))
+        logits = columns(outputs.logits, keras.ops)
+        return replace(outputs, logits=logits, known_classes=columns.known_classes)
 
     return TeacherModel(
         name=str(teacher.name),
@@ -83,6 +86,7 @@ def load(
         may_be_misread=card is None and head is None,
         infer=infer,
         classifies=head is not None or columns is not None,
+        known_classes=columns.known_classes if columns and not head else None,
     )
 
 

@@ -5,7 +5,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,14 @@ from scipy.special import log_softmax
 
 from dml.backend import silenced, tf
 from dml.config import Teacher
-from dml.data import Dataset, Preprocessing
-from dml.errors import InputError
+from dml.data import Dataset
+from dml.errors import InputError, cause_text
 from dml.losses import Outputs
-from dml.models.locate import locate
 from dml.serving.formats import onnx_file
-from dml.serving.model_file import MIN_PROBABILITY
+from dml.serving.locate import locate
 from dml.teachers import outputs
 from dml.teachers.base import OfflineModel
-from dml.teachers.foreign import TRIAL_IMAGES, input_shape
+from dml.teachers.foreign import input_shape
 from dml.teachers.head import LinearHead
 from dml.teachers.spec import read_card
 from dml.teachers.view import NORMALISATIONS
@@ -61,12 +60,13 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
         try:
             file = (_open_onnx if path.suffix.lower() == ".onnx" else _open_tflite)(path)
         except Exception as error:  # the runtimes' errors share no other base
-            cause = " ".join(str(error).split())
-            raise InputError(f"Cannot open {teacher.path} as a teacher: {cause:.300}") from error
+            raise InputError(
+                f"Cannot open {teacher.path} as a teacher: {cause_text(error)}."
+            ) from error
     channels_first = file.shape[:1] in [(1,), (3,)] and file.shape[2:] not in [(1,), (3,)]
     own_shape = (*file.shape[1:], file.shape[0]) if channels_first else file.shape
     shape = input_shape(teacher, own_shape, dataset)
-    preprocessing = Preprocessing(shape, card.resize if card else dataset.preprocessing.resize)
+    preprocessing = replace(card.preprocessing if card else dataset.preprocessing, shape=shape)
 
     def run_as(normalise: str, images: np.ndarray) -> Outputs:
         inputs = np.asarray(NORMALISATIONS[normalise](images.astype(np.float32)))
@@ -77,9 +77,8 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
             rows = [outputs.find_outputs(file.run(image[None])) for image in inputs]
             rows = [tuple(map(np.atleast_2d, row)) for row in rows]
         except Exception as error:
-            cause = " ".join(str(error).split())
             raise InputError(
-                f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause:.300}"
+                f"{teacher.path} fails on {shape[0]}x{shape[1]} images: {cause_text(error)}."
             ) from error
         scores, embeddings = (
             _pooled(np.concatenate(x), channels_first) for x in zip(*rows, strict=True)
@@ -90,20 +89,20 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
     order = np.random.default_rng(0).permutation(len(dataset.train))
     order = order[dataset.train.labels[order] < NORMALISATION_IMAGES // 8][:NORMALISATION_IMAGES]
     images = dataset.train.prepared_as(preprocessing, budget=0).read(order)
-    scores = run_as(teacher.normalise or "unit", images[:TRIAL_IMAGES]).logits
+    scores = run_as(teacher.normalise or "unit", images[: outputs.TRIAL_IMAGES]).logits
     is_embedding = outputs.is_embedding(teacher, scores.shape[1], dataset)
     classes = [] if is_embedding else outputs.class_names(teacher, scores.shape[1], dataset)
     takes_log = not is_embedding and outputs.are_probabilities(teacher, scores)
 
     def logits_as(normalise: str, images: np.ndarray) -> Outputs:
         result = run_as(normalise, images)
-        if not takes_log:
+        if is_embedding:
             return result
-        return Outputs(np.log(np.maximum(result.logits, MIN_PROBABILITY)), result.embedding)
+        return replace(result, logits=outputs.as_logits(result.logits, takes_log))
 
     normalise: str = teacher.normalise or ("none" if file.takes_pixels else "")
     if not normalise:
-        columns = outputs.class_columns(classes, dataset.classes)
+        columns = outputs.ClassColumns.of(classes, dataset.classes, allow_some=True)
         names = [name for name in TRIED_NORMALISATIONS if shape[2] == 3 or name != "imagenet"]
         labels = dataset.train.labels[order]
         normalise = min(names, key=lambda name: _loss(logits_as(name, images), labels, columns))
@@ -125,13 +124,13 @@ def _pooled(values: np.ndarray, channels_first: bool) -> np.ndarray:
     return values.mean(axis=tuple(range(1, values.ndim - 1)))
 
 
-def _loss(result: Outputs, labels: np.ndarray, columns: list[int] | None) -> float:
+def _loss(result: Outputs, labels: np.ndarray, columns: outputs.ClassColumns | None) -> float:
     """Returns the cross-entropy of a model's logits or, if it has none, of a fitted head."""
     if not (np.isfinite(result.logits).all() and np.isfinite(result.embedding).all()):
         return math.inf
     if columns is None:
         return LinearHead(result.embedding, np.unique(labels, return_inverse=True)[1]).loss
-    log_probabilities = log_softmax(result.logits[:, columns], axis=1)
+    log_probabilities = log_softmax(columns(result.logits), axis=1)
     return -log_probabilities[np.arange(len(labels)), labels].mean()
 
 

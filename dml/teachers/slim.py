@@ -13,8 +13,9 @@ from typing import Any
 from dml import extras
 from dml.backend import Tensor, tf
 from dml.config import Teacher
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
 from dml.losses import Outputs
+from dml.paths import plain_path
 from dml.private_api import restore_tensor_alias
 from dml.runs.storage import LocalPath, StoragePath
 from dml.teachers.base import ForeignNet
@@ -59,12 +60,19 @@ def files_to_hash(prefix: str) -> list[StoragePath]:
 
 def load(teacher: Teacher) -> ForeignNet:
     """Builds the net that a resolved block names, and restores its checkpoint."""
+    with plain_path(Path(teacher.path)) as prefix:
+        return _load(teacher, str(prefix))
+
+
+def _load(teacher: Teacher, prefix: str) -> ForeignNet:
     net = str(teacher.net)
     try:
-        reader = tf.train.load_checkpoint(teacher.path)
+        reader = tf.train.load_checkpoint(prefix)
         shapes = reader.get_variable_to_shape_map()
     except Exception as error:
-        raise InputError(f"Cannot read the checkpoint {teacher.path}: {error!s:.200}") from error
+        raise InputError(
+            f"Cannot read the checkpoint {teacher.path}: {cause_text(error)}."
+        ) from error
     mismatch = f"{teacher.path} is not a checkpoint of {net}. Check the teacher's 'net'."
     class_counts = [
         shape[-1] for name, shape in shapes.items() if re.search(_CLASSIFIER_KERNEL, name)

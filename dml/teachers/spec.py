@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import logging
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ from dml.config import Teacher
 from dml.data import Dataset
 from dml.errors import InputError, format_list, unknown
 from dml.models.card import Card
-from dml.models.locate import absolute, locate
 from dml.nets import hub
 from dml.runs.storage import StoragePath
 from dml.serving import formats
+from dml.serving.locate import absolute, locate
 from dml.teachers import backbone, slim
 
 logger = logging.getLogger(__name__)
@@ -163,9 +164,14 @@ def _read_classes(file: str) -> list[str]:
 
 
 def check_classes(path: str, teacher_classes: Sequence[str], data_classes: Sequence[str]) -> None:
-    """Refuses a teacher that does not have each of `data_classes` exactly once."""
+    """Refuses a teacher that knows under two of `data_classes`, or has one twice or misspelt."""
     counts = Counter(teacher_classes)
-    if missing := [name for name in data_classes if name not in counts]:
+    if len(teacher_classes) == 1 and len(data_classes) == 2 and set(counts) < set(data_classes):
+        return  # the class that a lone output scores
+    missing = [name for name in data_classes if name not in counts]
+    spare = {re.sub(r"[\W_]", "", name.casefold()) for name in counts.keys() - set(data_classes)}
+    is_misspelt = any(re.sub(r"[\W_]", "", name.casefold()) in spare for name in missing)
+    if missing and (is_misspelt or len(data_classes) - len(missing) < 2):
         raise InputError(
             f"The teacher {path} has other classes: it knows {format_list(teacher_classes)}, but "
             f"not {format_list(missing)}. Classes are matched by name. Rename them, fine-tune it "
@@ -175,7 +181,12 @@ def check_classes(path: str, teacher_classes: Sequence[str], data_classes: Seque
         raise InputError(
             f"The teacher {path} has two classes called '{duplicates[0]}'. Rename one."
         )
-    if 0 < len(data_classes) < len(teacher_classes):
+    if missing:
+        logger.info(
+            f"The teacher {path} does not know {format_list(missing)}, so it teaches only the "
+            f"other {len(data_classes) - len(missing)} classes."
+        )
+    elif 0 < len(data_classes) < len(teacher_classes):
         logger.info(
             f"The teacher {path} knows {len(teacher_classes)} classes, of which "
             f"{len(data_classes)} are used."

@@ -21,7 +21,7 @@ from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1  # part of every key, so that another format never reads these files
+FORMAT = 2  # part of every key, so that another format never reads these files
 CHUNK_IMAGES = 64
 KEPT_LOGITS = 100  # of each image
 

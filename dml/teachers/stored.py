@@ -36,6 +36,7 @@ class StoredTeacher:
     parameters: int
     may_be_misread: bool
     classifies: bool
+    known_classes: tuple[int, ...] | None
     classes: int
     width: int
     latency_ms: float | None

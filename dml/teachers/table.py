@@ -1,6 +1,5 @@
 """A teacher that is only a table: a `.npz` with logits or an embedding for each image's path."""
 
-import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
 
@@ -8,10 +7,10 @@ import numpy as np
 
 from dml.config import Teacher
 from dml.data import Dataset, Split
+from dml.data.files import path_parts
 from dml.errors import InputError, format_list
 from dml.losses import Outputs
-from dml.models.locate import locate
-from dml.serving.model_file import MIN_PROBABILITY
+from dml.serving.locate import locate
 from dml.teachers import outputs
 
 NET = "table"
@@ -35,6 +34,7 @@ class Table:
     def __init__(self, teacher: Teacher, dataset: Dataset) -> None:
         arrays = _read(teacher.path)
         paths, names = arrays.pop("paths").astype(str).ravel(), arrays.pop("classes", None)
+        arrays = {key: x[:, None] if x.ndim == 1 else x for key, x in arrays.items()}
         has_scores = bool(set(outputs.SCORE_NAMES) & set(arrays))
         self._scores, self._embeddings = outputs.find_outputs(arrays)
         for values in (self._scores, self._embeddings):
@@ -50,8 +50,8 @@ class Table:
         self.classes: list[str] = []
         if has_scores and not outputs.is_embedding(teacher, self._scores.shape[1], dataset):
             self.classes = outputs.class_names(teacher, self._scores.shape[1], dataset)
-            if outputs.are_probabilities(teacher, self._scores):
-                self._scores = np.log(np.maximum(self._scores.astype("f4"), MIN_PROBABILITY))
+            takes_log = outputs.are_probabilities(teacher, self._scores)
+            self._scores = outputs.as_logits(self._scores.astype("f4"), takes_log)
 
         splits = [*dataset.splits().values(), *filter(None, [dataset.unlabelled])]
         images = [split.name(index) for split in splits for index in range(len(split))]
@@ -109,6 +109,5 @@ def _match(images: Sequence[str], paths: Sequence[str], file: str) -> np.ndarray
 
 def _endings(path: str) -> Iterator[Parts]:
     """Yields the endings of a path, the longest first."""
-    path = unicodedata.normalize("NFC", path).strip().replace("\\", "/")
-    parts = tuple(part for part in path.split("/") if part not in ("", "."))
+    parts = path_parts(path)
     return (parts[start:] for start in range(len(parts)))

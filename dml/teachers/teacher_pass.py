@@ -22,7 +22,7 @@ from dml.serving import latency
 from dml.teachers import backbone, live, portable, spec, store, table
 from dml.teachers.base import LoadedTeacher, OfflineModel
 from dml.teachers.head import LinearHead
-from dml.teachers.outputs import class_columns
+from dml.teachers.outputs import ClassColumns
 from dml.teachers.stored import SplitOutputs, StoredTeacher
 
 logger = logging.getLogger(__name__)
@@ -71,14 +71,14 @@ class TeacherPass:
         self._teacher, self._dataset = teacher, dataset
         self._allow_code, self._needs_classes = allow_code, needs_classes
         self._key: list[object] = [spec.digest(teacher.path, bool(teacher.net)), teacher.image_size]
-        self._key.append(dataset.preprocessing.resize)
+        self._key += [dataset.preprocessing.resize, dataset.preprocessing.pixel_range]
         if not hub.is_hub_name(teacher.path):  # the data may decide how it is read
             block = teacher.model_dump(
                 mode="json", exclude={"path", "name", "views", "max_test_images"}
             )
             self._key += [block, needs_classes, dataset.fingerprint, dataset.shape]
         self.description = description = self._describe()
-        self._columns = class_columns(description.classes, dataset.classes)
+        self._columns = ClassColumns.of(description.classes, dataset.classes, needs_classes)
         if description.classes and needs_classes and not teacher.classes:  # else `resolve` did it
             with logs.quiet():
                 spec.check_classes(teacher.path, description.classes, dataset.classes)
@@ -125,6 +125,7 @@ class TeacherPass:
             parameters=description.parameters,
             may_be_misread=bool(description.classes) and not spec.read_card(self._teacher),
             classifies=self._columns is not None or not description.classes,
+            known_classes=self._columns.known_classes if self._columns else None,
             classes=len(dataset.classes),
             width=records["embedding"].shape[1],
             latency_ms=description.latency_ms,
@@ -162,7 +163,7 @@ class TeacherPass:
         outputs = self._outputs(split, indices, view)
         if not (np.isfinite(outputs.logits).all() and np.isfinite(outputs.embedding).all()):
             raise InputError(f"The teacher {self._teacher.name} gives NaN or infinite outputs.")
-        logits = None if self._columns is None else outputs.logits[:, self._columns]
+        logits = None if self._columns is None else self._columns(outputs.logits)
         return store.to_records(outputs.embedding, logits)
 
     def _outputs(self, split: Split, indices: np.ndarray, view: int) -> Outputs:

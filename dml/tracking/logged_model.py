@@ -11,7 +11,10 @@ from dml.tracking.mlflow_run import MlflowRun
 
 MODEL_TAG = "dml.model"
 # The model carries a copy of this package, which is on no package index. The copy needs these.
-_REQUIREMENTS = "filelock keras numpy pillow platformdirs pydantic pyyaml scipy tensorflow"
+_REQUIREMENTS = (
+    "filelock google-crc32c keras numpy pillow pillow-heif platformdirs pydantic pyyaml scipy "
+    "tensorflow"
+)
 
 
 def log(mlflow_run: MlflowRun, file: StoragePath, step: int = 0) -> str:
@@ -23,24 +26,58 @@ def log(mlflow_run: MlflowRun, file: StoragePath, step: int = 0) -> str:
         step: The training step that the model is shown at.
 
     Returns:
-        The `models:/` URI of the run's model.
+        The URI of the run's model.
     """
     from mlflow.entities import LoggedModelOutput
 
-    if MODEL_TAG not in mlflow_run.tags:
-        client, run_id = mlflow_run.client, mlflow_run.id
-        name = mlflow_run.name.replace(".", "_")  # MLflow allows no dot here
-        model_id = client.create_logged_model(mlflow_run.experiment_id, name, run_id).model_id
-        with tempfile.TemporaryDirectory() as scratch, file.local() as path:
-            folder = _save_pyfunc(path, Path(scratch), run_id, model_id)
+    if is_logged(mlflow_run):
+        return mlflow_run.tags[MODEL_TAG]
+    client, run_id = mlflow_run.client, mlflow_run.id
+    model_id = _new_model_id(mlflow_run)
+    with tempfile.TemporaryDirectory() as scratch, file.local() as path:
+        folder = _save_pyfunc(path, Path(scratch), run_id, model_id)
+        if model_id:
             client.log_model_artifacts(model_id, str(folder))
-        client.finalize_logged_model(model_id, "READY")
-        client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
-        mlflow_run.set_tag(MODEL_TAG, f"models:/{model_id}")
+            client.finalize_logged_model(model_id, "READY")
+            client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
+        else:
+            client.log_artifacts(run_id, str(folder), "model")
+    mlflow_run.set_tag(MODEL_TAG, f"models:/{model_id}" if model_id else f"runs:/{run_id}/model")
     return mlflow_run.tags[MODEL_TAG]
 
 
-def _save_pyfunc(file: Path, scratch: Path, run_id: str, model_id: str) -> Path:
+def is_logged(mlflow_run: MlflowRun) -> bool:
+    """Returns whether a run has a model, which nobody has deleted."""
+    from mlflow.exceptions import MlflowException
+
+    uri = mlflow_run.tags.get(MODEL_TAG, "")
+    if uri.startswith("models:/"):
+        try:
+            mlflow_run.client.get_logged_model(uri.removeprefix("models:/"))
+        except MlflowException as error:
+            if error.get_http_status_code() != 404:
+                raise
+            return False
+    return bool(uri)
+
+
+def _new_model_id(mlflow_run: MlflowRun) -> str | None:
+    """Returns None for a store from before MLflow 3, where a model is an artifact of its run."""
+    from mlflow.exceptions import MlflowException
+
+    name = mlflow_run.name.replace(".", "_")  # MLflow allows no dot here
+    try:
+        client = mlflow_run.client
+        return client.create_logged_model(mlflow_run.experiment_id, name, mlflow_run.id).model_id
+    except NotImplementedError:
+        return None
+    except MlflowException as error:
+        if error.get_http_status_code() not in (404, 501):
+            raise
+        return None
+
+
+def _save_pyfunc(file: Path, scratch: Path, run_id: str, model_id: str | None) -> Path:
     """Writes the model in MLflow's format, with a copy of dml, and returns its folder."""
     import mlflow
 

@@ -1,6 +1,5 @@
 """Writes to one MLflow run, as often as needed, without anything arriving twice."""
 
-import os
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -35,36 +34,26 @@ class Point:
     timestamp: float
 
 
-def open_experiment(client: Any, uri: str) -> str:
-    """Returns the id of the experiment $MLFLOW_EXPERIMENT_NAME or `dml`, creating it if need be."""
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "dml")
-    if not client.get_experiment_by_name(name):
-        file = store.sqlite_file(uri)
-        tags = {"mlflow.experimentKind": "custom_model_development"}  # opens the training view
-        try:
-            client.create_experiment(name, store.artifact_root(file) if file else None, tags)
-        except Exception:
-            if not client.get_experiment_by_name(name):  # else another run was quicker
-                raise
-    return client.get_experiment_by_name(name).experiment_id
-
-
 def find_run(client: Any, experiment_id: str, dml_id: str) -> Any:
-    """Returns MLflow's record of the run that is tagged with `dml_id`, or None."""
-    return next(iter(client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{dml_id}'")), None)
+    """Returns MLflow's record of the run that is tagged with `dml_id`, deleted or not, or None."""
+    from mlflow.entities import ViewType
+
+    runs = client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{dml_id}'", ViewType.ALL)
+    return min(runs, key=lambda run: run.info.lifecycle_stage == "deleted", default=None)
 
 
 class MlflowRun:
     """A run in MLflow, which knows what it holds and sends only what is new.
 
     It is looked up by dml's id before it is created. So a run whose creation was never confirmed
-    is not made again.
+    is not made again, and one that was deleted is restored.
 
     Args:
         client: An `MlflowClient`.
         experiment_id: The experiment that holds the run.
         dml_id: The id in a folder's summary, followed by `/NAME` for a member or a stage.
         name: The name that MLflow shows.
+        started: When it began, in seconds since 1970. The default is now.
         parent: The run that it is nested in, if any.
 
     Attributes:
@@ -78,29 +67,32 @@ class MlflowRun:
         experiment_id: str,
         dml_id: str,
         name: str,
+        started: float | None,
         parent: "MlflowRun | None" = None,
     ) -> None:
         self.client, self.experiment_id, self.name = client, experiment_id, name
-        self._dml_id = dml_id
+        self._dml_id, self._started = dml_id, started
         tags = {ID_TAG: dml_id, "mlflow.source.name": "dml", "mlflow.source.type": "LOCAL"}
         if parent:
             tags[PARENT_TAG] = parent.id
         # A pipeline's process and its sender may both come here.
         with store.lock(f"runs of {dml_id.partition('/')[0]}"):
             run = find_run(client, experiment_id, dml_id)
-            run = run or client.create_run(experiment_id, tags=tags, run_name=name)
+            run = run or client.create_run(experiment_id, _milliseconds(started), tags, name)
+        if run.info.lifecycle_stage == "deleted":
+            client.restore_run(run.info.run_id)
         self.id: str = run.info.run_id
         self.tags: dict[str, str] = dict(run.data.tags)
-        self._status = run.info.status
+        self._status, self._end_time = run.info.status, run.info.end_time
         self._param_names = set(run.data.params)
-        self._last_steps = {
-            metric: max(point.step for point in client.get_metric_history(self.id, metric))
-            for metric in run.data.metrics
-        }
+        self._last_steps = {metric.key: metric.step for metric in run.data.to_proto().metrics}
+        if parent:
+            self.set_tag(PARENT_TAG, parent.id)  # an earlier parent may be gone for good
 
-    def child(self, name: str) -> "MlflowRun":
+    def child(self, name: str, started: float | None = None) -> "MlflowRun":
         """Finds or creates the run `name` that is nested in this one."""
-        return MlflowRun(self.client, self.experiment_id, f"{self._dml_id}/{name}", name, self)
+        dml_id, started = f"{self._dml_id}/{name}", started or self._started
+        return MlflowRun(self.client, self.experiment_id, dml_id, name, started, self)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """Sends the params that the run does not have yet. MLflow lets none of them change."""
@@ -127,9 +119,26 @@ class MlflowRun:
             self.client.log_batch(self.id, metrics=batch)
             self._last_steps |= {metric.key: metric.step for metric in batch}
 
-    def log_results(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Sends one point for each metric, at `step` and the present time."""
-        self.log_points(Point(name, value, step, time.time()) for name, value in metrics.items())
+    def log_results(
+        self, metrics: Mapping[str, float], step: int = 0, at: float | None = None
+    ) -> None:
+        """Sends one point for each metric, at `step` and the time `at`, which by default is now."""
+        at = at or time.time()
+        self.log_points(Point(name, value, step, at) for name, value in metrics.items())
+
+    def mirror(self, files: Iterable[StoragePath], folder: str | None = None) -> set[str]:
+        """Uploads those of `files` that exist, unless the run has them with the same size.
+
+        Returns:
+            The names of the artifacts that were there before, if any of `files` exists.
+        """
+        sizes = {file: file.size() for file in files if file.exists()}  # a folder has no size
+        listed = self.client.list_artifacts(self.id, folder) if sizes else []
+        present = {entry.path.rpartition("/")[2]: entry.file_size for entry in listed}
+        for file, size in sizes.items():
+            if file.name not in present or present[file.name] != size:
+                self.log_file(file, folder)
+        return set(present)
 
     def log_file(self, file: StoragePath, folder: str | None = None) -> None:
         """Uploads a file as an artifact, at the top of the run's artifacts or into `folder`."""
@@ -142,16 +151,20 @@ class MlflowRun:
             self.client.set_tag(self.id, name, str(value)[:MAX_TAG_LENGTH])
             self.tags[name] = str(value)
 
-    def set_status(self, status: str) -> None:
-        """Gives the run MLflow's counterpart of a summary's status."""
+    def set_status(self, status: str, ended: float | None = None) -> None:
+        """Gives the run MLflow's counterpart of a summary's status, and the time of its end."""
         mlflow_status = _MLFLOW_STATUSES[status]
-        if mlflow_status == self._status:
+        if mlflow_status == self._status and _milliseconds(ended) in (None, self._end_time):
             return
         if status == "running":
             self.client.update_run(self.id, status=mlflow_status)
         else:
-            self.client.set_terminated(self.id, mlflow_status)
-        self._status = mlflow_status
+            self.client.set_terminated(self.id, mlflow_status, _milliseconds(ended))
+        self._status, self._end_time = mlflow_status, _milliseconds(ended)
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return int(seconds * 1000) if seconds else None
 
 
 def _valid_name(name: str) -> str:

@@ -1,5 +1,7 @@
 """Shows a pipeline as one tree of MLflow runs: the pipeline, its stages, and their peers."""
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 from dml.config import flatten
@@ -8,7 +10,8 @@ from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.runs.summary import FolderSummary, PipelineSummary, Repeats, SeedGain, StageRecord
 from dml.tracking import logged_model, registry, store
-from dml.tracking.mlflow_run import PARENT_TAG, MlflowRun, find_run, open_experiment
+from dml.tracking.experiments import callers_choice, open_experiment
+from dml.tracking.mlflow_run import PARENT_TAG, MlflowRun, find_run
 
 
 class PipelineSync:
@@ -23,9 +26,9 @@ class PipelineSync:
     def __init__(self, pipeline: RunFolder, summary: FolderSummary, uri: str) -> None:
         self._pipeline = pipeline
         client = store.connect(uri)
-        self.parent = MlflowRun(
-            client, open_experiment(client, uri), summary.id, pipeline.root.name
-        )
+        experiment = open_experiment(client, uri, summary.mlflow.run_id if summary.mlflow else None)
+        started = summary.started or _times_of_stages(pipeline, summary, min)
+        self.parent = MlflowRun(client, experiment, summary.id, pipeline.root.name, started)
         self.parent.set_tag("dml.folder", pipeline)
         self._sent_statuses: dict[str, str] = {}  # by the folder of the stage
 
@@ -42,7 +45,11 @@ class PipelineSync:
             self._sent_statuses[record.folder] = status
         if summary.repeats:
             self._send_repeats(summary.repeats)
-        self.parent.set_status(summary.status)
+        ended = None
+        if summary.status != "running":
+            ended = summary.ended or _times_of_stages(self._pipeline, summary, max)
+            self.parent.mirror([self._pipeline.report_file, self._pipeline.pipeline_file])
+        self.parent.set_status(summary.status, ended)
 
     def _adopt(self, run: RunFolder) -> bool:
         """Nests a training stage under the pipeline. Returns False if it is not in MLflow yet."""
@@ -50,13 +57,15 @@ class PipelineSync:
             return False
         client = self.parent.client
         stage_run = find_run(client, self.parent.experiment_id, run.summary().id)
-        if stage_run:
+        if stage_run and stage_run.info.lifecycle_stage == "deleted":
+            client.restore_run(stage_run.info.run_id)
+        if stage_run and stage_run.data.tags.get(PARENT_TAG) != self.parent.id:
             client.set_tag(stage_run.info.run_id, PARENT_TAG, self.parent.id)
         return bool(stage_run)
 
     def _send_stage(self, record: StageRecord, status: str) -> None:
         """Sends a stage that does not train: numbers as metrics, the rest as tags, and files."""
-        stage_run = self.parent.child(record.folder)
+        stage_run = self.parent.child(record.folder, record.started)
         values = flatten(record.result)
         numbers = {key: value for key, value in values.items() if type(value) in (int, float)}
         stage_run.log_results({key.replace(".", "/"): value for key, value in numbers.items()})
@@ -66,9 +75,8 @@ class PipelineSync:
             stage_run.set_tag("dml.error", record.error)
         if status == "finished":
             folder = self._pipeline.stage(record.folder).root
-            for name in folder.children():
-                stage_run.log_file(folder / name)
-        stage_run.set_status(status)
+            stage_run.mirror(folder / name for name in folder.children())
+        stage_run.set_status(status, record.ended)
 
     def _send_repeats(self, repeats: Repeats) -> None:
         for mean in [*repeats.peers, repeats.all]:
@@ -79,6 +87,14 @@ class PipelineSync:
                     metrics["gain_low"], metrics["gain_high"] = mean.interval
             prefixed = {f"{mean.name or 'all'}/{name}": value for name, value in metrics.items()}
             self.parent.log_results(prefixed, repeats.count)
+
+
+def _times_of_stages(
+    pipeline: RunFolder, summary: FolderSummary, pick: Callable[..., float | None]
+) -> float | None:
+    """Returns the first or the last time on the stages' curves, for a summary that has no times."""
+    stages = [pipeline.stage(record.folder) for record in getattr(summary, "stages", [])]
+    return pick((record["time"] for stage in stages for record in stage.history()), default=None)
 
 
 def register(
@@ -97,9 +113,10 @@ def register(
     Returns:
         The version's `models:/` URI.
     """
-    summary = pipeline.summary()
+    summary, choice = pipeline.summary(), callers_choice(uri)
     try:
         with store.using(uri):
+            os.environ.update(choice)
             stage_run = PipelineSync(pipeline, summary, uri).parent.child(stage)
             source = logged_model.log(stage_run, file)
             return registry.register(stage_run.client, name, source, stage_run.id, tags)

@@ -38,11 +38,14 @@ def fetch(model: str, uri: str, folder: StoragePath) -> str:
     if not model.startswith(PREFIX):
         return model
     if store.is_absent(uri):
+        uri = store.registry_uri() or uri
+    if store.is_absent(uri):
         raise InputError(f"{model} needs an MLflow store. Name it with --tracking-uri.")
     with tempfile.TemporaryDirectory() as scratch, store.using(uri):
         from mlflow.artifacts import download_artifacts
 
         try:
+            store.check_answers(store.registry_uri() or uri)
             download = Path(download_artifacts(model, dst_path=scratch))
         except Exception as error:
             raise InputError(
@@ -75,20 +78,34 @@ def register(client: Any, name: str, source: str, run_id: str, tags: dict[str, A
     Args:
         client: An `MlflowClient`.
         name: The registered model, which is created if it is new.
-        source: The `models:/` URI of the logged model.
+        source: The URI of the logged model.
         run_id: The MLflow run that logged it.
         tags: The tags of the version.
 
     Returns:
         The version's URI, `models:/NAME/NUMBER`.
     """
-    query = f"name = '{name}'"
-    if not client.search_registered_models(query):
-        client.create_registered_model(name)
-    for version in client.search_model_versions(query):
-        if version.source == source:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.create_registered_model(name)  # Unity Catalog cannot search by name
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            raise
+    model_id = source.removeprefix(PREFIX) if source.startswith(PREFIX) else None
+    if store.registry_uri() not in (None, client.tracking_uri) and not store.is_databricks(
+        client.tracking_uri
+    ):
+        # Another store cannot look the model up, so it gets the place of its files.
+        run_files = f"{client.get_run(run_id).info.artifact_uri}/model"
+        source = client.get_logged_model(model_id).artifact_location if model_id else run_files
+        if source.startswith("mlflow-artifacts:/") and not source.startswith("mlflow-artifacts://"):
+            server = store.redact(client.tracking_uri).rstrip("/")
+            source = f"{server}/api/2.0/mlflow-artifacts/artifacts{source.partition(':')[2]}"
+        model_id = None
+    for version in client.search_model_versions(f"name = '{name}'"):
+        if version.source == source or version.run_id == run_id:
             return f"{PREFIX}{name}/{version.version}"
     texts = {key: str(value) for key, value in tags.items()}
-    model_id = source.removeprefix(PREFIX)
     version = client.create_model_version(name, source, run_id, texts, model_id=model_id)
     return f"{PREFIX}{name}/{version.version}"

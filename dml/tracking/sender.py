@@ -21,12 +21,14 @@ from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.runs.summary import PipelineSummary, Tracking
 from dml.tracking import store
+from dml.tracking.experiments import callers_choice
 from dml.tracking.pipelines import PipelineSync
 from dml.tracking.sync import MlflowSync
 
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SYNCS = 3
+MAX_SECONDS_BETWEEN_SYNCS = 30  # after failures
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,7 @@ def sending(run: RunFolder, uri: str, on_synced: Callable[[Tracking], None]) -> 
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(run)],
         # The URI may hold a password. Other users can see an argument, but not the environment.
-        env=os.environ | store.settings() | {store.URI_VARIABLE: uri},
+        env=os.environ | store.settings() | callers_choice(uri) | {store.URI_VARIABLE: uri},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -112,10 +114,11 @@ def _send_until(
 ) -> SyncState:
     """Syncs until `ended` is set, and once more. Reports each new state, and returns the last."""
     working_folder = Path.cwd()
-    with contextlib.suppress(Exception):  # connecting is slow, so do it while the nets are built
-        store.connect(uri)
+    if not ended.is_set():
+        with contextlib.suppress(Exception):  # connecting is slow, so do it while nets are built
+            store.connect(uri)
     syncer: Any = None  # an `MlflowSync` or a `PipelineSync`, whichever the folder needs
-    reported = SyncState()
+    reported, synced, pause = SyncState(), None, SECONDS_BETWEEN_SYNCS
     # The sender of a killed process must be done before that of the resumed one begins.
     with store.lock(f"sender of {run.summary().id}"):
         while True:
@@ -128,21 +131,26 @@ def _send_until(
                 summary = run.summary()
                 if is_last and summary.status == "running":
                     summary = summary.model_copy(update={"status": "interrupted"})
-                if isinstance(summary, PipelineSummary):
+                content = (summary, run.history_file.size())
+                if syncer and content != synced:
+                    store.check_answers(uri)
+                if isinstance(summary, PipelineSummary):  # its stages appear in MLflow meanwhile
                     syncer = syncer or PipelineSync(run, summary, uri)
                     syncer.sync(summary)
-                elif summary.peers:
+                elif summary.peers and not (syncer and content == synced):
                     syncer = syncer or MlflowSync(run, summary, uri)
                     syncer.sync(summary)
+                synced, pause = content, SECONDS_BETWEEN_SYNCS
                 state = SyncState(run_id=syncer.parent.id if syncer else None)
             except Exception as error:
                 syncer, state = None, SyncState(problem=store.explain(error, uri))
+                pause = min(2 * pause, MAX_SECONDS_BETWEEN_SYNCS)
             if state not in (reported, SyncState()):
                 report(state)
                 reported = state
             if is_last:
                 return state
-            ended.wait(SECONDS_BETWEEN_SYNCS)
+            ended.wait(pause)
 
 
 def _main() -> None:

@@ -6,6 +6,7 @@ call to it belongs inside a `using` block.
 
 import contextlib
 import hashlib
+import importlib.metadata
 import io
 import logging
 import os
@@ -20,19 +21,24 @@ from urllib.parse import unquote
 import filelock
 
 from dml import environment
-from dml.errors import InputError
-from dml.runs.folder import default_tracking_uri
+from dml.errors import InputError, cause_text, causes
+from dml.paths import require_utf8
+from dml.runs.folder import DATABASES, default_tracking_uri, sqlite_uri
 from dml.runs.summary import FolderSummary
 
 OFF = "none"
 SQLITE = "sqlite:///"
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
-_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
-_MLFLOW_LOGGERS = ("mlflow", "alembic")
-# With its own defaults, MLflow sends telemetry and waits four minutes for a server that is down.
-_QUIET_AND_IMPATIENT = {
+REGISTRY_VARIABLE = "MLFLOW_REGISTRY_URI"
+_SCHEMES = ("http", "https", *DATABASES, "databricks", "databricks-uc")
+_MLFLOW_LOGGERS = ("mlflow", "alembic", "urllib3")
+_PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
+SECONDS_TO_ANSWER = 10
+_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    # A 429 or a 503 is tried again after 0, 2, 4, 8, 16 and 32 s, or when the server says.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "6",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
@@ -56,14 +62,32 @@ def choose(
     uri = uri or fallback or default_tracking_uri()
     if uri.lower() == OFF:
         return OFF
-    if uri.startswith(SQLITE):
-        return SQLITE + str(Path(uri.removeprefix(SQLITE)).expanduser().absolute())
-    if not re.match(rf"({'|'.join(_SCHEMES)})(\+\w+)?://.|databricks$", uri) or "sqlite:" in uri:
+    if file := sqlite_file(uri):
+        require_utf8(file := file.expanduser().absolute())
+        return sqlite_uri(file)
+    scheme = re.match(r"([a-z][\w-]*)(\+\w+)?:.|databricks(-uc)?$", uri)
+    if scheme and scheme[1] and scheme[1] not in _SCHEMES:
+        if scheme[1] in importlib.metadata.entry_points(group="mlflow.tracking_store").names:
+            return uri
+        if plugin := _PLUGINS.get(scheme[1]):
+            raise InputError(f"MLflow needs a plugin for '{redact(uri)}'. Install {plugin}.")
+        scheme = None
+    if not scheme or (scheme[1] and "://" not in uri) or "sqlite:" in uri:
         raise InputError(
             f"'{redact(uri)}' is no tracking URI. Give http://HOST:PORT, sqlite:///FILE.db, "
-            "the URI of another database, or none."
+            "the URI of another database or of an installed MLflow plugin, or none."
         )
     return uri
+
+
+def registry_uri() -> str | None:
+    """Returns the model registry that the user has named apart from the store, if they have."""
+    return os.environ.get(REGISTRY_VARIABLE) or None
+
+
+def is_databricks(uri: str) -> bool:
+    """Returns whether the store is a Databricks workspace."""
+    return uri.startswith("databricks")
 
 
 def recorded(summary: FolderSummary | None) -> str | None:
@@ -73,7 +97,7 @@ def recorded(summary: FolderSummary | None) -> str | None:
 
 def sqlite_file(uri: str) -> Path | None:
     """Returns the file of a SQLite store, or None for any other store."""
-    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
+    return Path(unquote(uri.removeprefix(SQLITE))) if uri.startswith(SQLITE) else None
 
 
 def is_absent(uri: str) -> bool:
@@ -96,20 +120,18 @@ def redact(uri: str) -> str:
 
 def explain(error: BaseException, uri: str) -> str:
     """Returns the root cause of a failed call in one line, without the credentials in `uri`."""
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    text = " ".join(str(error).split()) or type(error).__name__
+    text = cause_text(causes(error)[-1])
     if not sqlite_file(uri):
         login = uri.rpartition("@")[0].partition("://")[2]
         for secret in [*login.split(":", 1), *re.findall(r"[?&][^=&]*=([^&]+)", uri)]:
             for spelling in {secret, unquote(secret)} - {""}:
                 text = text.replace(spelling, "***")
-    return text[:300].rstrip(".")
+    return text
 
 
 def settings() -> dict[str, str]:
     """Returns the environment variables that dml's calls to MLflow get. The user's values win."""
-    return {name: os.environ.get(name, value) for name, value in _QUIET_AND_IMPATIENT.items()}
+    return {name: os.environ.get(name, value) for name, value in _SETTINGS.items()}
 
 
 @contextlib.contextmanager
@@ -178,7 +200,17 @@ def connect(uri: str) -> Any:
 
     if (file := sqlite_file(uri)) and not file.exists():
         _create_sqlite_store(file)
-    return mlflow.MlflowClient(uri, uri)
+    check_answers(uri)
+    return mlflow.MlflowClient(uri, registry_uri())
+
+
+def check_answers(uri: str) -> None:
+    """Raises at once if a server is down. MLflow would try it for as long as one that is busy."""
+    import requests
+
+    if uri.startswith(("http://", "https://")):
+        with contextlib.suppress(requests.exceptions.SSLError):  # MLflow may have the certificate
+            requests.get(f"{redact(uri).rstrip('/')}/health", timeout=SECONDS_TO_ANSWER)
 
 
 def _create_sqlite_store(file: Path) -> None:
@@ -192,5 +224,5 @@ def _create_sqlite_store(file: Path) -> None:
     ):
         if not file.exists():
             draft = Path(scratch, file.name)
-            SqlAlchemyStore(SQLITE + str(draft), artifact_root(file)).engine.dispose()
+            SqlAlchemyStore(sqlite_uri(draft), artifact_root(file)).engine.dispose()
             draft.replace(file)

@@ -4,13 +4,25 @@ The folder is the record and MLflow is a view of it, so whatever an outage held 
 at any later time, by the same code.
 """
 
+import json
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from dml.config import flatten
+from dml.evaluation import figures
+from dml.runs import history
+from dml.runs.checkpoint_files import MANIFEST
 from dml.runs.folder import RunFolder
 from dml.runs.summary import MemberSummary, PeerSummary, Scores, Summary, TeacherSummary
+from dml.serving.locate import locate
 from dml.tracking import logged_model, store
-from dml.tracking.mlflow_run import MlflowRun, Point, open_experiment
+from dml.tracking.experiments import open_experiment
+from dml.tracking.mlflow_run import MlflowRun, Point
+
+SENT_TAG = "dml.sent"  # the ending whose outcome a run has
+HISTORY_TAG = "dml.history"  # how much of `history.jsonl` had been sent by then
+RECORDS_AT_ONCE = 20_000
 
 # These keys of the config say nothing about a single member.
 _PARENT_ONLY = ("peers", "optimizer", "baseline", "checkpoint_every", "keep_checkpoints")
@@ -30,7 +42,9 @@ class MlflowSync:
     def __init__(self, run: RunFolder, summary: Summary, uri: str) -> None:
         self._run = run
         client = store.connect(uri)
-        self.parent = MlflowRun(client, open_experiment(client, uri), summary.id, run.root.name)
+        experiment = open_experiment(client, uri, summary.mlflow.run_id if summary.mlflow else None)
+        started = summary.started or next(iter(self._record_times()), None)
+        self.parent = MlflowRun(client, experiment, summary.id, run.root.name, started)
         self._children = {member.name: self.parent.child(member.name) for member in summary.members}
         config = run.config().model_dump(mode="json")
         config["tensorboard"] = None  # it may change on resuming, and a param may not
@@ -38,22 +52,38 @@ class MlflowSync:
             config["distill"] = None
         self._describe_parent(summary, config)
         self._describe_members(summary, config)
+        self._position = history.Position()
+        # What an earlier sync has sent still counts, if every run that it sent it to is there.
+        if all(SENT_TAG in child.tags for child in self._children.values()):
+            self._position = history.Position(*json.loads(self.parent.tags.get(HISTORY_TAG, "[]")))
 
     def sync(self, summary: Summary) -> None:
         """Sends the new points of every curve, the status, and the outcome of a run that ended."""
-        records = self._run.history()
-        for member_name, mlflow_run in [(None, self.parent), *self._children.items()]:
-            mlflow_run.log_points(
-                Point(metric, value, record["step"], record["time"])
-                for record in records
-                if record["member"] == member_name
-                for metric, value in record["metrics"].items()
-            )
+        self._log_new_points()
         self.parent.set_tag("dml.resumed_from", summary.resumed_from)
+        ended = None
         if summary.status != "running":
-            self._log_outcome(summary)
+            ended = summary.ended or max(self._record_times(), default=None)
+            self._log_outcome(summary, ended)
         for mlflow_run in [*self._children.values(), self.parent]:
-            mlflow_run.set_status(summary.status)
+            mlflow_run.set_status(summary.status, ended)
+
+    def _record_times(self) -> Iterator[float]:
+        """The curves stand in for the times of a run whose summary lacks them."""
+        records = history.records_from(self._run.history_file, history.Position())
+        return (record["time"] for record, _ in records)
+
+    def _log_new_points(self) -> None:
+        records = history.records_from(self._run.history_file, self._position)
+        while chunk := list(islice(records, RECORDS_AT_ONCE)):
+            for member_name, mlflow_run in [(None, self.parent), *self._children.items()]:
+                mlflow_run.log_points(
+                    Point(metric, value, record["step"], record["time"])
+                    for record, _ in chunk
+                    if record["member"] == member_name
+                    for metric, value in record["metrics"].items()
+                )
+            _, self._position = chunk[-1]
 
     def _describe_parent(self, summary: Summary, config: dict[str, Any]) -> None:
         """Logs the whole config, the size of the data, and the size of each net."""
@@ -61,8 +91,9 @@ class MlflowSync:
         sizes["classes"] = len(summary.classes)
         nets = ",".join(peer.net for peer in summary.peers)
         self.parent.log_params({"nets": nets} | flatten(config) | sizes)
+        if "dml.folder" not in self.parent.tags:
+            self.parent.log_file(self._run.config_file)
         self.parent.set_tag("dml.folder", self._run)
-        self.parent.log_file(self._run.config_file)
         models: list[Scores] = [*summary.peers, *summary.teachers]
         columns = {"name", "net", "parameters"}
         self._log_table("parameters", [model.model_dump(include=columns) for model in models])
@@ -84,40 +115,57 @@ class MlflowSync:
                 twin_params = flatten(params | dict.fromkeys(_TOGETHER_ONLY))
                 self._children[twin.name].log_params(twin_params | {"role": "baseline"})
 
-    def _log_outcome(self, summary: Summary) -> None:
-        """Logs the last checkpoint, the results or the error, and the summary, once an ending."""
-        ending = f"{summary.status} at step {summary.steps}"
-        if self.parent.tags.get("dml.sent") == ending:
-            return
-        if checkpoints := self._run.checkpoint_names():
-            newest = self._run.checkpoints / checkpoints[-1]
-            for name, child in self._children.items():
-                child.log_file(newest / f"{name}.npz", "checkpoint")
-                child.log_file(newest / "checkpoint.json", "checkpoint")
+    def _log_outcome(self, summary: Summary, ended: float | None) -> None:
+        """Logs the last checkpoint, the results or the error, and the run's files."""
+        run, ending = self._run, f"{summary.status} at step {summary.steps}"
+        checkpoints = run.checkpoint_names()
+        for member in summary.members:
+            child = self._children[member.name]
+            if checkpoints:
+                newest = run.checkpoints / checkpoints[-1]
+                files = [newest / f"{member.name}.npz", newest / MANIFEST]
+                if child.tags.get(SENT_TAG) == ending:
+                    child.mirror(files, "checkpoint")
+                else:  # an earlier checkpoint has the same size
+                    for file in filter(lambda file: file.exists(), files):
+                        child.log_file(file, "checkpoint")
+            if summary.status == "finished":
+                self._log_member(member, summary.steps, ended)
+            child.set_tag(SENT_TAG, ending)
         if summary.status == "finished":
-            for member in summary.members:
-                self._log_member(member, summary.steps)
-            self._log_comparison(summary)
+            self._log_comparison(summary, ended)
         if summary.error or "dml.error" in self.parent.tags:
             self.parent.set_tag("dml.error", summary.error or "")
-        self.parent.client.log_dict(self.parent.id, summary.model_dump(), "summary.json")
-        self.parent.set_tag("dml.sent", ending)
+        present = self.parent.mirror([run.config_file, run.report_file])
+        if self.parent.tags.get(SENT_TAG) != ending or run.summary_file.name not in present:
+            self.parent.client.log_dict(self.parent.id, summary.model_dump(), run.summary_file.name)
+        self._log_evaluations()
+        self.parent.set_tag(HISTORY_TAG, json.dumps(self._position))
+        self.parent.set_tag(SENT_TAG, ending)
 
-    def _log_member(self, member: MemberSummary, step: int) -> None:
+    def _log_member(self, member: MemberSummary, step: int, ended: float | None) -> None:
         """Logs the scores and the model of a finished member to its child run."""
         child = self._children[member.name]
         metrics = _final_metrics(member) | {"best_step": member.best_step}
         metrics |= {f"test/{name}": value for name, value in _gain_metrics(member).items()}
         if isinstance(member, PeerSummary) and member.pruning:
             metrics |= {f"pruning/{name}": value for name, value in member.pruning}
-        child.log_results(metrics, step)
-        logged_model.log(child, self._run.model_file(member.name), step)
+        child.log_results(metrics, step, ended)
+        if not logged_model.is_logged(child):
+            logged_model.log(child, locate(f"{self._run}:{member.name}")[0], step)
         template_net = self._run.model_file(f"{member.name}.template")
-        for file in (template_net, self._run.alignment_sheet(member.name)):
-            if file.exists():
-                child.log_file(file)
+        child.mirror([template_net, self._run.alignment_sheet(member.name)])
 
-    def _log_comparison(self, summary: Summary) -> None:
+    def _log_evaluations(self) -> None:
+        folder = self._run.evaluations
+        self.parent.mirror((folder / name for name in folder.children()), folder.name)
+        for name in folder.children():
+            if name.endswith(".json"):
+                numbers = figures.numbers(self._run.evaluation(name))
+                prefix = name.removesuffix(".json")
+                self.parent.log_results({f"{prefix}/{key}": v for key, v in numbers.items()})
+
+    def _log_comparison(self, summary: Summary, ended: float | None) -> None:
         """Logs the accuracy of every model to the parent run, as metrics and as a table."""
         split = summary.final_split
         metrics = _final_metrics(summary.ensemble, "ensemble/") if summary.ensemble else {}
@@ -127,7 +175,7 @@ class MlflowSync:
             row = {f"{split}_accuracy": model.splits()[split]["accuracy"]} | _gain_metrics(model)
             metrics |= {f"{model.name}/{column}": value for column, value in row.items()}
             rows.append({"name": model.name} | row)
-        self.parent.log_results(metrics, summary.steps)
+        self.parent.log_results(metrics, summary.steps, ended)
         self._log_table("comparison", rows)
 
     def _log_table(self, name: str, rows: list[dict[str, Any]]) -> None:

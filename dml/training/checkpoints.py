@@ -7,33 +7,25 @@ A member's arrays have these keys, where NAME is a weight's name such as `stem_c
 - `optimizer/NAME/SLOT` is the optimizer's state for a weight or for a loss's variable.
 - `masks/NAME` is 0 where a kernel is pruned.
 
+`models.json` describes the models, so that they can be made from a checkpoint alone.
+
 Each checkpoint holds the best weights so far, so older ones can always be deleted. Batches,
 augmentation and dropout are functions of the seed and the step, and have no state to save.
 """
 
 import io
 import json
-import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dml.errors import InputError, TrainingError, format_list
-from dml.runs.folder import RunFolder, check_format
-from dml.runs.storage import StoragePath
+from dml.errors import InputError, format_list
+from dml.runs.checkpoint_files import FORMAT, MANIFEST, MODELS, newest_checkpoint
+from dml.runs.folder import RunFolder
 from dml.training import checkpoint_format_1
 from dml.training.member import Member
-
-logger = logging.getLogger(__name__)
-
-FORMAT = 2
-MANIFEST = "checkpoint.json"
-
-
-class _Damaged(Exception):
-    """A checkpoint cannot be read. The message says what is wrong with it."""
 
 
 def save(run: RunFolder, step: int, members: Sequence[Member], progress: Mapping[str, Any]) -> None:
@@ -54,6 +46,8 @@ def save(run: RunFolder, step: int, members: Sequence[Member], progress: Mapping
             np.savez(buffer, allow_pickle=False, **member.state())
             checksums[member.name] = zlib.crc32(buffer.getbuffer())
             (folder / f"{member.name}.npz").write(buffer.getvalue())
+        descriptions = {member.name: member.model_descriptions for member in members}
+        (folder / MODELS).write(json.dumps(descriptions).encode())
         manifest = {"format": FORMAT, "step": step, "crc32": checksums, "progress": progress}
         (folder / MANIFEST).write(json.dumps(manifest).encode())
     except OSError:
@@ -79,51 +73,25 @@ def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, A
         InputError: A member's weights have other names or shapes than the checkpoint's.
         TrainingError: Every checkpoint is damaged.
     """
-    names = run.checkpoint_names()
-    for name in reversed(names):
-        try:
-            manifest, files = _read(run.checkpoints / name)
-        except _Damaged as error:
-            logger.info(
-                f"The checkpoint {name} is damaged ({error}), so the one before it is used."
-            )
-            continue
-        for member in members:
-            if member.name not in files:
-                raise _changed(member, name, "the checkpoint has no member of that name")
-            _restore_member(member, files[member.name], manifest["format"], name)
-        if manifest["format"] == 1:
-            checkpoint_format_1.add_task_loss(manifest["progress"])
-        return manifest["step"], manifest["progress"]
-    if names:
-        raise TrainingError(
-            f"Every checkpoint in {run.checkpoints} is damaged. Delete them to start again."
-        )
-    return 0, {}
+    if not (checkpoint := newest_checkpoint(run)):
+        return 0, {}
+    manifest, name = checkpoint.manifest, checkpoint.folder.name
+    for member in members:
+        if member.name not in checkpoint.files:
+            raise _changed(member, name, "the checkpoint has no member of that name")
+        _restore_member(member, checkpoint.arrays(member.name), manifest["format"], name)
+    if manifest["format"] == 1:
+        checkpoint_format_1.add_task_loss(manifest["progress"])
+    return manifest["step"], manifest["progress"]
 
 
 def _folder_name(step: int) -> str:
     return f"step-{step:09d}"
 
 
-def _read(folder: StoragePath) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Returns a checkpoint's manifest and each member's file, once their checksums are right."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read())
-        check_format(manifest, FORMAT, folder)
-        files = {name: (folder / f"{name}.npz").read() for name in manifest["crc32"]}
-    except FileNotFoundError as error:
-        raise _Damaged("a file is missing") from error
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise _Damaged(f"{MANIFEST} cannot be read") from error
-    for name, content in files.items():
-        if zlib.crc32(content) != manifest["crc32"][name]:
-            raise _Damaged(f"{name}.npz has the wrong checksum")
-    return manifest, files
-
-
-def _restore_member(member: Member, content: bytes, format_number: int, checkpoint: str) -> None:
-    arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+def _restore_member(
+    member: Member, arrays: dict[str, np.ndarray], format_number: int, checkpoint: str
+) -> None:
     if format_number == 1:
         try:
             arrays = checkpoint_format_1.with_names(arrays, member)

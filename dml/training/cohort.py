@@ -7,9 +7,10 @@ import numpy as np
 from dml import losses, teachers
 from dml.backend import Tensor
 from dml.config import plugins
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
 from dml.losses import Outputs
 from dml.models.network import as_outputs
+from dml.paths import DiskFull
 from dml.plan.plan import Plan
 from dml.random_state import seeded
 from dml.training.initial_nets import build_nets
@@ -80,7 +81,8 @@ class Cohort:
         outputs = {teacher.name: teacher.infer(images) for teacher in self.live_teachers}
         for teacher in self.stored_teachers:
             classes, end = teacher.classes, teacher.classes + teacher.width
-            outputs[teacher.name] = Outputs(targets[:, :classes], targets[:, classes:end])
+            logits, embedding = targets[:, :classes], targets[:, classes:end]
+            outputs[teacher.name] = Outputs(logits, embedding, known_classes=teacher.known_classes)
             targets = targets[:, end:]
         return outputs
 
@@ -106,10 +108,12 @@ class Cohort:
             return {}
         others = [peer.name for peer in self.peers if peer is not member]
         others += [teacher.name for teacher in self.teachers if teacher.classifies]
-        logits = outputs[member.name].logits
-        return {
-            f"kl_to_{name}": losses.kl_divergence(outputs[name].logits, logits) for name in others
-        }
+        divergences = {}
+        for name in others:
+            known = outputs[name].known_classes
+            target, own = (outputs[n].for_classes(known).logits for n in (name, member.name))
+            divergences[f"kl_to_{name}"] = losses.kl_divergence(target, own)
+        return divergences
 
 
 def _check_saves(member: Member) -> None:
@@ -118,8 +122,10 @@ def _check_saves(member: Member) -> None:
         return
     try:
         member.model_bytes()
+    except DiskFull:
+        raise
     except Exception as error:
         raise InputError(
             f"Keras cannot save {member.card.net}. Give its own layers a get_config method. "
-            f"({' '.join(str(error).split()):.200})"
+            f"({cause_text(error)})"
         ) from error

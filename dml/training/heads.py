@@ -1,6 +1,6 @@
 """A member's heads: its task losses, each with the classifier that gives it its logits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,15 +28,20 @@ class Heads:
         options: The options of each task loss, by name and in order.
         classifier: The net's `logits` layer.
         context: The member and its run.
+        class_weights: The factor of each class, for the losses that take such.
 
     Attributes:
         modules: The losses and the second classifier, by the prefix of their variables' names.
     """
 
     def __init__(
-        self, options: Mapping[str, TaskLossOptions], classifier: Model, context: LossContext
+        self,
+        options: Mapping[str, TaskLossOptions],
+        classifier: Model,
+        context: LossContext,
+        class_weights: Sequence[float] | None = None,
     ) -> None:
-        self._classifier = classifier
+        self._classifier, self._class_weights = classifier, class_weights
         self._losses = {name: entry.build(context) for name, entry in options.items()}
         self.modules: dict[str, Loss] = {
             f"loss/{name}": loss for name, loss in self._losses.items()
@@ -63,10 +68,15 @@ class Heads:
         """Returns the weighted terms of all task losses, by name."""
         if self._second_classifier:
             outputs = replace(outputs, logits=self._second_classifier(outputs.embedding))
+        weighted = batch
+        if self._class_weights:
+            weighted = replace(batch, labels=batch.labels * np.array(self._class_weights, "f4"))
         return {
             term: loss.options.weight * value
             for loss in self._losses.values()
-            for term, value in loss(outputs, batch).items()
+            for term, value in loss(
+                outputs, weighted if loss.options.takes_class_weights else batch
+            ).items()
         }
 
     def fitting_terms(self, outputs: Outputs, batch: LossBatch) -> dict[str, Tensor]:

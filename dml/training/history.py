@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dml.evaluation.classify import macro_precision_recall
+from dml.runs import history
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Metrics
 from dml.training.train_step import StepReport
@@ -58,7 +59,11 @@ class History:
 
     def __init__(self, run: RunFolder, step: int) -> None:
         self._file = run.history_file
-        self._lines = [json.dumps(record) for record in run.history() if record["step"] <= step]
+        records = history.records_from(self._file, history.Position())
+        self._length = max(
+            (end.offset for record, end in records if record["step"] <= step), default=0
+        )
+        self._lines: list[str] = []
         self._written = 0.0
 
     def add(self, step: int, member: str | None, metrics: Metrics, prefix: str = "") -> None:
@@ -68,7 +73,11 @@ class History:
         self._lines.append(json.dumps(record))
 
     def write(self, now: bool) -> None:
-        """Writes the file, if that must happen `now` or has not happened for a while."""
+        """Appends the new points, if that must happen `now` or has not happened for a while."""
         if now or time.monotonic() - self._written > SECONDS_BETWEEN_WRITES:
-            self._file.write("".join(line + "\n" for line in self._lines).encode())
+            content = "".join(line + "\n" for line in self._lines).encode()
+            if self._length and (self._file.size() or 0) < self._length:  # it was cut meanwhile
+                self._length = 0
+            self._file.write_after(self._length, content)
+            self._length, self._lines = self._length + len(content), []
             self._written = time.monotonic()

@@ -12,7 +12,7 @@ import numpy as np
 from dml import losses
 from dml.backend import Variable
 from dml.data import Dataset
-from dml.models.locate import locate
+from dml.errors import format_list
 from dml.models.network import build_network
 from dml.models.weights import copy_weights, is_frozen, named_weights
 from dml.nets.hub import inherit
@@ -20,6 +20,7 @@ from dml.plan.plan import MemberPlan, Plan
 from dml.runs.storage import storage_path
 from dml.serving import formats
 from dml.serving.formats import keras_file
+from dml.serving.locate import locate
 from dml.training.siblings import SiblingNets
 from dml.training.trainable_net import TrainableNet, check_unshared
 
@@ -81,12 +82,16 @@ def _load_init(member: MemberPlan, net: TrainableNet, dataset: Dataset, allow_co
         with (file if file.exists() else main_file).local() as path:
             card = formats.card_of(path)
             source = keras_file.load(path, card, allow_code)
-        same_classes, where = card.classes == dataset.classes, f"The init of {member.name}"
-        copied = copy_weights(source, network, member.init_only, same_classes, where)
+        numbers = {name: number for number, name in enumerate(card.classes)}
+        rows = {row: numbers[name] for row, name in enumerate(dataset.classes) if name in numbers}
+        where = f"The init of {member.name}"
+        copied = copy_weights(source, network, member.init_only, rows, where)
     total = len(network.weights)
     logger.info(
         f"{member.name} starts with {copied} of its {total} weight tensors from {member.init}."
     )
+    if rows and (new := [name for name in dataset.classes if name not in numbers]):
+        logger.info(f"It keeps what it knew of {len(rows):,} classes, and adds {format_list(new)}.")
 
 
 def _earlier_peer_with_same_weights(

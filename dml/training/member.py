@@ -1,13 +1,16 @@
 """A trainable member of a cohort: a peer, or a peer's baseline twin."""
 
 import contextlib
+import functools
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from dml import optim
-from dml.backend import Model, Tensor, Variable, tf
+from dml.backend import Model, Tensor, Variable, keras, tf
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.card import Card
@@ -156,10 +159,22 @@ class Member:
 
     def model_bytes(self, index: int = 0) -> bytes:
         """Returns the `.keras` file of one of its networks, with the present weights."""
-        network = self.net.for_saving()[index]
-        has_sibling = index == 0 and len(self.networks) > 1
-        update = {"stages": stage_ends(network), "has_sibling": has_sibling}
-        return keras_file.to_bytes(for_serving(network), self.card.model_copy(update=update))
+        return keras_file.to_bytes(*self._served(index))
+
+    @functools.cached_property
+    def model_descriptions(self) -> dict[str, Any]:
+        """The card, the layers and the weights' names of each model file, by its suffix."""
+        descriptions = {}
+        for index, suffix in enumerate(self.net.file_suffixes):
+            model, card = self._served(index)
+            with warnings.catch_warnings(action="ignore"):  # of Lambda layers
+                config = keras.saving.serialize_keras_object(model)
+            descriptions[suffix] = {
+                "card": card.model_dump(mode="json"),
+                "config": config,
+                "weights": self.net.names_of(model.weights),
+            }
+        return descriptions
 
     def save(self, run: RunFolder) -> None:
         """Writes the model file of each of its networks."""
@@ -169,6 +184,12 @@ class Member:
     def compressed_bytes(self) -> int:
         """Returns the size of its model file under zlib, which is what pruning lowers."""
         return len(zlib.compress(self.model_bytes()))
+
+    def _served(self, index: int) -> tuple[Model, Card]:
+        network = self.net.for_saving()[index]
+        has_sibling = index == 0 and len(self.networks) > 1
+        update = {"stages": stage_ends(network), "has_sibling": has_sibling}
+        return for_serving(network), self.card.model_copy(update=update)
 
     def _prune(self, sparsity: float) -> optim.Pruning:
         kernels = {
@@ -219,6 +240,7 @@ def _card(member: MemberPlan, plan: Plan) -> Card:
         classes=dataset.classes,
         shape=dataset.shape,
         resize=dataset.preprocessing.resize,
+        pixel_range=dataset.preprocessing.pixel_range,
         image_size=member.image_size,
         seed=plan.split_seed,
         fingerprint=dataset.fingerprint,

@@ -61,7 +61,7 @@ class Objective:
             epochs=self.epochs,
             random=np.random.default_rng(member.seed),
         )
-        self.heads = Heads(member.task_losses, classifier, context)
+        self.heads = Heads(member.task_losses, classifier, context, plan.class_weights)
         self._modules: dict[str, Loss] = dict(self.heads.modules)
         self._edges: dict[str, EdgeLoss] = {}
         for edge in member.edges:

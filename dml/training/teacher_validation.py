@@ -96,14 +96,15 @@ def _announce(teacher: AnyTeacher, metrics: Metrics, chance: float) -> None:
     if not math.isfinite(metrics["loss"]):
         raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
     score = f"The teacher {teacher.name} gets {metrics['accuracy']:.1%} on the validation images"
+    known_share = len(teacher.known_classes) * chance if teacher.known_classes else 1
     if "map" in metrics:
         logger.info(f"{score} at rank 1, and {metrics['map']:.1%} mAP.")
-    elif metrics["recall"] >= min(2 * chance, chance + 0.1):
+    elif metrics["recall"] >= min(2 * chance, chance + 0.1 * known_share):
         logger.info(f"{score}.")
     elif not teacher.may_be_misread:
         logger.warning(f"{score}, near chance ({chance:.1%}). It may do its students harm.")
     else:
         raise InputError(
             f"{score}, near chance ({chance:.1%}). "
-            "Check the classes, image_size and normalise of its block in the recipe."
+            "Check the classes, their order, image_size and normalise in its block in the recipe."
         )

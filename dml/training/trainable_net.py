@@ -104,6 +104,11 @@ class TrainableNet:
                 weight.assign(self.weights[name].numpy())
         return self._float32_networks
 
+    def names_of(self, weights: Sequence[Variable]) -> list[str]:
+        """Returns the names that weights of the networks from `for_saving` have in `weights`."""
+        names = {id(w): name for name, w in self._name_weights(self._float32_networks).items()}
+        return [names[id(weight)] for weight in weights]
+
     def _build_networks(self, build: Callable[[], Model]) -> list[Model]:
         return [build()]
 

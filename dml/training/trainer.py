@@ -15,7 +15,8 @@ import numpy as np
 
 from dml import data, logs
 from dml.config import TensorBoard
-from dml.errors import TrainingError, format_list
+from dml.errors import DataChanged, TrainingError, format_list
+from dml.paths import DiskFull
 from dml.plan import Plan, StepSchedule
 from dml.plan.time_budget import fitted_schedule
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
@@ -89,6 +90,7 @@ class Trainer:
         self._board = TensorBoardWriter(plan.tensorboard if towers.is_chief else TensorBoard(), run)
 
         self._saved_step = self.done
+        self._validated_step = progress.get("validated", self.done)
         self._best_scores = progress.get("best", {})
         self._timer = RunTimer(self._plan, progress.get("timed"))
         self._accumulators = {
@@ -119,13 +121,20 @@ class Trainer:
                 teachers=self._teachers,
             )
         )
-        batches = data.prefetched(self._read, range(self.done, schedule.steps))
+        batches = data.prefetched(self._read_or_error, range(self.done, schedule.steps))
         try:
             with closing(batches), closing(self._board):
+                if self._validated_step < self.done and schedule.validates(self.done):
+                    self._validate()  # changed images had prevented it
+                # The next batch is known a step early, so that all workers can stop together.
+                upcoming = next(batches, None)
+                self._stop_if_changed(isinstance(upcoming, DataChanged))
                 began = time.perf_counter()
-                for batch in batches:
+                while isinstance(batch := upcoming, data.Batch):
+                    upcoming = next(batches, None)
+                    has_changed = isinstance(upcoming, DataChanged)
                     self._board.before(self.done + 1)
-                    reports, stop = self._step(self.done, batch, should_stop())
+                    reports, stop = self._step(self.done, batch, should_stop() or has_changed)
                     self.done += 1
                     self._timer.add_step(time.perf_counter() - began)
                     self._record(reports)
@@ -137,14 +146,39 @@ class Trainer:
                     elif schedule.logs(self.done) and self._towers.is_chief:
                         self._history.write(now=False)
                     if stop and self.done < schedule.steps:
+                        self._stop_if_changed(has_changed)
                         return None
                     began = time.perf_counter()
             return self._finish()
-        except OSError as error:
-            self._fail(f"Cannot write to {self._run}: {error.strerror or error}.")
+        except DataChanged:
+            if self._saved_step < self.done and self._towers.workers == 1:
+                self._save()
+            raise
+        except (OSError, DiskFull) as error:
+            reason = f"Cannot write to {self._run}: {getattr(error, 'strerror', None) or error}."
+            self._fail(str(error) if isinstance(error, DiskFull) else reason)
 
     def _read(self, step: int) -> data.Batch:
         return self._batches.at(step, self._rows)
+
+    def _read_or_error(self, step: int) -> data.Batch | DataChanged:
+        try:
+            return self._read(step)
+        except DataChanged as error:
+            return error
+
+    def _stop_if_changed(self, has_changed: bool) -> None:
+        """Saves and stops on every worker, if an image that any of them needs has changed."""
+        if not self._towers.least_over_workers(not has_changed):
+            if self._saved_step < self.done:
+                self._save()
+            self._towers.least_over_workers(0)  # waits until the chief has saved
+            raise DataChanged("An image is gone or has changed, since it was checked.")
+
+    def _require_unchanged(self, split: data.Split | None) -> None:
+        """Workers cannot stop together in the middle of a split, so several check it beforehand."""
+        if split and self._towers.workers > 1:
+            self._stop_if_changed(bool(split.changed(only_unread=True)))
 
     def _fit_schedule(self, earlier: dict[str, int] | None) -> None:
         """Turns the time budget into steps, unless workers that were restarted have done so."""
@@ -184,8 +218,9 @@ class Trainer:
     def _validate(self) -> None:
         """Measures the members' averaged weights, and keeps those that are their best so far."""
         began = time.perf_counter()
+        self._require_unchanged(self._plan.dataset.validation)
         self._step.sync_batch_norm()
-        members = self.cohort.members
+        members, metric = self.cohort.members, self._plan.selected_by
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
@@ -194,11 +229,14 @@ class Trainer:
             self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
                 metrics, best = scores[member.name], self._best_scores.get(member.name)
-                is_best = best is None or selection_key(metrics) > selection_key(best)
+                is_best = best is None or selection_key(metrics, metric) > selection_key(
+                    best, metric
+                )
                 if is_best or self._plan.select == "last":
                     self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
                 self._history.add(self.done, member.name, metrics, "val/")
+        self._validated_step = self.done
         self._timer.add_validation(time.perf_counter() - began)
         self._emit(Validated(self.done, scores))
 
@@ -212,6 +250,7 @@ class Trainer:
         if self._towers.is_chief:
             progress = {
                 "best": self._best_scores,
+                "validated": self._validated_step,
                 "timed": self._timer.totals,
                 "windows": {name: totals.state() for name, totals in self._accumulators.items()},
                 "micro_batches": self._micro_batches,
@@ -227,6 +266,11 @@ class Trainer:
     def _finish(self) -> Results:
         """Measures and saves each member as it was at its best."""
         cohort, dataset = self.cohort, self._plan.dataset
+        if not self._best_scores:  # the run has become shorter, with fewer images
+            self._validate()
+            self._save()
+        self._require_unchanged(dataset.validation)
+        self._require_unchanged(dataset.test)
         for member in cohort.members:
             member.write_weights(member.best)
         predictions = {

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dml.data import Batches
 from tests import helpers
 from tests.helpers import DML, LINEAR, PLAIN, last_checkpoint, started, summary, wait_for
 
@@ -73,8 +74,10 @@ def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes
         pytest.skip("runs without the tests' own guard, so it needs a network namespace")
     (tmp_path / "home").mkdir()
     (tmp_path / "ray").mkdir()
+    (long_temporary := tmp_path / "scratch/someone/job-1234567/tmp").mkdir(parents=True)
     (tmp_path / "ray/ray_current_cluster").write_text("127.0.0.2:6379")  # of an earlier cluster
     bare = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "AWS_"))}
+    bare["TMPDIR"] = str(long_temporary)  # too long for the paths of Ray's sockets
     command = ["train", "--nets", f"{PLAIN},{LINEAR}", "--data", shapes, "--steps", 20]
     command += ["--batch-size", 16, "--augment", "strong"]
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", "trace.txt"]
@@ -98,3 +101,17 @@ def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes
     two, one = (summary(folder)["peers"][0]["test"] for folder in ("two", "one"))
     assert two == pytest.approx(one, abs=1e-5)
     helpers.assert_mirrored("two")
+
+
+def test_two_workers_save_together_when_an_image_that_one_needs_is_gone():
+    root = helpers.write_shapes(Path("set").absolute(), counts=[("all", 60)]) / "all"
+    keys = {"nets": LINEAR, "data": str(root), "steps": 60, "batch_size": 2}
+    dataset = helpers.planned(**keys).dataset
+    needed = dataset.train.name(Batches(dataset, 2, 0).at(40).indices[1])  # by the second worker
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in keys.items()]
+    with started([*DML, "train", *flags, "--workers=2", "--out=run", "--tracking-uri=none"]) as run:
+        wait_for(Path("run/config.yaml").exists, run)
+        Path(needed).unlink()
+        assert run.wait(300) == 1
+    assert f"{needed}. The run is saved at step 40" in Path("log.txt").read_text()
+    assert Path("run/checkpoints/step-000000040/checkpoint.json").exists()

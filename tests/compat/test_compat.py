@@ -67,7 +67,7 @@ def test_the_market_recipe_is_the_originals_market_script():
 def test_a_folder_of_images_never_replaces_the_records():
     write("bounding_box_train", [0, 1])
     Path("records/bounding_box_train").mkdir()
-    assert locate(translated().data.source)[1].name == "Market-1501 TFRecords"
+    assert locate(translated().data.source).layout.name == "Market-1501 TFRecords"
     write("bounding_box_train_1", [0, 1])
     assert "no other training images" in refusal("compat", "train", "--dataset_dir=records")
 

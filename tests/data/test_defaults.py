@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from dml import config
-from dml.data import IMAGENET_SIDE, defaults, load_image, of_run, prepare
+from dml.data import IMAGENET_SIDE, defaults, load_image, prepare
 from tests.data import pictures
 
 
@@ -92,12 +92,6 @@ def test_the_size_suits_the_number_of_photos_or_the_pretrained_weights(folder, m
     assert prepare(spec, 0, False, photo_side=IMAGENET_SIDE).shape == (200, 200, 3)
     monkeypatch.setattr(defaults, "PHOTO_SIDES", {7: 96, 8: 128, 9: 160})
     assert prepare(spec, 0, False).shape == (128, 128, 3)
-
-
-def test_a_run_from_before_the_resize_key_still_sees_stretched_photos(folder, load):
-    data = load(folder(pictures.photo), image_size=32, augment="shift", resize="stretch")
-    run = config.Config(data=data.spec.model_copy(update={"resize": None}))
-    assert of_run(run, data.fingerprint).preprocessing == data.preprocessing
 
 
 @pytest.mark.parametrize("turns", [0, 1])

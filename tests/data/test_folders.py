@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from dml.data import Preprocessing, labelled, prepare
-from dml.errors import InputError
+from dml.errors import DataChanged, InputError
 
 
 def names(split):
@@ -145,7 +145,12 @@ def test_small_data_is_decoded_once_and_large_data_streams(size, kept, tree, loa
     train = load(tree({"a": 7, "b": 7}), image_size=size).train
     first = train.read([0])
     Image.new("RGB", (8, 6)).save(train.name(0))
-    assert np.array_equal(train.read([0]), first) == kept
+    assert train.changed() == [train.name(0)]
+    if kept:
+        assert np.array_equal(train.read([0]), first)
+    else:
+        with pytest.raises(DataChanged, match=train.name(0)):
+            train.read([0])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from dml.data import find_images, load_image
-from dml.data.images import decode
+from dml.data.decoding import decode
 from dml.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -122,5 +122,5 @@ def test_a_mistyped_exif_tag_does_not_stop_the_rotation(orientation):
     turn = struct.pack("<HHII", 0x112, 3, 1, orientation)
     resolution_as_text = struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg(turn))))
-    image, size = decode(jpeg(turn, resolution_as_text), 64)
+    image, size, _ = decode(jpeg(turn, resolution_as_text), 64)
     assert np.array_equal(image, expected) and size == expected.size[::-1]

@@ -182,4 +182,4 @@ def test_a_market_file_without_an_identity_is_named(load):
 
 def test_split_folders_win_over_lists_beside_them():
     Path(folders(COLOUR), "train.txt").write_text("notes")
-    assert locate("set")[1].name == "class folders"
+    assert locate("set").layout.name == "class folders"

@@ -20,8 +20,7 @@ def read(said, tmp_path):
 
     def read(content):
         Path("m.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        source, layout = locate("m.csv")
-        part = layout.read(source)["train"]
+        part = locate("m.csv").read()["train"]
         paths = [str(Path(part.reader.name(row)).relative_to(tmp_path)) for row in part.rows]
         return list(zip(paths, part.names.tolist(), strict=True))
 
@@ -86,7 +85,7 @@ def test_a_missing_file_and_a_stray_spelling_are_named(read, said):
         (TABLE + "a/1.png,dog\n", "Lines 2 and 5 .* 'cat' and 'dog'"),
         (TABLE + "a/4.png,cat,dog\n", "Line 5 .* 3 cells under 2 headings"),
         (TABLE.replace("sea", '"sea'), "not closed"),
-        (TABLE.replace("a/", "C:\\photos\\"), "do not exist, such as .*C:/photos/1.png"),
+        (TABLE.replace("a/", "photos\\"), "do not exist, such as .*photos/1.png"),
         ("path,class,category\na/1.png,a,b", "several label columns"),
         ("path,split\na/1.png,train", "no label column"),
         ("path,label,split\na/1.png,cat,fold2", "Line 2 .* split 'fold2'"),

@@ -16,8 +16,8 @@ Y = np.arange(12) % 3 * 5
 def test_arrays_keep_their_pixels_and_labels(keys, labels, npz, load):
     data = load(npz(**{keys[0]: X, keys[1]: labels}, x_test=X[1:3], y_test=Y[1:3]))
     assert data.classes == ["0", "5", "10"]
-    rows = [int(data.train.name(i).removeprefix(keys[0]).strip("[]")) for i in range(11)]
-    assert np.array_equal(data.train.read(np.arange(11)), X[rows])
+    rows = [int(data.train.name(i).removeprefix(keys[0]).strip("[]")) for i in range(9)]
+    assert np.array_equal(data.train.read(np.arange(9)), X[rows])
     assert np.array_equal(data.train.labels * 5, Y[rows])
     assert (data.test.name(1), data.test.labels.tolist()) == ("x_test[1]", [1, 2])
 
@@ -32,7 +32,6 @@ def test_grey_arrays_get_one_channel_and_spare_arrays_are_named(npz, load, said)
     ("arrays", "message"),
     [
         ({"x": (X - X.mean()) / X.std(), "y": Y}, "undo any standardisation"),
-        ({"x": X.astype(int) * 2, "y": Y}, r"x 0\.\.510\. Scale"),
         ({"x": X * np.nan, "y": Y}, "nan"),
         ({"x": X * 1.0, "y": Y, "x_test": X / 255, "y_test": Y}, r"x_test 0\.\.1\. Scale them all"),
         ({"x": X.reshape(12, -1), "y": Y}, "Reshape"),

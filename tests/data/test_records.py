@@ -67,6 +67,13 @@ def test_records_are_read_in_any_order_and_a_bad_image_is_named_at_every_start(s
         assert part.names[38:42].tolist() == ["0", "1", "1", "0"]
 
 
+def test_a_flipped_bit_in_a_label_fails_the_checksum():
+    path = write("a.tfrecord", [{"encoded": png(0), "label": b"cat"}, *plain()])
+    path.write_bytes(path.read_bytes().replace(b"cat", b"bat"))
+    with pytest.raises(InputError, match=r"a\.tfrecord: the record at byte 0 .* checksum is wrong"):
+        read_records([path])
+
+
 def test_a_rewritten_file_is_indexed_again():
     for count in (4, 6):
         assert len(read_records([write("a.tfrecord", plain(count), "GZIP")])) == count
@@ -82,7 +89,7 @@ def test_only_the_training_records_of_market_are_classes(load):
         6,
         None,
     )
-    assert locate(".")[1].name == "Market-1501 TFRecords"
+    assert locate(".").layout.name == "Market-1501 TFRecords"
 
 
 def test_markets_gzipped_and_sharded_records_are_scored_and_surveyed():

@@ -1,16 +1,19 @@
 """Run folders on a real S3-compatible server: SeaweedFS, if `weed` is installed."""
 
 import contextlib
+import functools
 import json
+import os
 import secrets
 import shutil
+from pathlib import Path
 
 import boto3
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 
 import dml
-from dml.runs.storage import s3, storage_path
+from dml.runs.storage import lease, s3, s3_client, storage_path
 from tests import helpers
 from tests.helpers import LINEAR, NORMED, free_port, started, wait_for
 
@@ -71,25 +74,71 @@ def test_a_lease_holds_while_it_is_renewed_and_lapses_when_it_is_not(monkeypatch
     with folder.lock(), pytest.raises(dml.InputError, match="Another process"), folder.lock():
         pass
     (folder / ".lock").write(b"of a killed process")
-    monkeypatch.setattr(s3, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
     with folder.lock():
         assert (folder / ".lock").read() != b"of a killed process"
     assert not folder.exists()
 
 
-def test_a_process_whose_lease_was_taken_over_writes_no_more():
-    folder = storage_path("s3://runs/taken")
-
-    def refused():
-        try:
-            (folder / "summary.json").write(b"{}")
-        except OSError as error:
-            return "taken the folder over" in str(error)
-
+@pytest.mark.parametrize("successor", [b"of another process", None])
+def test_a_process_whose_lease_is_taken_or_gone_writes_no_more(successor):
+    folder, where = storage_path("s3://runs/taken"), {"Bucket": "runs", "Key": "taken/.lock"}
     with folder.lock():
-        (folder / ".lock").write(b"of another process")
-        wait_for(refused)
-    assert (folder / ".lock").read() == b"of another process"
+        (folder / "summary.json").write(b"ours")
+        boto3.client("s3").delete_object(**where)
+        if successor:
+            boto3.client("s3").put_object(**where, Body=successor)
+        with pytest.raises(OSError, match="lease is lost"):
+            (folder / "summary.json").write(b"too late")
+        with pytest.raises(OSError, match="lease is lost"):
+            (folder / "summary.json").remove()
+    assert (folder / "summary.json").read() == b"ours"
+    assert (folder / ".lock").read() == successor if successor else not (folder / ".lock").exists()
+    folder.remove()
+
+
+def test_a_lease_that_is_taken_just_before_the_end_is_left_to_its_new_holder():
+    with storage_path("s3://runs/late").lock():
+        boto3.client("s3").put_object(Bucket="runs", Key="late/.lock", Body=b"a successor")
+    assert storage_path("s3://runs/late/.lock").read() == b"a successor"
+
+
+def test_ray_workers_stop_writing_when_the_lease_is_gone(shapes):
+    command = [*helpers.DML, "train", "--nets", LINEAR, "--data", shapes, "--steps", 10**6]
+    command += ["--workers", 2, "--tracking-uri", "none", "--out", "s3://runs/ray"]
+    history = storage_path("s3://runs/ray/history.jsonl")
+    # Between checkpoints only the chief worker writes, so only it can notice.
+    with started([*command, "--checkpoint-every", 10**6]) as process:
+        wait_for(history.exists, process)
+        boto3.client("s3").delete_object(Bucket="runs", Key="ray/.lock")
+        assert process.wait(120) == 1
+    assert "lease is lost" in Path("log.txt").read_text()
+
+
+@pytest.mark.parametrize("length", [0, 10, s3.MIN_PART_BYTES + 10])
+def test_the_end_of_a_file_is_replaced_and_read(length):
+    file, start = storage_path(f"s3://runs/appended-{length}"), secrets.token_bytes(length)
+    file.write(start + b"redone")
+    file.write_after(length, b"new")
+    assert file.read() == start + b"new"
+    assert (file.size(), file.read(length + 1), file.read(length + 3)) == (length + 3, b"ew", b"")
+
+
+@pytest.mark.parametrize(("attempts", "requests"), [(None, 7), ("1", 1), ("3", 3)])
+def test_errors_are_waited_out_unless_the_user_sets_the_attempts(attempts, requests, monkeypatch):
+    with helpers.Proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        monkeypatch.setenv("AWS_RETRY_MODE", "standard")
+        if attempts:
+            monkeypatch.setenv("AWS_MAX_ATTEMPTS", attempts)
+        monkeypatch.setattr(s3_client, "_client", functools.cache(s3_client._client.__wrapped__))
+        file = storage_path("s3://runs/patient")
+        file.write(b"before")
+        proxy.requests.clear()
+        proxy.refuse = lambda: 503 if len(proxy.requests) <= 6 else None
+        with pytest.raises(OSError, match="503") if attempts else contextlib.nullcontext():
+            assert file.read() == b"before"
+        assert len(proxy.requests) == requests
 
 
 def test_an_unreachable_store_is_named(monkeypatch):

@@ -140,6 +140,22 @@ def test_a_file_that_differs_from_its_source_is_not_delivered(trained, monkeypat
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("flags", [[], ["--int8"]])
+def test_a_file_with_the_right_probabilities_and_wrong_embeddings_is_not_delivered(
+    flags, trained, monkeypatch
+):
+    write = formats.tflite_file.write
+
+    def faulty(model, card, path, *calibration):
+        outputs = model.output | {"embedding": -model.output["embedding"]}
+        write(keras.Model(model.input, outputs), card, path)
+
+    monkeypatch.setattr(formats.tflite_file, "write_int8" if flags else "write", faulty)
+    result = cli("export", f"{trained.folder}:small", "--format=tflite", "--out=m.tflite", *flags)
+    assert result.exit_code == 1 and "embedding" in result.stderr
+    assert not list(Path().iterdir())
+
+
 def test_mistakes_are_refused_and_nothing_is_overwritten(trained):
     Path("photos").mkdir()
     Path("photos/mine.png").write_text("mine")

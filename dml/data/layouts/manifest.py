@@ -1,48 +1,80 @@
-"""The layout of manifests: a file that lists images and labels, or a folder with one per split.
+"""The layout of manifests: a file that lists images and labels, or a folder with such files.
 
-`dml.data.tables` parses the text. This module checks the rows, and finds the files that they name.
+`dml.data.tables` parses the text. This module checks the rows, and reads the files that they name.
 """
 
+import functools
 import logging
 import os
-import unicodedata
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from dml.data import tables
-from dml.data.files import entries, subfolders
+from dml.data.columns import NoLabels, Row
+from dml.data.image_finder import find_files
 from dml.data.labels import clean_label
+from dml.data.layouts import manifest_search
 from dml.data.scan import scan
-from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.data.split_names import SPLIT_NAMES
+from dml.data.subset import Subsets
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".list")
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
-def recognises(path: Path) -> bool:
-    """Returns whether `path` is a manifest, or a folder with one such as `train.csv`."""
+class _Mention(NamedTuple):
+    """A row that names an image, and its file."""
+
+    row: Row
+    file: Path
+
+
+def recognises(path: Path, version: int = 2) -> bool:
+    """Returns whether `path` is a manifest, or a folder whose labels are in manifests."""
     if not path.is_dir():
-        return path.suffix.lower() in SUFFIXES
-    # Split folders with classes in them speak for themselves, whatever lists lie beside them.
-    return "train" in _split_files(path).values() and not any(
-        SPLIT_NAMES.get(folder.name.lower()) == "train" and subfolders(folder)
-        for folder in subfolders(path)
-    )
+        return path.suffix.lower() in tables.SUFFIXES
+    return bool(manifest_search.manifests_in(path, version))
 
 
-def read(source: str) -> Subsets:
-    """Reads the listed images. A row's split is its split column, or else its file's name."""
+def read(source: str, version: int = 2) -> Subsets:
+    """Reads the listed images. A row's split is its split column, or else its file's name.
+
+    Version 1 compares paths as they are written, and only within a split.
+    """
     root = Path(source)
+    files = manifest_search.manifests_in(root, version) if root.is_dir() else {root: "train"}
+    if root.is_dir() and version > 1:
+        logger.info(f"Taking the labels from {format_list(list(files))}.")
     subsets: Subsets = {}
-    files = _split_files(root) if root.is_dir() else {root: "train"}
+    real_folder = functools.cache(os.path.realpath)
+    first_mentions: dict[tuple[str, str], _Mention] = {}
     for file, default_split in files.items():
-        for split, rows in _rows_by_split(file, default_split).items():
+        try:
+            rows_by_split = _rows_by_split(file, default_split)
+        except NoLabels:
+            if default_split == "train":
+                raise
+            logger.info(f"Ignoring {file}, which has no labels.")
+            continue
+        for split, rows in rows_by_split.items():
             if split in subsets:
                 raise InputError(f"{root} lists the {split} split in several files. Keep one.")
-            subsets[split] = _read_images(file, split, rows)
+            written = list(dict.fromkeys(row.path for row in rows))
+            base, found = find_files(file, split, written)
+            paths = dict(zip(written, found, strict=True))
+            images: dict[tuple[str, str], tuple[str, str]] = {}
+            for row in rows:
+                folder, name = os.path.split(path := paths[row.path])
+                image = (real_folder(folder), name) if version > 1 else (split, row.path)
+                _check_one_label(first_mentions.setdefault(image, _Mention(row, file)), row, file)
+                images.setdefault(image, (path, clean_label(row.label)))
+            if repeats := len(rows) - len(images):
+                logger.info(f"Ignoring {repeats:,} repeated lines of {file}.")
+            image_paths, names = zip(*images.values(), strict=True)
+            subsets[split] = scan(base, image_paths, names, key=f"{file.name} {split}")
     classes = sorted({name for subset in subsets.values() for name in subset.names.tolist()})
     spellings = Counter(name.casefold() for name in classes)
     if lookalikes := [name for name in classes if spellings[name.casefold()] > 1]:
@@ -53,20 +85,13 @@ def read(source: str) -> Subsets:
     return subsets
 
 
-def _split_files(folder: Path) -> dict[Path, str]:
-    """Returns the manifests in `folder` that are named after a split, each with that split."""
-    files = (Path(entry) for entry in entries(folder) if entry.is_file())
-    return {
-        file: SPLIT_NAMES[file.stem.lower()]
-        for file in files
-        if file.suffix.lower() in SUFFIXES and file.stem.lower() in SPLIT_NAMES
-    }
-
-
-def _rows_by_split(file: Path, default_split: str) -> dict[str, list[tables.Row]]:
+def _rows_by_split(file: Path, default_split: str) -> dict[str, list[Row]]:
     """Returns a manifest's rows by split, and refuses a row with a missing or invalid cell."""
-    splits: dict[str, list[tables.Row]] = {}
-    for row in tables.read_rows(file):
+    splits: dict[str, list[Row]] = {}
+    rows = tables.read_manifest(file).rows
+    if rows and not any(row.label for row in rows):
+        raise NoLabels(f"{file} has no labels. Fill them in.")
+    for row in rows:
         where = f"Line {row.line} of {file}"
         if not row.path or not row.label:
             missing = "label" if row.path else "path"
@@ -85,44 +110,11 @@ def _rows_by_split(file: Path, default_split: str) -> dict[str, list[tables.Row]
     return splits
 
 
-def _read_images(file: Path, split: str, rows: list[tables.Row]) -> Subset:
-    """Checks the images that the rows of one split name, each of them once."""
-    row_by_path: dict[str, tables.Row] = {}
-    for row in rows:
-        earlier = row_by_path.setdefault(row.path, row)
-        if clean_label(earlier.label) != clean_label(row.label):
-            raise InputError(
-                f"Lines {earlier.line} and {row.line} of {file} give {row.path} the labels "
-                f"{earlier.label!r} and {row.label!r}. Keep one."
-            )
-    # A repeat could be held out for validation while its twin is trained on.
-    if repeats := len(rows) - len(row_by_path):
-        logger.info(f"Ignoring {repeats:,} repeated lines of {file}.")
-    base = _base_folder(file, list(row_by_path))
-    paths = [_path_on_disk(base, path) for path in row_by_path]
-    names = [clean_label(row.label) for row in row_by_path.values()]
-    return scan(base, paths, names, key=f"{file.name} {split}")
-
-
-def _path_on_disk(base: Path, path: str) -> str:
-    """Returns `base / path` with its accents spelled as on disk: macOS and Linux differ in that."""
-    spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
-    spellings = [os.fsdecode(spelling.encode()) for spelling in spellings]  # whatever the locale
-    existing = (spelling for spelling in spellings if _exists(base / spelling))
-    return str(base / next(existing, path))
-
-
-def _exists(path: str | Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110  pathlib's raises for a name that is too long
-
-
-def _base_folder(file: Path, paths: list[str]) -> Path:
-    """Returns the folder that a manifest's relative paths start from, judged by a sample."""
-    sample = paths[:: max(1, len(paths) // 50)]
-    for base in (file.parent, file.with_suffix(""), file.parent / "images"):
-        if any(_exists(_path_on_disk(base, path)) for path in sample):
-            return base
-    raise InputError(
-        f"The images that {file} lists do not exist, such as {file.parent / paths[0]}. "
-        "Give paths that are absolute, or that start from the file's own folder."
-    )
+def _check_one_label(first: _Mention, row: Row, file: Path) -> None:
+    if clean_label(first.row.label) != clean_label(row.label):
+        lines = f"Lines {first.row.line} and {row.line} of {file}"
+        if first.file != file:
+            lines = f"Line {first.row.line} of {first.file} and line {row.line} of {file}"
+        raise InputError(
+            f"{lines} give {row.path} the labels {first.row.label!r} and {row.label!r}. Keep one."
+        )

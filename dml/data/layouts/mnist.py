@@ -13,7 +13,8 @@ from dml.data.download import fetch
 from dml.data.files import entries
 from dml.data.images import with_channels
 from dml.data.readers import ArrayReader
-from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.data.split_names import SPLIT_NAMES
+from dml.data.subset import Subset, Subsets
 from dml.errors import InputError
 
 
@@ -132,6 +133,9 @@ def _read_idx(path: Path, rank: int, cure: str) -> np.ndarray:
             if magic != UINT8_MAGIC + rank or not 0 < math.prod(shape) <= MAX_BYTES:
                 raise ValueError("not an idx file of bytes, or over 2 GiB")
             # Asking for a byte too many finds the end, where gzip verifies its checksum.
-            return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
+            values = np.frombuffer(file.read(math.prod(shape) + 1), np.uint8)
+            if len(values) > math.prod(shape):
+                raise ValueError("it is longer than its header says")
+            return values.reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is damaged ({error}). {cure}") from error

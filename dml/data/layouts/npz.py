@@ -18,9 +18,10 @@ from dml.data.cache import atomic_write, cache_path
 from dml.data.images import with_channels
 from dml.data.labels import class_names_from_array
 from dml.data.mapped import map_converted, map_member
-from dml.data.pixels import channels_last, pixel_range, uint8_chunks
-from dml.data.readers import ArrayReader
-from dml.data.subset import SPLIT_NAMES, Subset, Subsets
+from dml.data.pixels import DeepArrayReader, array_range, channels_last, uint8_chunks
+from dml.data.readers import ArrayReader, ImageReader
+from dml.data.split_names import SPLIT_NAMES
+from dml.data.subset import Subset, Subsets
 from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ def read(source: str, max_loaded_bytes: int = MAX_LOADED_BYTES) -> Subsets:
     """Reads the splits of an archive. An array over `max_loaded_bytes` is memory-mapped."""
     with _open_archive(source) as archive:
         keys = _array_keys(archive)
-        split_keys = _keys_by_split(keys, source)
+        split_keys = keys_by_split(keys, source)
         used_keys = {key for pair in split_keys.values() for key in pair}
         if unused_keys := [key for key in keys if key not in used_keys]:
             logger.info(f"Ignoring the arrays {format_list(unused_keys)} in {source}.")
@@ -103,7 +104,8 @@ def cache_arrays(arrays: Mapping[str, np.ndarray]) -> str:
         The path of a .npz file, whose name is a hash of the arrays.
     """
     arrays = {key: np.asarray(arrays[key]) for key in sorted(arrays)}
-    _keys_by_split(list(arrays), "The data")  # refuses wrong keys before anything is written
+    if len(arrays) > 1:  # a lone array may be unlabelled images
+        keys_by_split(list(arrays), "The data")  # refuses wrong keys before anything is written
     digest, plain_arrays = hashlib.sha256(), {}
     for key, array in arrays.items():
         if array.dtype == object:  # as pandas holds strings
@@ -139,7 +141,7 @@ def _array_keys(archive: zipfile.ZipFile) -> list[str]:
     return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
-def _keys_by_split(keys: list[str], source: str) -> dict[str, SplitKeys]:
+def keys_by_split(keys: list[str], source: str) -> dict[str, SplitKeys]:
     """Finds each split's images and labels among `keys`, in whatever letter case they have."""
     spellings = {key.lower(): key for key in keys}
     split_keys: dict[str, SplitKeys] = {}
@@ -166,21 +168,26 @@ def _keys_by_split(keys: list[str], source: str) -> dict[str, SplitKeys]:
 
 def _image_readers(
     archive: zipfile.ZipFile, keys: list[str], max_loaded_bytes: int
-) -> dict[str, ArrayReader]:
-    """Returns a reader for each array of images, converted to uint8 [n,H,W,C] where it is not."""
+) -> dict[str, ImageReader]:
+    """Returns a reader for each array of images. One in a usual range becomes uint8 [n,H,W,C]."""
     source = str(archive.filename)
     originals = {key: _load_array(archive, key, max_loaded_bytes) for key in keys}
     arrays = {
         key: with_channels(channels_last(original), f"{key} in {source}")
         for key, original in originals.items()
     }
-    value_range = pixel_range(arrays, source)
-    readers = {}
+    value_range, is_filled = array_range(arrays, source)
+    readers: dict[str, ImageReader] = {}
     for key, images in arrays.items():
         if not len(images):
             raise InputError(f"{key} in {source} is empty. Give at least one image.")
         member = archive.getinfo(f"{key}.npy")
         is_mapped = member.file_size > max_loaded_bytes
+        # The archive's own checksum saves a pass over a huge array at every start.
+        digest = f"{member.CRC} {member.file_size}".encode() if is_mapped else None
+        if images.dtype != np.uint8 and not is_filled:
+            readers[key] = DeepArrayReader(ArrayReader(key, originals[key], digest), value_range)
+            continue
         is_transposed = images.shape[1:3] != originals[key].shape[1:3]
         if images.dtype != np.uint8 or is_transposed:
             chunks = uint8_chunks(images, value_range)
@@ -188,8 +195,6 @@ def _image_readers(
                 images = map_converted(archive, member, chunks, images.shape)
             else:
                 images = np.concatenate(list(chunks))
-        # The archive's own checksum saves a pass over a huge array at every start.
-        digest = f"{member.CRC} {member.file_size}".encode() if is_mapped else None
         readers[key] = ArrayReader(key, images, digest)
     return readers
 

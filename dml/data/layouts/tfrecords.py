@@ -2,18 +2,18 @@
 
 import logging
 import re
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from dml.data.files import entries, subfolders
 from dml.data.records import read_records
-from dml.data.subset import SPLIT_NAMES, Subsets
-from dml.errors import InputError, format_list
+from dml.data.shards import SHARD, files_by_split, require_complete
+from dml.data.split_names import SPLIT_NAMES
+from dml.data.subset import Subsets
+from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-SHARD = re.compile(r"\d{3,}-of-(?P<count>\d{3,})")
 FILE_NAME = re.compile(rf"(\.(tfrecords?|tfrec|records?)|{SHARD.pattern})(\.gz|\.gzip)?$", re.I)
 MARKET_TRAIN = "bounding_box_train"
 
@@ -32,29 +32,8 @@ def recognises_market(path: Path) -> bool:
 def read(source: str) -> Subsets:
     """Reads the records of each split. If no file names a split, all are training data."""
     root = Path(source)
-    if root.is_file():
-        return {"train": read_records([root])}
-    files_by_split: dict[str, list[Path]] = {}
-    other_files = []
-    for file in _record_files(root):
-        words = re.findall("[a-z]+", str(file.relative_to(root)).lower())
-        splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-        if len(splits) > 1:
-            raise InputError(f"{file} is named like several splits. Rename it.")
-        if splits:
-            files_by_split.setdefault(splits.pop(), []).append(file)
-        else:
-            other_files.append(file)
-    if other_files and not files_by_split:
-        files_by_split["train"] = other_files
-    elif other_files:
-        names = format_list([file.name for file in other_files])
-        logger.info(f"Ignoring {names} in {root}: the name has no train, validation or test.")
-    subsets = {}
-    for split, files in files_by_split.items():
-        _require_complete(files)
-        subsets[split] = read_records(files)
-    return subsets
+    by_split = files_by_split(root, _record_files(root))
+    return {split: read_records(files) for split, files in by_split.items()}
 
 
 def read_market(source: str) -> Subsets:
@@ -72,7 +51,7 @@ def named(folder: Path, split: str) -> list[Path]:
     """Returns `{split}.tfrecord` in `folder`, or all its shards, or nothing if there is neither."""
     prefix = re.compile(rf"{re.escape(split)}(\.|[-_]\d)", re.I)
     files = [file for file in _record_files(folder) if prefix.match(file.name)]
-    _require_complete(files)
+    require_complete(files)
     return files
 
 
@@ -87,18 +66,3 @@ def _record_files(path: Path) -> list[Path]:
         for entry in entries(folder)
         if FILE_NAME.search(entry.name) and entry.is_file()
     ]
-
-
-def _require_complete(files: list[Path]) -> None:
-    """Refuses files among which a shard is missing, or one is there both plain and gzipped."""
-    unpacked_names = {file.with_suffix("") for file in files if file.suffix in (".gz", ".gzip")}
-    if duplicates := unpacked_names & set(files):
-        raise InputError(f"{min(duplicates)} is also there gzipped. Keep only one of the two.")
-    shard_counts = Counter(
-        (file.with_name(SHARD.sub(r"*-of-\g<count>", file.name)), int(match["count"]))
-        for file in files
-        if (match := SHARD.search(file.name))
-    )
-    for (pattern, expected), count in shard_counts.items():
-        if count < expected:
-            raise InputError(f"{pattern} has {count} of its {expected} shards. Copy the others.")

@@ -6,7 +6,7 @@ import sys
 
 from dml import clock
 from dml.backend import Tensor, keras
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
 from dml.nets.base import Features, Net
 from dml.nets.hub import files
 from dml.nets.layers import MOMENTUM, pool
@@ -34,8 +34,8 @@ def _build(name: str, images: Tensor, classes: int, pretrained: bool) -> Feature
         if converter is None or not hasattr(backbone.input, "shape"):
             raise ValueError("it does not take plain images")
     except Exception as error:
-        cause = " ".join(str(error).split()).replace(preset, name)
-        raise InputError(f"Cannot load {name} as an image backbone: {cause:.300}") from error
+        cause = cause_text(error).replace(preset, name)
+        raise InputError(f"Cannot load {name} as an image backbone: {cause}.") from error
     for layer in all_layers(backbone):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = MOMENTUM

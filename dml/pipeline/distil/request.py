@@ -32,7 +32,7 @@ class Request(Limits):
         """Checks the options that are not None, and makes the paths to the images absolute."""
         request = cls.parse({name: value for name, value in options.items() if value is not None})
         sources = {name: getattr(request, name) for name in ("data", "unlabelled", "test_data")}
-        paths = {name: locate(source)[0] for name, source in sources.items() if source}
+        paths = {name: locate(source).source for name, source in sources.items() if source}
         if request.teacher and request.teacher_model and Path(request.teacher).exists():
             paths["teacher"] = str(Path(request.teacher).absolute())
         return request.model_copy(update=paths)

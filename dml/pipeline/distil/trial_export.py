@@ -10,7 +10,7 @@ import numpy as np
 from dml import clock, logs
 from dml.backend import Model, keras
 from dml.data import Dataset
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
 from dml.models.card import Card, HeadSpec
 from dml.models.network import build_network, for_serving, stage_ends
 from dml.private_api import all_layers
@@ -80,8 +80,8 @@ def trial_export(
                 sizes.append(file.bytes + SPARE_BYTES)
                 latencies.append(file.latency_ms())
     except Exception as error:  # converters raise nearly every type
-        cause = " ".join(str(error).split())
-        raise InputError(f"{net} does not convert to TensorFlow Lite: {cause:.300}") from error
+        cause = cause_text(error)
+        raise InputError(f"{net} does not convert to TensorFlow Lite: {cause}.") from error
     return TrialFile(max(sizes), max(latencies), min(latencies), clock.now() - began)
 
 

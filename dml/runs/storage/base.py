@@ -25,11 +25,17 @@ class StoragePath(Protocol):
     def children(self) -> list[str]:
         """Returns the sorted names in this folder but hidden ones, or none if it is missing."""
 
-    def read(self) -> bytes:
-        """Returns the file's content, or raises `FileNotFoundError`."""
+    def size(self) -> int | None:
+        """Returns the file's length in bytes, or None if there is no file."""
+
+    def read(self, start: int = 0) -> bytes:
+        """Returns the file's content from a byte on, or raises `FileNotFoundError`."""
 
     def write(self, content: bytes) -> None:
         """Replaces the file atomically, and creates the folders above it."""
+
+    def write_after(self, offset: int, content: bytes) -> None:
+        """Keeps the file's first `offset` bytes, and replaces the rest with `content`."""
 
     def remove(self) -> None:
         """Deletes this file, or this folder and all in it, if it is there."""

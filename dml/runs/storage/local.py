@@ -34,8 +34,13 @@ class LocalPath:
     def children(self) -> list[str]:
         return sorted(child.name for child in self.path.glob("[!.]*"))
 
-    def read(self) -> bytes:
-        return self.path.read_bytes()
+    def size(self) -> int | None:
+        return self.path.stat().st_size if self.path.is_file() else None
+
+    def read(self, start: int = 0) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(start)
+            return file.read()
 
     def write(self, content: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +53,14 @@ class LocalPath:
             draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def write_after(self, offset: int, content: bytes) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab") as file:
+            file.truncate(offset)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
 
     def remove(self) -> None:
         if self.path.is_file():

@@ -1,35 +1,16 @@
-"""Files and folders in S3, or in any service that speaks its protocol.
-
-Credentials, region and endpoint come from the usual AWS settings, such as AWS_ENDPOINT_URL.
-"""
+"""Files and folders in S3, or in any service that speaks its protocol."""
 
 import contextlib
-import functools
 import tempfile
-import threading
-import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-
 from dml.errors import InputError
+from dml.runs.storage import lease, s3_client
 from dml.runs.storage.base import in_use_error
 
-HEARTBEAT_SECONDS = 2
-LEASE_SECONDS = 12
-
-# The folders whose lease was taken over while this process stalled. It may not write to them.
-_lost_folders: set[str] = set()
-
-
-@functools.cache
-def _client() -> Any:
-    return boto3.client("s3", config=Config(connect_timeout=5, retries={"max_attempts": 3}))
+MIN_PART_BYTES = 5 * 2**20  # S3's limit for all parts of an upload but the last
 
 
 class S3Path:
@@ -50,27 +31,62 @@ class S3Path:
         return S3Path(f"{self._bucket}/{self._prefix}{name}")
 
     def exists(self) -> bool:
-        with contextlib.suppress(FileNotFoundError):
-            if self._key and self._call("head_object", Key=self._key):
-                return True
-        return bool(self._call("list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
+        if self._key and self.size() is not None:
+            return True
+        return bool(self._ask("list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
+
+    def size(self) -> int | None:
+        try:
+            return self._ask("head_object", Key=self._key)["ContentLength"]
+        except FileNotFoundError:
+            return None
 
     def children(self) -> list[str]:
         names = {key.removeprefix(self._prefix).split("/")[0] for key in self._keys()}
         return sorted(name for name in names if name and not name.startswith("."))
 
-    def read(self) -> bytes:
-        with self._as_os_errors():
-            return self._call("get_object", Key=self._key)["Body"].read()
+    def read(self, start: int = 0) -> bytes:
+        part = {"Range": f"bytes={start}-"} if start else {}
+        return self._ask("get_object", Key=self._key, **part)["Body"]
 
     def write(self, content: bytes) -> None:
-        self._call("put_object", Key=self._key, Body=content)
+        self._change(lambda: self._call("put_object", Body=content))
+
+    def write_after(self, offset: int, content: bytes) -> None:
+        """S3 cannot append. It copies the start of a large file within the bucket, though."""
+
+        def rewrite() -> None:
+            start = (
+                self._call("get_object", Range=f"bytes=0-{offset - 1}")["Body"] if offset else b""
+            )
+            self._call("put_object", Body=start + content)
+
+        def join_parts() -> None:
+            upload = {"UploadId": self._call("create_multipart_upload")["UploadId"]}
+            source = {"CopySource": {"Bucket": self._bucket, "Key": self._key}}
+            source_range = {"CopySourceRange": f"bytes=0-{offset - 1}"}
+            try:
+                copy = self._call(
+                    "upload_part_copy", PartNumber=1, **upload, **source, **source_range
+                )
+                end = self._call("upload_part", PartNumber=2, Body=content, **upload)
+                tags = [copy["CopyPartResult"]["ETag"], end["ETag"]]
+                parts = [{"PartNumber": n, "ETag": tag} for n, tag in enumerate(tags, 1)]
+                self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+            except OSError:
+                with contextlib.suppress(OSError):
+                    self._call("abort_multipart_upload", **upload)
+                raise
+
+        self._change(join_parts if offset >= MIN_PART_BYTES else rewrite)
 
     def remove(self) -> None:
-        for key in self._keys():
-            self._call("delete_object", Key=key)
-        if self._key:  # the bucket's root has no key
-            self._call("delete_object", Key=self._key)
+        def delete() -> None:
+            for key in filter(None, [*keys, self._key]):  # the bucket's root has no key
+                s3_client.call(self._bucket, "delete_object", Key=key)
+
+        keys = self._keys()
+        self._change(delete)
 
     @contextlib.contextmanager
     def local(self) -> Iterator[Path]:
@@ -87,88 +103,38 @@ class S3Path:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Claims this folder with a lease, since S3 has no locks that end with their process.
-
-        The lease is a file that its holder rewrites every `HEARTBEAT_SECONDS`. One that has not
-        changed for `LEASE_SECONDS` is taken over.
-        """
-        lease, released, holder = self / ".lock", threading.Event(), uuid.uuid4().bytes
-        try:
-            version = lease._write_lease(lease._abandoned_version(self), holder)
-        except FileExistsError:
-            raise in_use_error(self) from None
-        except OSError as error:
-            raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
-
-        def renew(version: str) -> None:
-            while str(self) not in _lost_folders and not released.wait(HEARTBEAT_SECONDS):
-                with contextlib.suppress(OSError):
-                    try:
-                        version = lease._write_lease(version, holder)
-                    except FileExistsError:  # taken over, or the answer to our last write was lost
-                        response = self._call("get_object", Key=lease._key)
-                        version = response["ETag"]
-                        if not response["Body"].read().startswith(holder):
-                            _lost_folders.add(str(self))
-
-        heartbeat = threading.Thread(target=renew, args=[version], daemon=True)
-        heartbeat.start()
-        try:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lease.holding(self._bucket, self._prefix))
+            except lease.InUse:
+                raise in_use_error(self) from None
+            except OSError as error:
+                raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
             yield
-        finally:
-            released.set()
-            heartbeat.join()
-            with contextlib.suppress(OSError):
-                lease.remove()
-            _lost_folders.discard(str(self))
-
-    def _abandoned_version(self, folder: "S3Path") -> str | None:
-        """Watches this lease, and returns its ETag if nobody renews it, or None if it is absent."""
-        try:
-            version = self._call("head_object", Key=self._key)["ETag"]
-            for _ in range(LEASE_SECONDS):
-                time.sleep(1)
-                if self._call("head_object", Key=self._key)["ETag"] != version:
-                    raise in_use_error(folder)
-        except FileNotFoundError:
-            return None
-        return version
-
-    def _write_lease(self, version: str | None, holder: bytes) -> str:
-        """Writes this lease if its ETag is still `version`, and returns the new ETag.
-
-        Raises:
-            FileExistsError: The lease has changed, or it exists although `version` is None.
-        """
-        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
-        content = holder + uuid.uuid4().bytes  # new bytes give a new ETag
-        return self._call("put_object", Key=self._key, Body=content, **condition)["ETag"]
 
     def _keys(self) -> list[str]:
         """Returns the keys of all files below this folder, at any depth."""
-        with self._as_os_errors():
-            paginator = _client().get_paginator("list_objects_v2")
-            pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix)
-            return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+        keys: list[str] = []
+        page: dict[str, str] = {}
+        while True:
+            response = self._ask("list_objects_v2", Prefix=self._prefix, **page)
+            keys += [entry["Key"] for entry in response.get("Contents", [])]
+            if not response.get("IsTruncated"):
+                return keys
+            page = {"ContinuationToken": response["NextContinuationToken"]}
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        """Calls a boto3 operation on the bucket, unless it would write to a lost folder."""
-        is_write = operation in ("put_object", "delete_object")
-        lost_prefixes = tuple(f"{folder}/" for folder in _lost_folders.copy())
-        if is_write and f"{self}/".startswith(lost_prefixes):
-            raise OSError("Another process has taken the folder over")
-        with self._as_os_errors():
-            return getattr(_client(), operation)(Bucket=self._bucket, **arguments)
+        return s3_client.call(self._bucket, operation, Key=self._key, **arguments)
 
-    @contextlib.contextmanager
-    def _as_os_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ClientError as error:
-            error_types = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
-            error_type = error_types.get(
-                error.response["ResponseMetadata"]["HTTPStatusCode"], OSError
-            )
-            raise error_type(str(error).rstrip(".")) from error
-        except BotoCoreError as error:
-            raise OSError(str(error).rstrip(".")) from error
+    def _ask(self, operation: str, **arguments: Any) -> Any:
+        bucket = self._bucket
+        return s3_client.patiently(bucket, lambda: s3_client.call(bucket, operation, **arguments))
+
+    def _change(self, change: Callable[[], object]) -> None:
+        """Makes a change that can be repeated. The lease is checked before each attempt."""
+
+        def attempt() -> None:
+            lease.check(self._bucket, self._key)
+            change()
+
+        s3_client.patiently(self._bucket, attempt)

@@ -3,14 +3,16 @@
 import importlib
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dml.backend import Model, keras, tf
 from dml.config import plugins
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
 from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.network import build_network, for_serving
+from dml.paths import naming_a_full_disk
 from dml.serving.formats.base import Runtime
 
 SUFFIX = ".keras"
@@ -26,25 +28,42 @@ def write(model: Model, card: Card, path: Path) -> None:
 
 def to_bytes(model: Model, card: Card) -> bytes:
     """Returns the content of the file that `write` makes."""
-    with tempfile.TemporaryDirectory() as folder:
+    with naming_a_full_disk(), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         write(model, card, path)
         return path.read_bytes()
 
 
 def load(path: Path, card: Card, allow_code: bool) -> Model:
-    """Opens a file as a Keras model.
+    """Opens a file as a Keras model."""
+    return opened(
+        lambda: keras.saving.load_model(path, compile=False, safe_mode=True),
+        card,
+        allow_code,
+        path,
+        lambda model: model.load_weights(path),
+    )
 
-    A model of stock layers loads as it is. One with layers of its own is rebuilt by the Python
-    function that the card names, which needs `allow_code`.
+
+def opened(
+    deserialise: Callable[[], Model],
+    card: Card,
+    allow_code: bool,
+    origin: object,
+    load_weights: Callable[[Model], object] = lambda model: None,
+) -> Model:
+    """Returns a stored model. One of stock layers is deserialised as it is.
+
+    One with layers of its own is rebuilt by the Python function that the card names, and is then
+    given to `load_weights`. That needs `allow_code`. Messages name the file as `origin`.
     """
     if card.frame.align:
         importlib.import_module("dml.nets.align")  # registers its layer
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+        return deserialise()
     except Exception as error:
         if not plugins.is_reference(card.net):
-            raise InputError(f"Keras cannot open {path}: {error!s:.200}") from error
+            raise InputError(f"Keras cannot open {origin}: {cause_text(error)}.") from error
         if not allow_code:
             raise InputError(
                 f"{card.name} has layers that only the Python function {card.net} can make. "
@@ -53,7 +72,7 @@ def load(path: Path, card: Card, allow_code: bool) -> Model:
     classes = len(card.classes)
     network = build_network(card.net, card.shape, classes, card.frame, image_size=card.image_size)
     model = for_serving(network)
-    model.load_weights(path)
+    load_weights(model)
     return model
 
 

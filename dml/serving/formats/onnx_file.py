@@ -8,6 +8,7 @@ import numpy as np
 
 from dml.backend import Model
 from dml.models.card import Card
+from dml.paths import plain_path
 from dml.serving.formats.base import Runtime
 from dml.serving.formats.keras_file import as_tf_function
 
@@ -55,7 +56,8 @@ def open_session(path: Path, threads: int = 1) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # fatal errors only
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    with plain_path(path) as plain:
+        return onnxruntime.InferenceSession(str(plain), options, ["CPUExecutionProvider"])
 
 
 def _one_minus_erf(graph: Any, node: Any, *arguments: Any) -> None:

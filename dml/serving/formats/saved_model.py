@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from dml.backend import Model, keras, tf
-from dml.errors import InputError, format_list
+from dml.errors import InputError, cause_text, format_list
 from dml.models.card import FILE, Card
+from dml.paths import plain_path
 from dml.private_api import is_stateless_op
 from dml.serving.formats.base import Runtime
 
@@ -33,7 +34,9 @@ def write(model: Model, card: Card, path: Path) -> None:
     archive.track(model)
     signature = [tf.TensorSpec((None, *card.shape), tf.uint8, name="images")]
     archive.add_endpoint("serve", lambda images: model(images, training=False), signature)
-    archive.write_out(str(path), verbose=False)
+    path.mkdir()
+    with plain_path(path) as plain:
+        archive.write_out(str(plain), verbose=False)
     (path / "assets.extra").mkdir()
     (path / "assets.extra" / FILE).write_text(card.to_json(), encoding="utf-8")
 
@@ -61,13 +64,14 @@ def load_signature(path: Path, allow_code: bool) -> Any:
                 f"{path} does more than compute ({format_list(ops)}). "
                 "If you trust it, add --allow-code."
             )
-        saved_model = tf.saved_model.load(str(path))
+        with plain_path(path) as plain:
+            saved_model = tf.saved_model.load(str(plain))
         serve = saved_model.signatures["serving_default"]
     except InputError:
         raise
     except Exception as error:
         raise InputError(
-            f"{path} is not a SavedModel with a serving_default signature: {error!s:.200}"
+            f"{path} is not a SavedModel with a serving_default signature: {cause_text(error)}."
         ) from error
     serve.owner = saved_model  # keeps the variables alive
     return serve

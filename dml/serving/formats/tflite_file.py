@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from dml.backend import Model, keras, silenced, tf
-from dml.errors import InputError
+from dml.errors import InputError, cause_text
+from dml.evaluation.similarity import l2_normalise
 from dml.models.card import Card, add_to_zip, read_from_zip
+from dml.paths import plain_temporary_root
 from dml.serving.formats import tflite_edits
 from dml.serving.formats.base import Runtime
 
@@ -24,6 +26,7 @@ read_card = read_from_zip
 CHECKED_IMAGES = 100
 # What fixed ranges may cost: a part of the labels, and a mean probability moved to other classes.
 MAX_CHANGED_LABELS, MAX_SHIFT = 0.02, 0.1
+MAX_TURN = 0.02  # 1 less the mean cosine between an embedding and its int8 form
 
 
 def write(model: Model, card: Card, path: Path) -> None:
@@ -40,14 +43,25 @@ def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) ->
     """
     images = calibration[:: max(len(calibration) // CHECKED_IMAGES, 1)]
     batches = np.array_split(images, -(-len(images) // 16))
-    expected = np.concatenate([model(x, training=False)["probabilities"] for x in batches])
+    outputs = [model(batch, training=False) for batch in batches]
+    expected, embeddings = (
+        np.concatenate([output[name] for output in outputs])
+        for name in ("probabilities", "embedding")
+    )
 
     def harm(content: bytes) -> float:
         """Returns how far a file's answers are from the model's. Up to 1 is acceptable."""
-        actual = _runtime(content, card)(images)["probabilities"]
+        answers = _runtime(content, card)(images)
+        actual = answers["probabilities"]
+        turn = (
+            np.mean(
+                (l2_normalise(answers["embedding"]) - l2_normalise(embeddings)) ** 2, axis=0
+            ).sum()
+            / 2
+        )
         changed = np.mean(actual.argmax(axis=1) != expected.argmax(axis=1))
         shift = np.abs(actual - expected).sum(axis=1).mean() / 2
-        return float(max(changed / MAX_CHANGED_LABELS, shift / MAX_SHIFT))
+        return float(max(changed / MAX_CHANGED_LABELS, shift / MAX_SHIFT, turn / MAX_TURN))
 
     with int8_variants(model, card, calibration) as variants:
         content = next(variants)
@@ -88,7 +102,7 @@ def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     try:
         return _runtime(path.read_bytes(), card)
     except (ValueError, RuntimeError) as error:
-        raise InputError(f"TensorFlow Lite cannot open {path}: {error!s:.200}") from error
+        raise InputError(f"TensorFlow Lite cannot open {path}: {cause_text(error)}.") from error
 
 
 def _runtime(content: bytes, card: Card) -> Runtime:
@@ -110,7 +124,7 @@ def _converters(model: Model, card: Card) -> Iterator[Callable[[], Any]]:
     archive.track(model)
     signature = [tf.TensorSpec((1, *card.shape), tf.uint8, name="images")]
     archive.add_endpoint("serving_default", lambda x: model(x, training=False), signature)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=plain_temporary_root()) as folder:
         with _quiet():
             archive.write_out(folder, verbose=False)
         yield lambda: tf.lite.TFLiteConverter.from_saved_model(folder)

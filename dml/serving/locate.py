@@ -5,36 +5,66 @@ twins, or `RUN_DIR:all` for the ensemble of its peers. The folder of a pipeline 
 a model stands for that model.
 """
 
+import logging
+
 from dml.errors import InputError, unknown
+from dml.paths import require_utf8
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath, storage_path
 from dml.runs.summary import PipelineSummary
+from dml.serving import from_checkpoint
+
+logger = logging.getLogger(__name__)
 
 
-def locate(model: str) -> list[StoragePath]:
-    """Returns the file of each model that a MODEL names. A run that has not finished is refused."""
+def locate(model: str, allow_code: bool = False) -> list[StoragePath]:
+    """Returns the file of each model that a MODEL names.
+
+    Those of a run that is unfinished, or that has lost them, are made from its newest checkpoint.
+    `allow_code` says whether that may run the Python function that a model names.
+    """
     root, member = _parse(model)
     if member is None and _is_model(root):
         return [root]
     run = RunFolder(root)
     summary = run.run_summary()
+    members = [entry.name for entry in summary.members]
+    if member and members and member not in [*members, "all"]:
+        raise unknown("peer", member, [*members, "all"])
+    names = (
+        [peer.name for peer in summary.peers] if member == "all" else [member] if member else None
+    )
     if summary.status != "finished":
-        raise InputError(
-            f"{run} has no models yet: its status is '{summary.status}'. "
-            "The command that started it, with this folder as --out, resumes it."
+        return from_checkpoint.best_so_far(run, summary, names, allow_code)
+    return [
+        file
+        if (file := run.model_file(name)).exists()
+        else from_checkpoint.restored(run, name, allow_code)
+        for name in names or [summary.best_peer.name]
+    ]
+
+
+def announced(model: str, allow_code: bool = False) -> list[StoragePath]:
+    """Does as `locate`, and tells the user if the model is that of an unfinished run."""
+    files = locate(model, allow_code)
+    if not _is_model(root := _parse(model)[0]) and not is_finished(run := RunFolder(root)):
+        logger.info(
+            f"{run} has not finished, so its best weights up to step "
+            f"{run.run_summary().steps:,} are used."
         )
-    if member == "all":
-        return [run.model_file(peer.name) for peer in summary.peers]
-    names = [entry.name for entry in summary.members]
-    if member and member not in names:
-        raise unknown("peer", member, [*names, "all"])
-    return [run.model_file(member or summary.best_peer.name)]
+    return files
+
+
+def is_finished(run: RunFolder) -> bool:
+    """Returns whether a run or a pipeline has come to its end."""
+    return run.summary().status == "finished"
 
 
 def absolute(model: str) -> str:
     """Returns a MODEL in a form that holds in any current folder, after checking that it exists."""
-    locate(model)
+    announced(model)
     root, member = _parse(model)
+    require_utf8(root)
     return f"{root}:{member}" if member else str(root)
 
 
@@ -55,6 +85,13 @@ def _parse(model: str) -> tuple[StoragePath, str | None]:
     if not root.exists() and ":" in model.removeprefix("s3:"):
         folder, _, member = model.rpartition(":")
         root = storage_path(folder)
+    folder, _, file = str(root).rpartition("/models/")
+    if (
+        not root.exists()
+        and file.endswith(".keras")
+        and storage_path(f"{folder}/summary.json").exists()
+    ):
+        return storage_path(folder), file.removesuffix(".keras")  # a model that is to be rebuilt
     if not root.exists():
         raise InputError(f"There is no model at {model}. Name a run folder or a model file.")
     if not _is_model(root) and RunFolder(root).summary_file.exists():

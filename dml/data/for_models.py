@@ -1,0 +1,110 @@
+"""Reads data for a model that has been trained: its run's own images, or new ones to score."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dml import config, logs
+from dml.data.dataset import VERSION, Dataset, prepare, require_known, test_images
+from dml.data.images import Preprocessing
+from dml.data.index import ImageIndex
+from dml.data.layouts import locate
+from dml.data.split import Split
+from dml.errors import InputError, format_list
+from dml.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model file says of the data that it was trained on.
+
+    Attributes:
+        fingerprint: That of its run's data set.
+        seed: Drew the splits.
+        hold_out: Whether "images" or "identities" were held out.
+    """
+
+    fingerprint: str
+    seed: int
+    hold_out: str
+
+    def dataset_in(self, source: str) -> Dataset | None:
+        """Returns the run's very data set, if `source` gives it with the default settings."""
+        for version, need_test in itertools.product((VERSION, 1), (False, True)):
+            with contextlib.suppress(InputError):
+                dataset = self.prepare(source, version, need_test)
+                if dataset.fingerprint == self.fingerprint:
+                    return dataset
+        return None
+
+    def prepare(self, source: str, version: int, need_test: bool) -> Dataset:
+        """Splits `source` with the run's seed. Its images are to be prepared in another way."""
+        raw = {"source": source, "hold_out": self.hold_out, "version": version}
+        raw |= {"augment": "none", "image_size": 1, "resize": "stretch"}
+        with logs.quiet():
+            return prepare(config.Data.parse(raw), self.seed, need_test)
+
+
+def of_run(run: RunFolder) -> Dataset:
+    """Returns the labelled images of a stored run, split and prepared as they were then.
+
+    Raises:
+        InputError: They are gone or have changed.
+    """
+    recipe, fingerprint = run.config(), run.run_summary().fingerprint
+    spec = recipe.data.model_copy(update={"unlabelled": None})
+    with logs.quiet():
+        dataset = prepare(spec, recipe.split_seed, recipe.baseline)
+        if dataset.fingerprint != fingerprint and (index := ImageIndex.read(run)):
+            dataset = prepare(spec, recipe.split_seed, recipe.baseline, earlier=index)
+    if dataset.fingerprint != fingerprint:
+        raise InputError(f"The images in {spec.source} have changed since the run.")
+    return dataset
+
+
+def digest(source: str) -> str:
+    """Returns a hash of a source's images and labels."""
+    with logs.quiet():
+        subsets = locate(source).read()
+    total = hashlib.sha256()
+    for name, subset in sorted(subsets.items()):
+        total.update(json.dumps([name, subset.names.tolist()]).encode() + subset.reader.digest())
+    return total.hexdigest()[:32]
+
+
+def splits_for(
+    source: str, classes: Sequence[str], preprocessing: Preprocessing, origin: Origin
+) -> dict[str, Split]:
+    """Returns the splits of `source` by name, as a run of a trained model would have made them.
+
+    Args:
+        source: A path or a data set's name.
+        classes: The model's classes, which the source must have unless identities are held out.
+        preprocessing: The model's preprocessing.
+        origin: How its run split its data.
+    """
+    dataset = origin.dataset_in(source) or origin.prepare(source, VERSION, need_test=False)
+    if origin.hold_out == "images" and dataset.classes != list(classes):
+        raise InputError(
+            f"{source} has other classes than the model, which has {format_list(classes)}."
+        )
+    splits = dataset.splits().items()
+    return {name: split.prepared_as(preprocessing) for name, split in splits}
+
+
+def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, seed: int) -> Split:
+    """Returns the test split of `source`, or else all its images, to score a trained model on.
+
+    Args:
+        source: A path or a data set's name. It may lack some of the model's classes.
+        classes: The model's classes.
+        preprocessing: The model's preprocessing.
+        seed: The seed of the model's splits.
+    """
+    source = locate(source).source
+    subset = test_images(source, seed, VERSION)
+    require_known(subset, classes, source)
+    return Split(subset, classes, preprocessing, budget=0)  # each image is read once

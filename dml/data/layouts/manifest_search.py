@@ -1,0 +1,157 @@
+"""Decides whether the labels of a folder are in its manifests, or in the names of its folders."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from dml import logs
+from dml.data import tables
+from dml.data.columns import NoLabels
+from dml.data.files import entries, has_images, subfolders
+from dml.data.image_finder import find_files
+from dml.data.labels import clean_label
+from dml.data.split_names import CONTAINER_WORDS, SPLIT_NAMES, is_container_name, split_of, words_of
+from dml.errors import InputError, format_list
+
+# A text or JSON file is a manifest only by such a name. A licence may list every photo too.
+_MANIFEST_NAME = re.compile("label|annot|list|manifest|meta|truth|export|project", re.IGNORECASE)
+
+
+class _Candidate(NamedTuple):
+    """A file that lists the folder's images.
+
+    Attributes:
+        split: The split that it, or the folder that holds it, is named after.
+        is_explicit: Whether it calls its labels so.
+        adds_nothing: Whether it has no splits, and its labels only restate the class folders.
+        error: Why it cannot be read, if it cannot.
+    """
+
+    file: Path
+    split: str | None
+    is_explicit: bool = False
+    adds_nothing: bool = False
+    error: InputError | None = None
+
+
+def manifests_in(root: Path, version: int = 2) -> dict[Path, str]:
+    """Returns the manifests that hold a folder's labels, each with the split of its rows.
+
+    Version 1 knows only the files that have exactly a split's name, such as `train.csv`.
+
+    Raises:
+        InputError: Several files could be meant.
+    """
+    exact = {
+        file: SPLIT_NAMES[file.stem.lower()]
+        for file in _files(root)
+        if file.stem.lower() in SPLIT_NAMES and "json" not in file.suffix.lower()
+    }
+    trains = [f for f in subfolders(root) if SPLIT_NAMES.get(f.name.lower()) == "train"]
+    if "train" in exact.values() and not any(map(subfolders, trains)):
+        return exact
+    if version == 1:
+        return {}
+
+    candidates = _candidates(root)
+    for_training = [entry for entry in candidates if entry.split in ("train", None)]
+    if _has_class_folders(root):
+        for_training = [e for e in for_training if e.is_explicit and not e.adds_nothing]
+    for preferred in (lambda e: not e.error, lambda e: e.split, lambda e: e.is_explicit):
+        for_training = list(filter(preferred, for_training)) or for_training
+    if not for_training:
+        return {}
+    chosen = for_training + [entry for entry in candidates if entry.split in ("validation", "test")]
+    for split in ("train", "validation", "test"):
+        if len(files := [entry.file for entry in chosen if (entry.split or "train") == split]) > 1:
+            raise InputError(
+                f"{root} has several lists of {split} images: {format_list(files, 5)}. "
+                "Name one as the data, or move the others away."
+            )
+    return {entry.file: entry.split or "train" for entry in chosen}
+
+
+def doubts(root: Path) -> list[str]:
+    """Returns a warning if both class folders and a manifest in `root` could give the labels."""
+    if not _has_class_folders(root):
+        return []
+    for_training = [entry for entry in _candidates(root) if entry.split in ("train", None)]
+    rivals = [entry.file for entry in for_training if not entry.adds_nothing]
+    used = [file for file in manifests_in(root) if file in rivals]
+    if used:
+        return [
+            f"The labels come from {used[0]}, and not from the folders in {root}. "
+            "If the folders are the classes, move that file away."
+        ]
+    return [
+        f"The labels come from the folders in {root}, though {file} lists the images too. "
+        "If that file has the labels, name it as the data."
+        for file in rivals[:1]
+    ]
+
+
+def _files(folder: Path) -> list[Path]:
+    return [
+        Path(entry)
+        for entry in entries(folder)
+        if entry.name.lower().endswith(tables.SUFFIXES) and entry.is_file()
+    ]
+
+
+def _candidates(root: Path) -> list[_Candidate]:
+    """Returns the files in `root` and in its split folders that list images which are there."""
+    splits = {file: split_of(file.stem) for file in _files(root)}
+    for folder in subfolders(root):
+        if split := split_of(folder.name):
+            splits |= dict.fromkeys(_files(folder), split)
+    with logs.quiet():
+        found = [
+            _examine(file, split)
+            for file, split in splits.items()
+            if "submission" not in file.name.lower()
+            and (file.suffix.lower() in (".csv", ".tsv") or _is_named_as_a_list(file))
+        ]
+    return [candidate for candidate in found if candidate]
+
+
+def _is_named_as_a_list(file: Path) -> bool:
+    return bool(split_of(file.stem) or _MANIFEST_NAME.search(file.stem))
+
+
+def _examine(file: Path, split: str | None) -> _Candidate | None:
+    try:
+        rows, is_explicit = tables.read_manifest(file)
+    except NoLabels:
+        return None
+    except InputError as error:
+        return _Candidate(file, split, error=error) if tables.mentions_images(file) else None
+    rows = [row._replace(path=row.path.replace("\\", "/")) for row in rows if row.path]
+    try:
+        _, paths = find_files(file, split or "train", [row.path for row in rows] or [""])
+    except InputError:
+        return None
+    # Each label must have a folder of its own, at one level of the paths.
+    labels = [clean_label(row.label) for row in rows]
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    restates = any(
+        1 < len({*zip(labels, level, strict=True)}) == len({*labels}) == len({*level})
+        for level in levels
+    )
+    has_splits = any(row.split for row in rows)
+    return _Candidate(file, split, is_explicit, adds_nothing=restates and not has_splits)
+
+
+def _has_class_folders(root: Path) -> bool:
+    """Returns whether `root` or its training folder has folders whose names could be classes."""
+    folders = [folder for folder in subfolders(root) if has_images(folder)]
+    trains = [folder for folder in folders if split_of(folder.name) == "train"]
+    return any(
+        sum(not _is_shard_name(folder.name) for folder in level) > 1
+        for level in [folders, *map(subfolders, trains)]
+    )
+
+
+def _is_shard_name(name: str) -> bool:
+    """Returns whether a name is like `images`, `test_images` or `HAM10000_images_part_1`."""
+    is_numbered_part = name[-1].isdecimal() and not CONTAINER_WORDS.isdisjoint(words_of(name))
+    return is_container_name(name) or is_numbered_part

@@ -1,0 +1,73 @@
+"""Finds and verifies a run's checkpoints. `dml.training.checkpoints` says what they hold."""
+
+import io
+import json
+import logging
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml.errors import TrainingError
+from dml.runs.folder import RunFolder, check_format
+from dml.runs.storage import StoragePath
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 2
+MANIFEST = "checkpoint.json"
+MODELS = "models.json"  # the layers and the card of each member's model
+
+
+class _Damaged(Exception):
+    """A checkpoint cannot be read. The message says what is wrong with it."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint whose checksums are right. `files` has each member's `.npz`, by its name."""
+
+    folder: StoragePath
+    manifest: dict[str, Any]
+    files: dict[str, bytes]
+
+    def arrays(self, member: str) -> dict[str, np.ndarray]:
+        """Returns a member's arrays by their keys."""
+        return dict(np.load(io.BytesIO(self.files[member]), allow_pickle=False))
+
+
+def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
+    """Returns the newest sound checkpoint, or None if the run has none at all.
+
+    Raises:
+        TrainingError: Every checkpoint is damaged.
+    """
+    names = run.checkpoint_names()
+    for name in reversed(names):
+        try:
+            return _read(run.checkpoints / name)
+        except _Damaged as error:
+            logger.info(
+                f"The checkpoint {name} is damaged ({error}), so the one before it is used."
+            )
+    if names:
+        raise TrainingError(
+            f"Every checkpoint in {run.checkpoints} is damaged. Delete them to start again."
+        )
+    return None
+
+
+def _read(folder: StoragePath) -> Checkpoint:
+    try:
+        manifest = json.loads((folder / MANIFEST).read())
+        check_format(manifest, FORMAT, folder)
+        files = {name: (folder / f"{name}.npz").read() for name in manifest["crc32"]}
+    except FileNotFoundError as error:
+        raise _Damaged("a file is missing") from error
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise _Damaged(f"{MANIFEST} cannot be read") from error
+    for name, content in files.items():
+        if zlib.crc32(content) != manifest["crc32"][name]:
+            raise _Damaged(f"{name}.npz has the wrong checksum")
+    return Checkpoint(folder, manifest, files)
