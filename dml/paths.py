@@ -34,7 +34,7 @@ def escaped(name: object) -> str:
 def require_utf8(path: object) -> None:
     """Refuses a path that would be written into a run's files, and is not valid UTF-8."""
     if not is_utf8(path):
-        raise InputError(f"The path {escaped(path)} is not UTF-8. Rename it, or link to it.")
+        raise InputError(f"The path {escaped(path)} is not UTF-8. Rename it.")
 
 
 def plain_temporary_root(max_length: int = 4096) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dml.errors import InputError, unknown
+from dml.paths import require_utf8
 
 
 class Options(BaseModel):
@@ -36,6 +37,8 @@ class Options(BaseModel):
                 ".".join([*prefix, *path[:-1], name]) for name in _keys_at(cls, path[:-1])
             ]
             raise unknown("key", key, valid_keys)
+        if problem["type"] == "string_unicode":
+            require_utf8(problem["input"])
         if problem["type"] == "missing":
             raise InputError(f"{key} is missing.")
         reason = problem["msg"].removeprefix("Value error, ")

@@ -32,6 +32,10 @@ class NoLabels(InputError):
     """A table lists images and nothing that could be their labels, as a competition's test set."""
 
 
+class UnclearLabels(InputError):
+    """A table has several columns that could be the labels, and none is headed so."""
+
+
 class Row(NamedTuple):
     """One image of a manifest. `line` counts from 1, and `split` is None without such a column."""
 
@@ -42,10 +46,16 @@ class Row(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """The rows of a file. `is_explicit` says that its headings mark the labels as such."""
+    """The rows of a file.
+
+    Attributes:
+        is_explicit: Whether its headings mark the labels as such.
+        label_heading: The heading of the column that has them, if there is one such column.
+    """
 
     rows: list[Row]
     is_explicit: bool
+    label_heading: str = ""
 
 
 def normalised(cells: Sequence[str]) -> list[str]:
@@ -92,7 +102,8 @@ def read_table(headings: Sequence[str], lines: dict[int, list[str]], file: Path)
             f"The column {headings[split_like[0]]!r} of {file} names splits, but is ignored "
             "unless headed 'split'."
         )
-    others = [i for i in others if names[i] not in BOOKKEEPING and i not in split_like]
+    if others != [1] or split_like:  # in a list of identities, `image,id` is the path and the label
+        others = [i for i in others if names[i] not in BOOKKEEPING and i not in split_like]
     flags = [i for i in others if all(cell.lower() in FLAGS for cell in cells[i]) and any(cells[i])]
     is_explicit, from_label_studio = True, "annotationid" in names or "choice" in names
     labels: Sequence[str | None]
@@ -106,7 +117,7 @@ def read_table(headings: Sequence[str], lines: dict[int, list[str]], file: Path)
         labels, is_explicit = cells[others[0]], from_label_studio
     else:
         choices = format_list([repr(headings[index]) for index in others], 10)
-        raise (InputError if others else NoLabels)(
+        raise (UnclearLabels if others else NoLabels)(
             f"{file} has no label column. Head the one with the classes 'label'"
             + (f". It has {choices}." if others else ".")
         )
@@ -128,7 +139,9 @@ def read_table(headings: Sequence[str], lines: dict[int, list[str]], file: Path)
             )
         if row.label.startswith('{"choices"'):
             raise several_labels_error(f"Line {row.line} of {file}", [row.label])
-    return Manifest(rows, is_explicit)
+    return Manifest(
+        rows, is_explicit, names[(label or others)[0]] if label or not flags[1:] else ""
+    )
 
 
 def several_labels_error(where: str, labels: Sequence[str]) -> InputError:
@@ -142,7 +155,8 @@ def several_labels_error(where: str, labels: Sequence[str]) -> InputError:
 def _path_candidates(names: list[str], cells: list[list[str]]) -> list[int]:
     """Returns the columns of image files' names, or else those of ids."""
     files = [i for i, column in enumerate(cells) if column and IMAGE_NAME.search(column[0])]
-    return files or [names.index(heading) for heading in ID_HEADINGS if heading in names]
+    ids = [names.index(heading) for heading in ID_HEADINGS if heading in names]
+    return files or ids or [index for index, name in enumerate(names[:1]) if name.endswith("id")]
 
 
 def _hot_class(row: list[str], classes: dict[int, str], where: str) -> str | None:

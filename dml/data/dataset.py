@@ -95,6 +95,7 @@ class Dataset:
         """The reasons in the data to doubt a run's scores."""
         subsets = self.subsets
         warnings = self.located.doubts() + doubts.leaks(subsets)
+        warnings += doubts.overlong_files(subsets.values())
         if not self.validation.unseen:
             warnings += filter(None, [doubts.imbalance(subsets)])
             warnings += doubts.unmeasured_classes(subsets) + doubts.several_labels(self.classes)

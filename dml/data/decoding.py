@@ -46,11 +46,13 @@ class Decoded(NamedTuple):
         pixels: An image in mode L or RGB, or else the values of a deep one.
         size: The height and width that it has at full size.
         format: Pillow's name for the file's format.
+        is_overlong: Whether the file has more raw pixels than its header says.
     """
 
     pixels: Image.Image | DeepPixels
     size: tuple[int, int]
     format: str
+    is_overlong: bool
 
 
 def decode(source: Path | bytes, at_least: int) -> Decoded:
@@ -101,7 +103,7 @@ def _decode(file: BinaryIO, at_least: int) -> Decoded:
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    _check_length(image, file)
+    is_overlong = _is_overlong(image, file)
     is_deep_colour = bool(_DEEP_COLOUR.search(repr(image.tile))) and "icc_profile" not in image.info
     image.draft(None, (at_least, at_least))
     with _large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
@@ -111,13 +113,13 @@ def _decode(file: BinaryIO, at_least: int) -> Decoded:
     if image.format == "TIFF":  # its decoder has turned it
         width, height = image.size
     size = (width, height) if _orientation(image) > 4 else (height, width)
-    return Decoded(pixels, size, str(image.format))
+    return Decoded(pixels, size, str(image.format), is_overlong)
 
 
-def _check_length(image: ImageFile.ImageFile, file: BinaryIO) -> None:
-    """Refuses raw pixels with bytes added, since all that follow an added byte would be shifted."""
+def _is_overlong(image: ImageFile.ImageFile, file: BinaryIO) -> bool:
+    """Looks for bytes that were added to raw pixels, which shift all the pixels after them."""
     if image.format not in ("PPM", "BMP") or image.tile[0].codec_name not in ("raw", "ppm"):
-        return
+        return False
     tile, length = image.tile[0], file.seek(0, io.SEEK_END)
     arguments: tuple[Any, ...] = tile.args if isinstance(tile.args, tuple) else (tile.args,)
     if image.format == "BMP":
@@ -132,11 +134,8 @@ def _check_length(image: ImageFile.ImageFile, file: BinaryIO) -> None:
     header_ends_in_crlf = image.format == "PPM" and file.read(2) == b"\r\n"
     file.seek(end)
     surplus = file.read(16).strip(b"\0\r\n ")  # padding and a second frame do no harm
-    if length > end and (header_ends_in_crlf or (surplus and not re.match(rb"P\d\s", surplus))):
-        raise ValueError(
-            f"it is {length - end:,} bytes longer than its header says, as after a change of its "
-            "line ends to CRLF. Copy it again, as a binary file"
-        )
+    is_pixels = bool(surplus) and not re.match(rb"P\d\s", surplus)
+    return length > end and (header_ends_in_crlf or is_pixels)
 
 
 def _with_low_bytes(high_bytes: Image.Image, file: BinaryIO) -> DeepPixels:

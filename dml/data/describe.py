@@ -42,6 +42,7 @@ def describe_dataset(source: str, sheet: Path | None = None) -> dict[str, Any]:
     first = next(iter(subsets.values()))
     warnings = located.doubts() + doubts.several_labels(np.unique(first.names).tolist())
     warnings += filter(None, [doubts.imbalance(subsets)])
+    warnings += doubts.overlong_files(subsets.values())
     for split in (market.QUERY, market.GALLERY):
         if market.has(root, market.TRAIN) and market.has(root, split):
             subsets[split] = market.stored(root, split)

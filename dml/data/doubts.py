@@ -1,7 +1,7 @@
 """Finds the reasons in a data set to doubt the scores that are measured on it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -97,4 +97,21 @@ def flatness(train: Subset, pixel_range: PixelRange | None) -> list[str]:
         f"A typical image has values from {low:.10g} to {high:.10g}, so in the range {black:.10g} "
         f"to {white:.10g} it is nearly one flat colour. "
         "Set data.pixel_range to the band that matters."
+    ]
+
+
+def overlong_files(subsets: Iterable[Subset]) -> list[str]:
+    """Returns a warning if any files are longer than their headers say."""
+    rows = [(s.reader, row) for s in subsets for row in s.rows[s.describe()["overlong"]].tolist()]
+    return overlong_warning([reader.name(row) for reader, row in rows])
+
+
+def overlong_warning(names: Sequence[object]) -> list[str]:
+    """Returns the warning of `overlong_files` for some files' names, if there are any."""
+    if not names:
+        return []
+    return [
+        f"{len(names):,} image files are longer than their headers say, and are probably read "
+        f"sheared: {format_list(list(map(escaped, names)), 10)}. Line ends that were changed to "
+        "CRLF do that. Copy them again, as binary files."
     ]

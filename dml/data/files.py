@@ -1,8 +1,10 @@
 """Lists folders and finds the image files in them, in the same order on every machine."""
 
+import contextlib
 import os
 import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from PIL import Image
@@ -59,6 +61,9 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
 
 def has_images(folder: Path) -> bool:
     """Returns whether there is any image below `folder`."""
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:  # to save listing them all
+        if any(not is_ignored(entry.name) and is_image(entry) for entry in islice(listing, 8)):
+            return True
     return next(walk(folder), None) is not None
 
 

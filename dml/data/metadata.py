@@ -13,7 +13,7 @@ from dml.data.decoding import decode
 from dml.data.images import is_grey, open_image
 from dml.data.pixel_range import DeepPixels
 
-FORMAT = 2  # of `METADATA_DTYPE`, and part of the names of the cache's files
+FORMAT = 3  # of `METADATA_DTYPE`, and part of the names of the cache's files
 HASH_BYTES = 16
 MIN_DECODED_SIDE = 64  # pixels; a JPEG is checked at a fraction of its size, down to this
 THUMBNAIL_SIDE = 4
@@ -28,6 +28,7 @@ class ImageMetadata(NamedTuple):
         size: The height and width, after EXIF rotation. They are 0 for an unreadable image.
         grey: Whether the image has no colour.
         format: Pillow's name for the file's format.
+        overlong: Whether the file is longer than its header says.
         pixel_digest: A hash of the pixels that were decoded.
         reduced: Whether those were fewer than the image has, as for a large JPEG.
         thumbnail: The brightness of each cell of a coarse grid.
@@ -39,6 +40,7 @@ class ImageMetadata(NamedTuple):
     size: tuple[int, int]
     grey: bool = False
     format: bytes = b""
+    overlong: bool = False
     pixel_digest: bytes = b""
     reduced: bool = False
     thumbnail: np.ndarray | int = 0
@@ -47,8 +49,15 @@ class ImageMetadata(NamedTuple):
 
 METADATA_DTYPE = np.dtype(
     [
-        *[("stamp", "V16"), ("digest", "V16"), ("size", "<i4", 2), ("grey", "?"), ("format", "S4")],
-        *[("pixel_digest", "V16"), ("reduced", "?"), ("thumbnail", "u1", THUMBNAIL_SIDE**2)],
+        ("stamp", "V16"),
+        ("digest", "V16"),
+        ("size", "<i4", 2),
+        ("grey", "?"),
+        ("format", "S4"),
+        ("overlong", "?"),
+        ("pixel_digest", "V16"),
+        ("reduced", "?"),
+        ("thumbnail", "u1", THUMBNAIL_SIDE**2),
         ("extremes", "<f8", 2),
     ]
 )
@@ -94,7 +103,7 @@ def inspect_image(source: Path | bytes, stamp: bytes = b"") -> ImageMetadata:
     Raises:
         InputError: The image cannot be decoded.
     """
-    pixels, size, file_format = decode(source, at_least=MIN_DECODED_SIDE)
+    pixels, size, file_format, is_overlong = decode(source, at_least=MIN_DECODED_SIDE)
     digest = short_hash(source) if isinstance(source, bytes) else file_digest(source)
     is_deep = isinstance(pixels, DeepPixels)
     values = pixels.values if isinstance(pixels, DeepPixels) else np.asarray(pixels)
@@ -105,6 +114,7 @@ def inspect_image(source: Path | bytes, stamp: bytes = b"") -> ImageMetadata:
         size=size,
         grey=_has_no_colour(values),
         format=file_format.encode(),
+        overlong=is_overlong,
         pixel_digest=pixel_digest(values),
         reduced=values.shape[:2] != size,
         thumbnail=0 if is_deep else thumbnail(open_image(pixels, 1)),

@@ -129,7 +129,8 @@ def array_range(arrays: Mapping[str, np.ndarray], source: str) -> ArrayRange:
         )
     samples = (next(in_chunks(array)) for array in arrays.values())
     is_8_bit = usual in ((0, 1), (0, 255)) and not any((sample % 1).any() for sample in samples)
-    if usual is None or not (is_8_bit or fills(low, high, usual)):
+    # One hot pixel would fill the range of 16 bits, so each image has to be looked at.
+    if usual is None or usual[1] > 255 or not (is_8_bit or fills(low, high, usual)):
         return ArrayRange(usual or (low, max(high, low + 1)), False)
     if usual[1] != 255:
         logger.info(f"Taking {usual[0]} for black and {usual[1]} for white in {source}.")

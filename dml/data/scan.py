@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from dml import logs
+from dml.data import doubts
 from dml.data.cache import atomic_write, cache_path
 from dml.data.decoding import decode
 from dml.data.files import walk
@@ -109,7 +110,8 @@ def find_images(paths: Sequence[str | Path]) -> list[Path]:
         if not path.exists():
             raise InputError(f"{path} does not exist. Name an image file or a folder.")
         if not path.is_dir():
-            decode(path, at_least=1)
+            if decode(path, at_least=1).is_overlong:
+                logger.warning(*doubts.overlong_warning([path]))
             images.append(path)
         elif files := list(walk(path)):
             images += map(Path, files)
@@ -120,8 +122,10 @@ def find_images(paths: Sequence[str | Path]) -> list[Path]:
     if not folder_images:
         return images
     origin = Path(os.path.commonpath(folders))
-    reader = scan(origin, folder_images, [""] * len(folder_images), key=repr(folders)).reader
-    readable = {reader.name(row) for row in range(len(reader))}
+    subset = scan(origin, folder_images, [""] * len(folder_images), key=repr(folders))
+    for warning in doubts.overlong_files([subset]):
+        logger.warning(warning)
+    readable = {subset.reader.name(row) for row in subset.rows}
     unreadable = {Path(file) for file in folder_images if file not in readable}
     return [image for image in images if image not in unreadable]
 

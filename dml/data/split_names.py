@@ -51,3 +51,9 @@ def is_container_name(name: str) -> bool:
     """Returns whether a name has nothing but words for splits and containers, and numbers."""
     words = words_of(name)
     return bool(words) and all(word in CONTAINER_WORDS or splits_in(word) for word in words)
+
+
+def is_shard_name(name: str) -> bool:
+    """Returns whether a name is like `images`, `test_images` or `HAM10000_images_part_1`."""
+    is_numbered_part = name[-1].isdecimal() and not CONTAINER_WORDS.isdisjoint(words_of(name))
+    return is_container_name(name) or is_numbered_part

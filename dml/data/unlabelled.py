@@ -2,17 +2,18 @@
 
 import hashlib
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dml import config
-from dml.data import version_1
+from dml.data import archives, version_1
 from dml.data.copies import copy_ids
-from dml.data.files import subfolders, walk
+from dml.data.files import has_images, subfolders, walk
 from dml.data.images import Preprocessing
-from dml.data.layouts import CLASS_FOLDERS, PARQUET, locate, npz, parquet
+from dml.data.layouts import CLASS_FOLDERS, PARQUET, Located, cifar, folders, locate, npz, parquet
 from dml.data.scan import scan
 from dml.data.seeds import stream
 from dml.data.split import Split
@@ -46,7 +47,7 @@ def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]
         preprocessing: How the images become the nets' input.
         held_out: The run's own validation and test images, whose copies are left out as well.
     """
-    located, limit = locate(str(spec.unlabelled), spec.version), spec.max_unlabelled
+    located, limit = _locate(str(spec.unlabelled), spec.version), spec.max_unlabelled
     source, root = located.source, Path(located.root)
     if located.layout.name == CLASS_FOLDERS.name:
         subset = _read_folder(root, spec.version)
@@ -77,11 +78,23 @@ def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]
     return Unlabelled(source, Split(without_labels, [""], preprocessing), digest)
 
 
+def _locate(source: str, version: int | None) -> Located:
+    """A folder of images is read whole, whatever tables lie in it, and however it is wrapped."""
+    path = Path(source).expanduser()
+    if archives.recognises(path) and not cifar.recognises(path):
+        path = archives.unpacked(path.resolve())
+    if path.is_dir() and has_images(path):
+        as_it_lies = locate(str(path), version=1)
+        if as_it_lies.layout.name == CLASS_FOLDERS.name:
+            return replace(as_it_lies, source=str(Path(source).expanduser().resolve()))
+    return locate(source, version)
+
+
 def _read_folder(root: Path, version: int | None) -> Subset:
     """Reads every image below `root`, except those in its validation and test folders."""
     excluded = [
         folder
-        for folder in subfolders(root)
+        for folder in subfolders(root if version == 1 else folders.unwrapped(root, SPLIT_NAMES))
         if split_of(folder.name) in ("validation", "test")
         and (folder.name.lower() in SPLIT_NAMES if version == 1 else is_container_name(folder.name))
     ]

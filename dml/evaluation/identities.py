@@ -76,8 +76,6 @@ def read_labelled(source: str) -> Identities:
     """Reads the test split of any labelled source or, if it has none, all its images."""
     located = locate(source)
     source, subsets = located.source, located.read()
-    if is_market(Path(located.root)):  # in an archive or a wrapper folder
-        return read_market_gallery(Path(located.root))
     if "test" not in subsets:
         return Identities(source, join(list(subsets.values())))
     if len(subsets) > 1:

@@ -1,13 +1,13 @@
 """Takes a run from its config to a finished folder."""
 
 import contextlib
-import functools
 import logging
 import signal
 from dataclasses import replace
 
 from dml import clock
 from dml.config import Config
+from dml.data.cache import cache_path
 from dml.errors import DataChanged, Interrupted, TrainingError, format_list
 from dml.launch import folder
 from dml.launch.setup import Setup
@@ -21,6 +21,7 @@ from dml.runs.folder import RUNS, RunFolder
 from dml.runs.storage import storage_path
 from dml.runs.summary import Summary, Tracking
 from dml.runs.summary_writer import SummaryWriter
+from dml.serving.locate import pinned
 from dml.tracking import registry, store
 from dml.tracking.sender import sending
 
@@ -50,7 +51,11 @@ def launch(
     began = began or clock.now()
     setup.check(out)
     with Signals() as signals, naming_a_full_disk(out or RUNS), folder.claimed(out) as run:
-        fetch = functools.partial(registry.fetch, uri=setup.store(run), folder=run.downloads)
+
+        def fetch(model: str) -> str:
+            model = registry.fetch(model, setup.store(run), run.downloads)
+            return pinned(model, run.downloads, run.summary_file.exists(), setup.allow_code)
+
         datasets = datasets or DatasetCache()
         comparison = folder.plan_in(run, config, datasets, fetch, setup.accept_changed_data)
         plan = comparison.plan
@@ -78,9 +83,14 @@ def launch(
 def dry_run(config: Config, out: object, setup: Setup) -> str:
     """Returns the plan that `launch` would follow, as text. Nothing is trained or stored."""
     setup.check(out)
-    fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
-    if out:
-        run = RunFolder(storage_path(str(out)))
+    run = RunFolder(storage_path(str(out))) if out else None
+    resumes = bool(run and run.downloads.exists())
+
+    def fetch(model: str) -> str:
+        copies = run.downloads if run and resumes else storage_path(cache_path("models"))
+        return pinned(registry.cached(model, setup.tracking_uri), copies, resumes, setup.allow_code)
+
+    if run:
         plan = folder.plan_in(run, config, DatasetCache(), fetch, setup.accept_changed_data).plan
     else:
         plan = resolve(config, fetch=fetch)

@@ -106,10 +106,15 @@ class _Work:
         self._baseline_run = context.pipeline.stage(context.done[stage.baseline].folder)
         self._summary, self._config = self._run.run_summary(), self._run.config()
         self._baseline_summary = self._baseline_run.run_summary()
-        is_same = self._summary.fingerprint == self._baseline_summary.fingerprint
-        if not is_same and not context.setup.accept_changed_data:
-            raise InputError(f"'{stage.model}' and '{stage.baseline}' have other images or splits.")
         self._dataset = data.of_run(self._run)
+        self._is_same_data = self._summary.fingerprint == self._baseline_summary.fingerprint
+        if not self._is_same_data:
+            index = context.setup.accept_changed_data and data.ImageIndex.read(self._baseline_run)
+            held_out = (self._dataset.subsets.get(name) for name in ("validation", "test"))
+            if not index or any(map(index.count_in_training, filter(None, held_out))):
+                raise InputError(
+                    f"'{stage.model}' and '{stage.baseline}' have other images or splits."
+                )
         if self._dataset.validation.unseen:
             raise InputError("deliver ships classifiers. For held-out identities, use export.")
 
@@ -135,7 +140,9 @@ class _Work:
         with logs.quiet():
             runs = (self._run, self._baseline_run)
             reports = [report_data.gather(run, self._context.setup.allow_code) for run in runs]
-        alone_correct = (reports[1].predictions.get(alone.name) or self._retested(alone)).correct
+        alone_correct = (
+            reports[1].predictions[alone.name] if self._is_same_data else self._retested(alone)
+        ).correct
         gain, (low, high) = paired_gain(predictions.correct, alone_correct)
         delivery = Delivery(
             file=TFLITE_FILE,

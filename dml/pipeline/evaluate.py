@@ -83,15 +83,18 @@ class EvaluateOnTestSplit(_Evaluation):
 
     shared_config: Config
 
+    def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
+        config = context.with_data_version(self.shared_config)
+        return _Evaluation.prepare(
+            self.model_copy(update={"shared_config": config}), context, attempts
+        )
+
     def _task_key(self) -> str:
         return self._dataset().fingerprint
 
     def _measure(self, model: Model, path: str, context: Context) -> dict[str, Any]:
-        version = self.shared_config.data.version or context.data_version()
-        index = None
-        if context.setup.accept_changed_data and context.trainings():
-            index = data.ImageIndex.read(context.trainings()[0])
-        dataset = self._dataset(index, version=version, **model.preprocessing.data_keys())
+        index = context.accepted_index(self.shared_config.model_copy(update={"baseline": True}))
+        dataset = self._dataset(index, **model.preprocessing.data_keys())
         test = dataset.splits()["test"]
         if not test.unseen and dataset.classes != model.classes:
             raise InputError(f"{model.name} has other classes than {dataset.spec.source}.")

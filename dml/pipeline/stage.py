@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from dml.config import Config
+from dml.data import ImageIndex
+from dml.data.layouts import locate
 from dml.launch import Setup
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
@@ -44,9 +47,27 @@ class Context:
         stages = (self.pipeline.stage(record.folder) for record in self.done.values())
         return [stage for stage in stages if stage.summary_file.exists()]
 
-    def data_version(self) -> int | None:
-        """Returns 1 if an earlier stage has that `data.version`, since all must split alike."""
-        return 1 if any(run.config().data.version == 1 for run in self.trainings()) else None
+    def with_data_version(self, config: Config) -> Config:
+        """Gives a config `data.version` 1 if an earlier stage has that, so that all split alike."""
+        if config.data.version or all(run.config().data.version != 1 for run in self.trainings()):
+            return config
+        return config.model_copy(update={"data": config.data.model_copy(update={"version": 1})})
+
+    def accepted_index(self, config: Config) -> ImageIndex | None:
+        """Returns the index of an earlier stage that split the same source in the same way.
+
+        Only a pipeline that goes on with changed images needs it. A new draw would then differ.
+        """
+        if not self.setup.accept_changed_data:
+            return None
+
+        def splitting(of: Config) -> tuple[object, ...]:
+            source, test = (locate(s).source if s else None for s in (of.data.source, of.data.test))
+            test = test or (source if of.baseline else None)
+            return source, test, of.split_seed, of.data.validation, of.data.hold_out
+
+        alike = (run for run in self.trainings() if splitting(run.config()) == splitting(config))
+        return next(map(ImageIndex.read, alike), None)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class GatedDistil(Train):
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
         began, config = clock.now(), self._linked(context)
         with logs.quiet():
-            plan = resolve(config, self.datasets)
+            plan = resolve(config, self._datasets_for(config, context))
         teacher, images = _measure_teacher(plan, context), len(plan.dataset.validation)
         rival_run, rival = _run_and_metrics(context.model(self.rival))
         if is_better(teacher.validation, rival, images):

@@ -62,14 +62,19 @@ class Train:
         def run(folder: StoragePath) -> dict[str, Any]:
             # Once earlier stages have run, being late is better than stopping.
             is_late_stage = bool(context.done)
+            datasets = self._datasets_for(config, context)
             finished = launch(
-                config, folder, context.setup, context.listener, self.datasets, began, is_late_stage
+                config, folder, context.setup, context.listener, datasets, began, is_late_stage
             )
             best = finished.run_summary().best_peer
             return {"model": best.name} | best.splits()
 
         with logs.quiet():  # `launch` says it all, for the one plan that is followed
             return Work(self._key(config, context, attempts), run)
+
+    def _datasets_for(self, config: Config, context: Context) -> DatasetCache:
+        index = context.accepted_index(config)
+        return self.datasets.split_as(index) if index else self.datasets
 
     def _preview(self) -> Plan:
         with logs.quiet():
@@ -109,10 +114,9 @@ class Train:
         config, model = self.config, context.model
         teachers = [t.model_copy(update={"path": model(t.path)}) for t in config.teachers]
         peers = [p.model_copy(update={"init": p.init and model(p.init)}) for p in config.peers]
-        update: dict[str, Any] = {"teachers": teachers, "peers": peers}
-        if (version := context.data_version()) and not config.data.version:
-            update["data"] = config.data.model_copy(update={"version": version})
-        return config.model_copy(update=update)
+        return context.with_data_version(
+            config.model_copy(update={"teachers": teachers, "peers": peers})
+        )
 
 
 class Prune(Train):

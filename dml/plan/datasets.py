@@ -1,7 +1,10 @@
 """Reads the data set that a run asks for, once however many plans need it."""
 
+import os
+
 from dml import data, logs
 from dml.config import Config
+from dml.paths import require_utf8
 from dml.plan.defaults import is_pretrained
 
 
@@ -26,6 +29,9 @@ class DatasetCache:
     def read(self, config: Config) -> data.Dataset:
         """Returns the checked and split images of `config`, at the size that its peers need."""
         spec = config.data
+        for source in filter(None, (spec.source, spec.test, spec.unlabelled)):
+            if os.path.exists(source):  # noqa: PTH110  pathlib's raises for a name that is too long
+                require_utf8(os.path.realpath(source))
         own_sizes = [peer.image_size for peer in config.peers if peer.image_size]
         if not spec.image_size and own_sizes and len(own_sizes) == len(config.peers):
             spec = spec.model_copy(update={"image_size": max(own_sizes)})

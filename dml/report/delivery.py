@@ -52,14 +52,19 @@ def sentences(delivery: Delivery) -> list[str]:
     elif delivery.learned_from == "nothing":
         reason = "The teacher was no better than the net alone. " if delivery.teacher else ""
         lines.append(f"{reason}The student had only the labels, and more training.")
-    low, high = (100 * end for end in delivery.baseline.interval)
+    gain, low, high = (100 * x for x in (delivery.baseline.gain, *delivery.baseline.interval))
     finding = {"gain": "a clear gain", "worse": "clearly worse"}.get(verdict(delivery.baseline))
-    lines += [
-        f"Against the net trained alone it has {100 * delivery.baseline.gain:+.1f} points, "
-        f"which is {finding or 'no clear gain'}.",
-        f"The paired 95% interval over {delivery.test_images:,} test images is "
-        f"{low:+.1f} to {high:+.1f}.",
-    ]
+    if delivery.shipped == "baseline":
+        lines.append(
+            f"So there is no gain. As int8, that net's test accuracy moves by {gain:+.1f} points."
+        )
+    else:
+        lines += [
+            f"Against the net trained alone it has {gain:+.1f} points, "
+            f"which is {finding or 'no clear gain'}.",
+            f"The paired 95% interval over {delivery.test_images:,} test images is "
+            f"{low:+.1f} to {high:+.1f}.",
+        ]
     if delivery.imbalanced:
         file, alone = (
             percent(s["balanced_accuracy"]) for s in (delivery.test, delivery.baseline.test)

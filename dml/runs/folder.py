@@ -56,7 +56,7 @@ class RunFolder:
         self.checkpoints = root / "checkpoints"
         self.models = root / "models"
         self.evaluations = root / "evaluations"
-        self.downloads = root / ".inputs"  # models from MLflow, where every worker can see them
+        self.downloads = root / ".inputs"  # copies of models from MLflow and of unfinished runs
 
     def __str__(self) -> str:
         return str(self.root)

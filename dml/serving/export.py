@@ -12,7 +12,7 @@ from dml import data
 from dml.config.options import Options
 from dml.errors import InputError, TrainingError, cause_text, format_list, unknown
 from dml.models.card import Card
-from dml.paths import naming_a_full_disk, replace_atomically, require_utf8
+from dml.paths import naming_a_full_disk, replace_atomically
 from dml.runs.storage import LocalPath, StoragePath
 from dml.serving import formats
 from dml.serving.export_check import GOOD_INT8_COSINE, compare, fault, measure, sample
@@ -119,7 +119,6 @@ def _check_destination(out: Path, format_name: str, sources: Sequence[StoragePat
     """Refuses a name that does not fit the format, and to overwrite anything but an export."""
     file_format = formats.FORMATS[format_name]
     suffix = file_format.SUFFIX
-    require_utf8(out.absolute())
     if suffix and out.suffix != suffix:
         raise InputError(f"The name of a {format_name} file must end in {suffix}, unlike {out}.")
     if out.resolve() in [Path(str(source)).resolve() for source in sources]:

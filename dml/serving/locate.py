@@ -5,6 +5,7 @@ twins, or `RUN_DIR:all` for the ensemble of its peers. The folder of a pipeline 
 a model stands for that model.
 """
 
+import hashlib
 import logging
 
 from dml.errors import InputError, unknown
@@ -13,6 +14,7 @@ from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath, storage_path
 from dml.runs.summary import PipelineSummary
 from dml.serving import from_checkpoint
+from dml.serving.model_file import sibling_of
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,32 @@ def announced(model: str, allow_code: bool = False) -> list[StoragePath]:
             f"{run.run_summary().steps:,} are used."
         )
     return files
+
+
+def pinned(model: str, folder: StoragePath, keep_earlier: bool, allow_code: bool) -> str:
+    """Returns a MODEL that will not change. One of an unfinished run is copied into `folder`.
+
+    Args:
+        model: Any teacher or init.
+        folder: Where the run that uses it keeps its inputs.
+        keep_earlier: Whether a copy that is there already stands for the model, as on resuming.
+        allow_code: Whether the model may be rebuilt by the Python function that it names.
+    """
+    try:
+        root, member = _parse(model)
+    except InputError:  # it may be a hub model or a checkpoint's prefix
+        return model
+    if _is_model(root) or member == "all" or not (run := RunFolder(root)).summary_file.exists():
+        return model
+    folder /= hashlib.sha256(f"{run.summary().id}:{member}".encode()).hexdigest()[:16]
+    if not (keep_earlier and folder.children()):
+        (file,) = announced(model, allow_code)
+        if is_finished(run):
+            return model
+        folder.remove()
+        for part in filter(None, [sibling_of(file), file]):
+            (folder / part.name).write(part.read())
+    return str(folder / min(folder.children(), key=len))
 
 
 def is_finished(run: RunFolder) -> bool:

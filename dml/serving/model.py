@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dml import data, logs
+from dml.data import doubts
 from dml.data.subset import Subset
 from dml.errors import InputError, format_list
 from dml.evaluation import protocols
@@ -172,6 +173,7 @@ class Model:
 
     def _warnings(self, split: data.Split, source: str) -> list[str]:
         warnings = training_images.warnings(split, source, self._card, self._run)
+        warnings += doubts.overlong_files([split.subset()])
         if absent := [
             self.classes[i] for i in np.setdiff1d(range(len(self.classes)), split.labels)
         ]:

@@ -63,11 +63,10 @@ def callers_choice(uri: str) -> dict[str, str]:
     if chosen_id := fluent and active_mlflow_experiment(fluent):
         import mlflow
 
+        theirs = mlflow.get_tracking_uri()
+        theirs = store.choose(theirs) if store.sqlite_file(theirs) else theirs
         with contextlib.suppress(Exception):  # then the id is tried as it is
-            if (
-                chosen_id == os.environ.get(ID_VARIABLE)
-                and store.choose(mlflow.get_tracking_uri()) != uri
-            ):
+            if chosen_id == os.environ.get(ID_VARIABLE) and theirs != uri:
                 return {ID_VARIABLE: "", NAME_VARIABLE: mlflow.get_experiment(chosen_id).name}
     return {}
 

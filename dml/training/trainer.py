@@ -126,6 +126,7 @@ class Trainer:
             with closing(batches), closing(self._board):
                 if self._validated_step < self.done and schedule.validates(self.done):
                     self._validate()  # changed images had prevented it
+                    self._save()
                 # The next batch is known a step early, so that all workers can stop together.
                 upcoming = next(batches, None)
                 self._stop_if_changed(isinstance(upcoming, DataChanged))

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from dml.data import load_image
-from dml.errors import InputError, TrainingError
+from dml.data import find_images, load_image
+from dml.errors import TrainingError
 
 # Each image has black and white bands, and its own grey in between.
 X = np.stack([np.tile([0, 0, 10 * n, 10 * n, 255, 255], (6, 1)) for n in range(20)]).astype("u1")
@@ -57,6 +57,12 @@ def test_outliers_do_not_set_the_range_and_the_user_can(load):
     assert "nearly one flat colour" in wide.warnings[0]
 
 
+def test_a_hot_pixel_does_not_flatten_an_array(load, npz):
+    deep = BANDS["thermal"](X)
+    deep[:, 0, 0] = 65535
+    assert np.array_equal(pixels_by_number(load(npz(x=deep, y=Y)))[:, 1:], X[:, 1:])
+
+
 def test_small_whole_numbers_in_an_array_stay_as_they_are(load, npz):
     data = load(npz(x=X.astype(int) // 16, y=Y))
     assert np.array_equal(pixels_by_number(data), X // 16)
@@ -92,12 +98,15 @@ def test_phones_formats_are_read_upright(kind):
 
 
 @pytest.mark.parametrize(("kind", "mode"), [("PPM", "L"), ("PPM", "RGB"), ("BMP", "RGB")])
-def test_a_file_with_bytes_added_is_named_and_padding_is_not(kind, mode):
-    image, file = Image.fromarray(X[1]).convert(mode), io.BytesIO()  # 10 is a line feed
-    image.save(file, kind)
-    assert np.array_equal(load_image(file.getvalue() + b"\n", (6, 6, 1))[..., 0], X[1])
-    with pytest.raises(InputError, match="bytes longer than its header says"):
-        load_image(file.getvalue().replace(b"\n", b"\r\n"), (6, 6, 1))
+def test_a_file_with_bytes_added_is_named_and_padding_is_not(kind, mode, tree, load, said):
+    root, file = tree({"a": 4, "b": 4}), io.BytesIO()
+    Image.fromarray(X[1]).convert(mode).save(file, kind)  # 10 is a line feed
+    (root / "a/padded").write_bytes(file.getvalue() + b"\n")
+    (root / "a/crlf").write_bytes(file.getvalue().replace(b"\n", b"\r\n"))
+    (warning,) = load(root).warnings
+    assert warning.startswith("1 image files are longer than their headers") and "a/crlf" in warning
+    find_images([root])
+    assert said[-1] == warning
 
 
 def test_running_out_of_memory_does_not_make_an_image_unreadable(tree, load, monkeypatch):

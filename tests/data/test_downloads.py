@@ -82,9 +82,10 @@ def test_split_folders_under_other_names_are_splits(train, test):
     assert read() == BOTH and not locate("set").doubts()
 
 
-def test_a_test_folder_without_classes_is_left_out(said):
+@pytest.mark.parametrize("inner", ["", "test_images/", "images/"])
+def test_a_test_folder_without_classes_is_left_out(inner, said):
     images("set/train_images/{label}/{n}.png")
-    images("set/test_images/{n}.png", TEST)
+    images(f"set/test_images/{inner}{{n}}.png", TEST)
     assert read() == TRAIN and "test_images" in said[0]
 
 
@@ -137,6 +138,13 @@ MANIFESTS = {
         "part{part}/{n}.png,{label}",
     ),
     "shards by id": ("x_images_part_{part}/a{n}.png", "meta.csv", "image_id,dx", "a{n},{label}"),
+    "identities": ("train/{n}.png", "train.csv", "Image,Id", "{n}.png,{label}"),
+    "any id heading": (
+        "images_{part}/a{n}.png",
+        "annotations/all.csv",
+        "isic_id,dx",
+        "a{n},{label}",
+    ),
     "one-hot": ("images/{n}.png", "train.csv", "image_id,ant,bee,fly", "{n},{hot}"),
     "Roboflow": (
         "train/{n}.png",
@@ -182,6 +190,9 @@ def test_a_competitions_unlabelled_test_set_is_never_trained_on(said):
     table("set/test.csv", "id", "{n}")
     table("set/sample_submission.csv", "id,label", "{n},ant")
     assert read() == TRAIN and any("test.csv, which has no labels" in line for line in said)
+    for header, row in (("id,width", "{n},4"), ("image_name,sex,age", "{n},f,30")):
+        table("set/test.csv", header, row)
+        assert read() == TRAIN
     Path("set/train_images/0.png").unlink()
     assert read() == {"train": [1, 2, 3, 4, 5]}
     Path("set/train.csv").unlink()
@@ -202,8 +213,24 @@ def test_class_folders_win_over_a_file_that_only_describes_them():
     table("set/labels.csv", "path,class", "{label}/{n}.png,{label}", range(4))
     table("set/LICENSE.txt", "Credits", "{label}/{n}.png CC-BY by someone")
     assert read() == TRAIN and not locate("set").doubts()
-    table("set/credits.csv", "file,author", "{label}/{n}.png,author {part}")
-    assert read() == TRAIN and "credits.csv lists the images too" in locate("set").doubts()[0]
+    table("set/labels.csv", "filename,label", "{n}.png,{label}", range(9))  # with stale rows
+    assert read() == TRAIN and not locate("set").doubts()
+    for header, numbers in (("file,author", IDS), ("path,label", [0, 1])):
+        table("set/labels.csv", header, "{label}/{n}.png,other", numbers)
+        assert read() == TRAIN and "labels.csv lists the images too" in locate("set").doubts()[0]
+
+
+def test_a_test_list_that_is_named_by_itself_gets_the_test_images():
+    images("set/train_images/{n}.png")
+    for n in IDS:
+        write(f"set/test_images/{n}.png", png(30 + n))
+    table("set/test.csv", "id,label", "{n},{label}")
+    assert read("set/test.csv") == {"train": [30 + n for n in IDS]}
+
+
+def test_shards_whose_labels_are_not_found_are_a_warning(load):
+    images("set/images_00{part}/{n}.png")
+    assert "images_000, images_001, which look like parts" in load("set").warnings[0]
 
 
 def test_labels_that_contradict_the_folders_are_used_with_a_warning():
@@ -342,3 +369,13 @@ def test_version_1_reads_a_source_as_its_runs_did(tree, load):
     assert before.test is None and load(root, version=1).fingerprint == before.fingerprint
     now = load(root)
     assert (len(now.train) + len(now.validation), len(now.test)) == (11, 4)
+
+
+def test_unlabelled_images_are_read_whole_from_any_folder_or_archive(load):
+    images("set/{label}/{n}.png")
+    images("more/all/2023/{n}.png", range(20, 23))
+    images("more/all/test_images/{n}.png", range(30, 33))
+    images("more/{n}.png", [40])
+    table("more/labels.csv", "path,label", "{n}.png,{label}", [40])
+    for source in ("more", shutil.make_archive("more", "zip", "more")):
+        assert len(load("set", unlabelled=source).unlabelled) == 4

@@ -122,5 +122,5 @@ def test_a_mistyped_exif_tag_does_not_stop_the_rotation(orientation):
     turn = struct.pack("<HHII", 0x112, 3, 1, orientation)
     resolution_as_text = struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg(turn))))
-    image, size, _ = decode(jpeg(turn, resolution_as_text), 64)
+    image, size, *_ = decode(jpeg(turn, resolution_as_text), 64)
     assert np.array_equal(image, expected) and size == expected.size[::-1]

@@ -98,9 +98,18 @@ def test_an_unfinished_run_predicts_exports_and_starts_another(trained, shapes, 
         assert np.array_equal(dml.load(f"run{member}").probabilities(images), expected)
     assert "has not finished" in cli("predict", "run", images[0]).stderr
     assert cli("export", "run:small", "--format", "keras", "--out", "m.keras").exit_code == 0
-    run = helpers.train(peers=[{"net": NORMED, "init": "run:small"}], data=shapes, steps=1)
+    keys = {
+        "peers": [{"net": NORMED, "init": "run:small"}],
+        "data": shapes,
+        "steps": 1,
+        "out": "next",
+    }
+    run = helpers.train(**keys)
     assert run.summary["peers"][0]["test"]["accuracy"] > 0.8
     assert not Path("run/models").exists()
+    shutil.rmtree(own_cache / "models")
+    shutil.copytree(trained.folder, "run", dirs_exist_ok=True)  # it has finished meanwhile
+    assert helpers.train(**keys).summary == run.summary
 
 
 def test_lost_models_are_rebuilt_from_the_checkpoint(shapes):
@@ -193,3 +202,24 @@ def test_a_full_disk_is_named_rightly(full):
     result = subprocess.run([*mount, *command], env=environment, capture_output=True, text=True)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert f"no space left on the disk of {Path(full).absolute()}" in result.stderr
+
+
+def test_a_pipeline_that_goes_on_with_changed_images_splits_its_later_stages_alike(own_shapes):
+    stages = {"first": {"train": {"peers": [LINEAR]}}}
+    shared = {"data": {"source": str(own_shapes), "test": str(own_shapes)}, "steps": 2}
+    command = ("run", "p.yaml", "--out", "p", "--tracking-uri", "none", "--allow-code")
+    Path("p.yaml").write_text(json.dumps(shared | {"stages": stages}))
+    assert cli(*command).exit_code == 0
+    before = splits_of("p/first")
+    gone = next(iter(before))
+    Path(gone).unlink()
+    stages |= {"second": stages["first"], "score": {"evaluate": {"model": "second"}}}
+    Path("p.yaml").write_text(json.dumps(shared | {"stages": stages}))
+
+    assert cli(*command, "--accept-changed-data").exit_code == 0
+
+    summary = helpers.summary("p")
+    assert summary["current"] == ["first", "second", "score"]
+    assert splits_of("p/second") == {name: split for name, split in before.items() if name != gone}
+    tested = helpers.summary("p/second")["peers"][0]["test"]["loss"]
+    assert summary["stages"][-1]["result"]["loss"] == pytest.approx(tested, rel=1e-4)

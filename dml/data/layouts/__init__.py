@@ -28,7 +28,6 @@ from dml.data.layouts import (
 from dml.data.split_names import split_of
 from dml.data.subset import Subsets
 from dml.errors import InputError
-from dml.paths import require_utf8
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +140,7 @@ def locate(source: str, version: int | None = None) -> Located:
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot open {source}: {error}.") from error
     if exists:
-        require_utf8(resolved := path.resolve())
+        resolved = path.resolve()
         layouts = _BY_PATH_VERSION_1 if version == 1 else BY_PATH
         root, layout = resolved, _layout_of(path, layouts)
         if not layout and archives.recognises(path):

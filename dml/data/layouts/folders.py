@@ -9,7 +9,7 @@ import numpy as np
 
 from dml.data.files import entries, has_images, is_image, subfolders, walk
 from dml.data.scan import scan
-from dml.data.split_names import SPLIT_NAMES, is_container_name, split_of, words_of
+from dml.data.split_names import SPLIT_NAMES, is_container_name, is_shard_name, split_of, words_of
 from dml.data.subset import Subset, Subsets
 from dml.errors import InputError, format_list
 
@@ -39,6 +39,13 @@ def read(source: str, version: int = 2) -> Subsets:
         train = folder_by_split.get("train")
         classes = _class_folder_names(train) if train else set()
         folder_by_split = {s: unwrapped(folder, classes) for s, folder in folder_by_split.items()}
+        for split, folder in list(folder_by_split.items()):
+            names = [inner.name for inner in subfolders(folder)]
+            is_wrapper = len(names) == 1 and (
+                is_container_name(names[0]) or names[0] == folder.name
+            )
+            if classes and is_wrapper and names[0] not in classes:
+                logger.info(f"Ignoring {folder_by_split.pop(split)}, which has no class folders.")
     return {split: _read_classes(folder) for split, folder in folder_by_split.items()}
 
 
@@ -87,7 +94,13 @@ def doubts(root: Path) -> list[str]:
     if split_folders(root):
         return []
     outer = [folder for folder in subfolders(root) if has_images(folder)]
-    shared = set.intersection(*map(_class_folder_names, outer)) if len(outer) > 1 else set()
+    if len(outer) > 1 and all(is_shard_name(folder.name) for folder in outer):
+        cure = no_labels_hint(root) or "Name a CSV file of paths and labels as the data."
+        names = format_list([folder.name for folder in outer])
+        return [f"The classes are taken to be {names}, which look like parts of a download. {cure}"]
+    shared = _class_folder_names(outer[0]) if len(outer) > 1 else set()
+    for folder in outer[1:]:
+        shared = shared and shared & _class_folder_names(folder)
     if len(shared) < 2:
         return []
     return [
@@ -119,7 +132,8 @@ def _loosely_named(folders: list[Path], taken: set[str]) -> dict[Path, str]:
 
 
 def _class_folder_names(folder: Path) -> set[str]:
-    return {inner.name for inner in subfolders(unwrapped(folder))}
+    inner = subfolders(folder)
+    return {child.name for child in (subfolders(unwrapped(folder)) if len(inner) == 1 else inner)}
 
 
 def _refuse_nested_copy(root: Path) -> None:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dml.data import tables
-from dml.data.columns import NoLabels, Row
+from dml.data.columns import NoLabels, Row, UnclearLabels
 from dml.data.image_finder import find_files
 from dml.data.labels import clean_label
 from dml.data.layouts import manifest_search
 from dml.data.scan import scan
-from dml.data.split_names import SPLIT_NAMES
+from dml.data.split_names import SPLIT_NAMES, split_of
 from dml.data.subset import Subsets
 from dml.errors import InputError, format_list
 
@@ -51,10 +51,18 @@ def read(source: str, version: int = 2) -> Subsets:
     subsets: Subsets = {}
     real_folder = functools.cache(os.path.realpath)
     first_mentions: dict[tuple[str, str], _Mention] = {}
-    for file, default_split in files.items():
+    training_heading = ""
+    for file, default_split in sorted(
+        files.items(), key=lambda pair: pair[1] != "train" and version > 1
+    ):
         try:
-            rows_by_split = _rows_by_split(file, default_split)
-        except NoLabels:
+            table = tables.read_manifest(file)
+            if default_split == "train":
+                training_heading = table.label_heading
+            elif not table.is_explicit and table.label_heading not in ("", training_heading):
+                raise NoLabels
+            rows_by_split = _rows_by_split(table.rows, file, default_split)
+        except (NoLabels, UnclearLabels):
             if default_split == "train":
                 raise
             logger.info(f"Ignoring {file}, which has no labels.")
@@ -63,7 +71,9 @@ def read(source: str, version: int = 2) -> Subsets:
             if split in subsets:
                 raise InputError(f"{root} lists the {split} split in several files. Keep one.")
             written = list(dict.fromkeys(row.path for row in rows))
-            base, found = find_files(file, split, written)
+            # A file that is named by itself, such as `test.csv`, still has its own images.
+            named = not rows[0].split and (split_of(file.stem) or split_of(file.parent.name))
+            base, found = find_files(file, named or split, written)
             paths = dict(zip(written, found, strict=True))
             images: dict[tuple[str, str], tuple[str, str]] = {}
             for row in rows:
@@ -85,10 +95,9 @@ def read(source: str, version: int = 2) -> Subsets:
     return subsets
 
 
-def _rows_by_split(file: Path, default_split: str) -> dict[str, list[Row]]:
+def _rows_by_split(rows: list[Row], file: Path, default_split: str) -> dict[str, list[Row]]:
     """Returns a manifest's rows by split, and refuses a row with a missing or invalid cell."""
     splits: dict[str, list[Row]] = {}
-    rows = tables.read_manifest(file).rows
     if rows and not any(row.label for row in rows):
         raise NoLabels(f"{file} has no labels. Fill them in.")
     for row in rows:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from dml import logs
 from dml.data import tables
 from dml.data.columns import NoLabels
-from dml.data.files import entries, has_images, subfolders
+from dml.data.files import entries, has_images, subfolders, walk
 from dml.data.image_finder import find_files
 from dml.data.labels import clean_label
-from dml.data.split_names import CONTAINER_WORDS, SPLIT_NAMES, is_container_name, split_of, words_of
+from dml.data.split_names import SPLIT_NAMES, is_shard_name, split_of
 from dml.errors import InputError, format_list
 
 # A text or JSON file is a manifest only by such a name. A licence may list every photo too.
@@ -24,6 +24,7 @@ class _Candidate(NamedTuple):
         split: The split that it, or the folder that holds it, is named after.
         is_explicit: Whether it calls its labels so.
         adds_nothing: Whether it has no splits, and its labels only restate the class folders.
+        images: The number of its images that are there.
         error: Why it cannot be read, if it cannot.
     """
 
@@ -31,6 +32,7 @@ class _Candidate(NamedTuple):
     split: str | None
     is_explicit: bool = False
     adds_nothing: bool = False
+    images: int = 0
     error: InputError | None = None
 
 
@@ -55,8 +57,13 @@ def manifests_in(root: Path, version: int = 2) -> dict[Path, str]:
 
     candidates = _candidates(root)
     for_training = [entry for entry in candidates if entry.split in ("train", None)]
-    if _has_class_folders(root):
-        for_training = [e for e in for_training if e.is_explicit and not e.adds_nothing]
+    if for_training and _has_class_folders(root):
+        if any(entry.adds_nothing for entry in for_training):
+            return {}
+        half = _count_training_images(root) / 2  # a shorter list is a note on some of them
+        for_training = [
+            entry for entry in for_training if entry.is_explicit and entry.images > half
+        ]
     for preferred in (lambda e: not e.error, lambda e: e.split, lambda e: e.is_explicit):
         for_training = list(filter(preferred, for_training)) or for_training
     if not for_training:
@@ -73,10 +80,12 @@ def manifests_in(root: Path, version: int = 2) -> dict[Path, str]:
 
 def doubts(root: Path) -> list[str]:
     """Returns a warning if both class folders and a manifest in `root` could give the labels."""
-    if not _has_class_folders(root):
-        return []
     for_training = [entry for entry in _candidates(root) if entry.split in ("train", None)]
-    rivals = [entry.file for entry in for_training if not entry.adds_nothing]
+    rivals = [entry.file for entry in for_training]
+    if any(entry.adds_nothing for entry in for_training):
+        return []
+    if not rivals or not _has_class_folders(root):
+        return []
     used = [file for file in manifests_in(root) if file in rivals]
     if used:
         return [
@@ -104,6 +113,8 @@ def _candidates(root: Path) -> list[_Candidate]:
     for folder in subfolders(root):
         if split := split_of(folder.name):
             splits |= dict.fromkeys(_files(folder), split)
+        elif _MANIFEST_NAME.match(folder.name) and not has_images(folder):
+            splits |= {file: split_of(file.stem) for file in _files(folder)}
     with logs.quiet():
         found = [
             _examine(file, split)
@@ -120,7 +131,7 @@ def _is_named_as_a_list(file: Path) -> bool:
 
 def _examine(file: Path, split: str | None) -> _Candidate | None:
     try:
-        rows, is_explicit = tables.read_manifest(file)
+        rows, is_explicit, _ = tables.read_manifest(file)
     except NoLabels:
         return None
     except InputError as error:
@@ -131,14 +142,15 @@ def _examine(file: Path, split: str | None) -> _Candidate | None:
     except InputError:
         return None
     # Each label must have a folder of its own, at one level of the paths.
-    labels = [clean_label(row.label) for row in rows]
-    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    found = {path: row for path, row in zip(paths, rows, strict=True) if Path(path).is_file()}
+    labels = [clean_label(row.label) for row in found.values()]
+    levels = zip(*(path.split("/")[:-1] for path in found), strict=False)
     restates = any(
         1 < len({*zip(labels, level, strict=True)}) == len({*labels}) == len({*level})
         for level in levels
     )
     has_splits = any(row.split for row in rows)
-    return _Candidate(file, split, is_explicit, adds_nothing=restates and not has_splits)
+    return _Candidate(file, split, is_explicit, restates and not has_splits, len(found))
 
 
 def _has_class_folders(root: Path) -> bool:
@@ -146,12 +158,11 @@ def _has_class_folders(root: Path) -> bool:
     folders = [folder for folder in subfolders(root) if has_images(folder)]
     trains = [folder for folder in folders if split_of(folder.name) == "train"]
     return any(
-        sum(not _is_shard_name(folder.name) for folder in level) > 1
+        sum(not is_shard_name(folder.name) for folder in level) > 1
         for level in [folders, *map(subfolders, trains)]
     )
 
 
-def _is_shard_name(name: str) -> bool:
-    """Returns whether a name is like `images`, `test_images` or `HAM10000_images_part_1`."""
-    is_numbered_part = name[-1].isdecimal() and not CONTAINER_WORDS.isdisjoint(words_of(name))
-    return is_container_name(name) or is_numbered_part
+def _count_training_images(root: Path) -> int:
+    folders = (f for f in subfolders(root) if split_of(f.name) in ("train", None))
+    return sum(1 for folder in folders for _ in walk(folder))

@@ -34,7 +34,7 @@ NO_LABEL = -1  # as in a competition's test split
 
 def recognises(path: Path) -> bool:
     """Returns whether `path` is a Parquet file, or a folder with such files and no images."""
-    return bool(_files(path)) and not (path.is_dir() and has_images(path))
+    return not (path.is_dir() and has_images(path)) and bool(_files(path))
 
 
 def read(source: str) -> Subsets:

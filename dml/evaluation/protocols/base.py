@@ -1,5 +1,6 @@
 """The base class of the matching protocols, and the checks on data that they share."""
 
+import contextlib
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Collection
@@ -13,6 +14,7 @@ from pydantic import NonNegativeInt
 from dml import logs
 from dml.config.options import Options
 from dml.data.identities import templates
+from dml.data.layouts import locate
 from dml.data.seeds import stream
 from dml.data.subset import Subset
 from dml.errors import InputError, format_list
@@ -78,7 +80,11 @@ class Protocol(Options):
 
     def read(self, source: str) -> Identities:
         """Reads and checks the data, and puts the images that `template` names in the gallery."""
-        identities = self.read_source(source, Path(source).expanduser().resolve())
+        path = Path(source).expanduser().resolve()
+        with contextlib.suppress(InputError):  # what is no data set may still be a list of pairs
+            if is_market(root := Path(locate(source).root)):  # also in an archive or a wrapper
+                path = root
+        identities = self.read_source(source, path)
         if len(names := np.unique(identities.images.names)) < 2:
             raise InputError(
                 f"{identities.source} has only one identity, '{names[0]}', and matching needs two "

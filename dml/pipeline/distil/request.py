@@ -9,6 +9,7 @@ from dml.config import MAX_PEERS
 from dml.config.quantities import Seconds
 from dml.config.schema import split_commas
 from dml.data.layouts import locate
+from dml.paths import require_utf8
 from dml.serving.limits import Limits
 
 DEFAULT_TEACHER = "hf://facebook/dinov2-small"
@@ -33,6 +34,8 @@ class Request(Limits):
         request = cls.parse({name: value for name, value in options.items() if value is not None})
         sources = {name: getattr(request, name) for name in ("data", "unlabelled", "test_data")}
         paths = {name: locate(source).source for name, source in sources.items() if source}
+        for path in paths.values():
+            require_utf8(path)
         if request.teacher and request.teacher_model and Path(request.teacher).exists():
             paths["teacher"] = str(Path(request.teacher).absolute())
         return request.model_copy(update=paths)
