@@ -52,14 +52,20 @@ class StoredRun:
         request: The keys that the user gave then. It is empty where no record of them was kept.
         fingerprint: The digest of its images, labels and splits.
         inputs: The digests of its other inputs.
-        folder: Where it is.
+        classes: Its classes.
+        folder: Where it is, if it may have an index of its images there.
     """
 
     recipe: Config
     request: Raw
     fingerprint: str
     inputs: Mapping[str, str]
-    folder: RunFolder
+    classes: list[str]
+    folder: RunFolder | None
+
+    def index(self) -> data.ImageIndex | None:
+        """Returns the list of its images, if it has one."""
+        return data.ImageIndex.read(self.folder) if self.folder else None
 
     @classmethod
     def read(
@@ -87,7 +93,9 @@ class StoredRun:
                     "exactly the settings that the run began with, or choose another --out."
                 ) from None
             recipe = resolver(config).recipe
-        return cls(recipe, summary.request or {}, summary.fingerprint, summary.inputs, run)
+        return cls(
+            recipe, summary.request or {}, summary.fingerprint, summary.inputs, summary.classes, run
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +125,7 @@ def compare(stored: StoredRun, config: Config, datasets: DatasetCache, fetch: Fe
     except InputError:  # a stored default may not suit a changed setting, which is not its fault
         plan = resolve(inherited := config, datasets, fetch)
     is_same_data = stored.fingerprint == plan.dataset.fingerprint
-    index = None if is_same_data else data.ImageIndex.read(stored.folder)
+    index = None if is_same_data else stored.index()
     if index and not _setting_differences(stored, plan, config):
         with logs.quiet():
             plan = resolve(inherited, datasets.split_as(index), fetch)
@@ -125,7 +133,7 @@ def compare(stored: StoredRun, config: Config, datasets: DatasetCache, fetch: Fe
 
     changed_inputs = list(_changed_inputs(stored.inputs, plan.inputs))
     differences = _setting_differences(stored, plan, config)
-    before, after = stored.folder.run_summary().classes, plan.dataset.classes
+    before, after = stored.classes, plan.dataset.classes
     if not differences and (classes := sorted(set(before) ^ set(after))):
         differences = [
             f"the images have changed, and so have the classes ({format_list(classes)}), "
@@ -133,7 +141,7 @@ def compare(stored: StoredRun, config: Config, datasets: DatasetCache, fetch: Fe
         ]
     if UNLABELLED in changed_inputs and UNLABELLED in stored.inputs and UNLABELLED in plan.inputs:
         changed_inputs.remove(UNLABELLED)
-        is_same_data, index = False, index or data.ImageIndex.read(stored.folder)
+        is_same_data, index = False, index or stored.index()
     differences += [f"{name} has changed" for name in changed_inputs]
     if is_same_data or differences:
         return Comparison(plan, differences, [])

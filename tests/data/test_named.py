@@ -4,6 +4,7 @@ import io
 import struct
 import tarfile
 import threading
+import urllib.request
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -24,6 +25,7 @@ def no_internet(monkeypatch):
     for name in ("http_proxy", "https_proxy"):
         monkeypatch.setenv(name, "http://127.0.0.1:0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(urllib.request, "_opener", None)  # it keeps the proxies that it first saw
 
 
 def test_digits_always_have_the_test_split_that_evaluation_uses(load):

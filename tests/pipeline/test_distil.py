@@ -64,7 +64,8 @@ def test_the_result_is_measured_on_the_file_that_ships(distilled, shapes):
     assert low < result["baseline"]["gain"] < high
     assert result["teacher"]["test"]["accuracy"] > 0.5
     for text in (output.stdout, (out / "report.html").read_text()):
-        assert f"{result['test']['accuracy']:.1%}" in text and f"{100 * low:+.1f} to" in text
+        assert f"{result['test']['accuracy']:.1%}" in text
+        assert ("no gain" if result["shipped"] == "baseline" else f"{100 * low:+.1f} to") in text
     _, _, children = helpers.mlflow_runs(out)
     assert set(children) == {"alone", "student", "deliver"}
     assert children["deliver"].data.metrics["test/accuracy"] == result["test"]["accuracy"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dml
 from dml.config import recipe
 from dml.plan import DatasetCache, resolve
-from dml.plan.resume import StoredRun, request_of, resolve_against
+from dml.plan.resume import StoredRun, compare, request_of
 from dml.plan.schedule import StepSchedule
 from tests import helpers
 from tests.helpers import LINEAR, PLAIN, train
@@ -32,8 +32,18 @@ def stored_run(source, *settings, older_defaults=(), has_request=True):
     )
     request = request_of(config_of(source, *settings)) if has_request else {}
     return StoredRun(
-        as_read, json.loads(json.dumps(request)), plan.dataset.fingerprint, plan.inputs
+        as_read,
+        json.loads(json.dumps(request)),
+        plan.dataset.fingerprint,
+        plan.inputs,
+        plan.dataset.classes,
+        None,
     )
+
+
+def resolve_against(stored, config, datasets, fetch):
+    comparison = compare(stored, config, datasets, fetch)
+    return comparison.plan, comparison.differences + comparison.data_changes
 
 
 def differences(stored, source, *settings):

@@ -124,16 +124,17 @@ def test_files_that_would_run_code_need_consent(dataset):
 @pytest.mark.parametrize(
     ("block", "message"),
     [
-        ({"classes": ["a", "down", "square", "b"]}, "has other classes.* but not across"),
+        ({"classes": ["a", "b", "square", "c"]}, "has other classes.* but not across, down"),
+        ({"classes": ["Across", "down", "square", "b"]}, "has other classes.* but not across"),
         ({}, "4 outputs, for 3 classes"),
-        ({"classes": [*CLASSES, "x"], "outputs": "probabilities"}, "do not add up to 1"),
+        ({"classes": [*CLASSES, "x"], "outputs": "probabilities"}, "do not lie between 0 and 1"),
         ({"classes": [*CLASSES, "x"], "image_size": 9}, "fails on 9x9 images"),
         ({"classes": [*CLASSES, "x"]}, r"33.3% on the validation images, near chance"),
     ],
 )
 def test_an_unfit_teacher_is_refused(shapes, block, message):
     model = foreign(softmax=False)
-    model.set_weights([0 * weight for weight in model.get_weights()])
+    model.set_weights([0 * weight - 1 for weight in model.get_weights()])
     model.save("model.keras")
     with pytest.raises(dml.InputError, match=message):
         train(nets=LINEAR, data=shapes, teachers=[{"path": "model.keras", **block}], out="run")
@@ -225,7 +226,11 @@ def test_held_out_splits_are_never_used_as_unlabelled_images(shapes):
     _, dataset = helpers.resolved(nets=[LINEAR] * 2, data=str(shapes), unlabelled=str(shapes))
     assert len(dataset.unlabelled) == len(dataset.train) == 108
 
-    np.savez("all.npz", x=np.arange(50 * 64).reshape(50, 8, 8).astype("uint8"), y=np.arange(50) % 2)
+    np.savez(
+        "all.npz",
+        x=np.random.default_rng(0).integers(0, 256, (50, 8, 8), "uint8"),
+        y=np.arange(50) % 2,
+    )
     for source in (str(shapes / "train"), "all.npz"):
         _, data = helpers.resolved(nets=[LINEAR] * 2, data=source, unlabelled=source, baseline=True)
         used, trained = ({s.name(i) for i in range(len(s))} for s in (data.unlabelled, data.train))

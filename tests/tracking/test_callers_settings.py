@@ -71,7 +71,7 @@ def test_training_and_loading_leave_the_callers_mlflow_settings(trained, shapes)
     helpers.assert_mirrored("run")
 
 
-def test_dmls_own_calls_are_impatient_and_send_no_telemetry_unless_the_user_says_so(monkeypatch):
+def test_dmls_own_calls_have_its_settings_unless_the_user_has_others(monkeypatch):
     from mlflow import environment_variables as variables
 
     monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
@@ -80,7 +80,7 @@ def test_dmls_own_calls_are_impatient_and_send_no_telemetry_unless_the_user_says
 
     with pytest.raises(KeyboardInterrupt), store.using("sqlite:///unused.db"):
         assert variables.MLFLOW_DISABLE_TELEMETRY.get() is True
-        assert variables.MLFLOW_HTTP_REQUEST_MAX_RETRIES.get() == 0
+        assert variables.MLFLOW_HTTP_REQUEST_MAX_RETRIES.get() == 6
         assert variables.MLFLOW_HTTP_REQUEST_TIMEOUT.get() == 7
         raise KeyboardInterrupt
 

@@ -197,7 +197,7 @@ def test_resolving_again_changes_nothing(people, name):
         ("--loss pair --batch-size 10 --set accumulate=2", "in pairs over 1 towers and 2 micro"),
         ("--loss triplet --batch-size 16 --set accumulate=4", "at least 8, not 4"),
         ("--set siblings=true", "data.template"),
-        ("--set data.template=passport*", "matches 0 of 108 images"),
+        ("--set data.template=passport*", "matches 0 of 100 images"),
         ("--set data.orientations=4", "data.hold_out=identities"),
         ("--set optimizer.multipliers={stem*:\t2}", "matches no weight"),
         ("--set optimizer.multipliers={conv*:\t2,'*bias':\t0}", "both 'conv*' and '*bias'"),

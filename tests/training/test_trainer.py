@@ -144,18 +144,25 @@ class TestResume:
                 Path(str(file)).with_name(f".{full}.draft").symlink_to("/dev/full")
             really(file, content)
 
+        def append(file, offset, content, really=LocalPath.write_after):
+            really(file, offset, content[:20])  # the disk fills in the middle of a line
+            Path("/dev/full").write_bytes(content)
+
         def fill_the_disk(event):
             if event == Saved(4):
                 monkeypatch.setattr(LocalPath, "write", write)
+                if full == "history.jsonl":
+                    monkeypatch.setattr(LocalPath, "write_after", append)
                 filled.append(True)
             if filled:
                 loop._history._written = float("inf")  # so that the save is the next to write
 
-        filled, sound = [], LocalPath.write
+        filled, sound = [], (LocalPath.write, LocalPath.write_after)
         loop = Trainer(plan, RunFolder(storage_path("run")), Towers(), fill_the_disk)
         with pytest.raises(dml.TrainingError, match=r"No space left on device.*from step 4"):
             loop.fit()
-        monkeypatch.setattr(LocalPath, "write", sound)
+        monkeypatch.setattr(LocalPath, "write", sound[0])
+        monkeypatch.setattr(LocalPath, "write_after", sound[1])
         assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000004"]
 
         loop = Trainer(plan, RunFolder(storage_path("run")), Towers(), lambda event: None)
