@@ -121,7 +121,7 @@ def _is_overlong(image: ImageFile.ImageFile, file: BinaryIO) -> bool:
     if image.format not in ("PPM", "BMP") or image.tile[0].codec_name not in ("raw", "ppm"):
         return False
     tile, length = image.tile[0], file.seek(0, io.SEEK_END)
-    arguments: tuple[Any, ...] = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+    arguments: list[Any] = list(tile.args) if isinstance(tile.args, tuple) else [tile.args]
     if image.format == "BMP":
         file.seek(2)
         (declared,) = struct.unpack("<I", file.read(4))

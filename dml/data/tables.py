@@ -120,9 +120,9 @@ def _find_header(lines: list[str]) -> _Header | None:
         for separator in SEPARATORS:
             cells = line.rstrip(separator + " ").split(separator)
             is_named = named_columns(cells)["path"] or {*normalised(cells)} & {*ID_HEADINGS}
-            is_named = is_named or re.search(r"[_ ]id$|[a-z]I[dD]$", cells[0].strip(' "'))
+            starts_with_id = re.search(r"[_ ]id$|[a-z]I[dD]$", cells[0].strip(' "'))
             is_wide = len(cells) == len(below.split(separator)) > 2 and IMAGE_NAME.search(below)
-            if len(cells) > 1 and separator in below and (is_named or is_wide):
+            if len(cells) > 1 and separator in below and (is_named or starts_with_id or is_wide):
                 return _Header(index, separator)
         is_lone_heading = named_columns([line])["path"] or normalised([line])[0] in ID_HEADINGS
         if is_lone_heading and not LIST_LINE.fullmatch(below.strip()):
