@@ -108,7 +108,9 @@ def _decode(file: BinaryIO, at_least: int) -> Decoded:
     image.draft(None, (at_least, at_least))
     with _large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
         pixels = as_shown(image)
-        if is_deep_colour and (image.mode == "RGB" or image.getextrema()[3] == (255, 255)):
+        if is_deep_colour and (
+            image.mode == "RGB" or image.getchannel("A").getextrema() == (255, 255)
+        ):
             pixels = _with_low_bytes(image, file)
     if image.format == "TIFF":  # its decoder has turned it
         width, height = image.size
