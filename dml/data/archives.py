@@ -10,7 +10,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -57,7 +57,7 @@ def unpacked(archive: Path) -> Path:
         try:
             if archive.suffix.lower() == ".zip":
                 with zipfile.ZipFile(archive) as packed:  # its list of files is checked first
-                    _write(iter(list(_checked(_zip_members(packed), archive))), folder, archive)
+                    _write(list(_checked(_zip_members(packed), archive)), folder, archive)
             else:
                 with tarfile.open(archive) as tar:
                     _write(_checked(_tar_members(tar), archive), folder, archive)
@@ -111,7 +111,7 @@ def _checked(members: Iterator[_Member], archive: Path) -> Iterator[_Member]:
         yield member
 
 
-def _write(members: Iterator[_Member], folder: Path, archive: Path) -> None:
+def _write(members: Iterable[_Member], folder: Path, archive: Path) -> None:
     for member in members:
         path = folder.joinpath(*path_parts(member.name))
         try:

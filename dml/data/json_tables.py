@@ -32,9 +32,8 @@ def parse(text: str, file: Path) -> Manifest:
         )
     try:
         flat = {
-            number: row
+            number: _flattened(record, f"Entry {number} of {file}")
             for number, record in records.items()
-            for row in [_flattened(record, f"Entry {number} of {file}")]
         }
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is not as Label Studio exports it. Export it again.") from error

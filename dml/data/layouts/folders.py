@@ -45,7 +45,8 @@ def read(source: str, version: int = 2) -> Subsets:
                 is_container_name(names[0]) or names[0] == folder.name
             )
             if classes and is_wrapper and names[0] not in classes:
-                logger.info(f"Ignoring {folder_by_split.pop(split)}, which has no class folders.")
+                logger.info(f"Ignoring {folder}, which has no class folders.")
+                del folder_by_split[split]
     return {split: _read_classes(folder) for split, folder in folder_by_split.items()}
 
 

@@ -25,7 +25,7 @@ class _Candidate(NamedTuple):
         is_explicit: Whether it calls its labels so.
         adds_nothing: Whether it has no splits, and its labels only restate the class folders.
         images: The number of its images that are there.
-        error: Why it cannot be read, if it cannot.
+        is_readable: Whether it can be read as a manifest.
     """
 
     file: Path
@@ -33,7 +33,7 @@ class _Candidate(NamedTuple):
     is_explicit: bool = False
     adds_nothing: bool = False
     images: int = 0
-    error: InputError | None = None
+    is_readable: bool = True
 
 
 def manifests_in(root: Path, version: int = 2) -> dict[Path, str]:
@@ -64,7 +64,7 @@ def manifests_in(root: Path, version: int = 2) -> dict[Path, str]:
         for_training = [
             entry for entry in for_training if entry.is_explicit and entry.images > half
         ]
-    for preferred in (lambda e: not e.error, lambda e: e.split, lambda e: e.is_explicit):
+    for preferred in (lambda e: e.is_readable, lambda e: e.split, lambda e: e.is_explicit):
         for_training = list(filter(preferred, for_training)) or for_training
     if not for_training:
         return {}
@@ -134,8 +134,8 @@ def _examine(file: Path, split: str | None) -> _Candidate | None:
         rows, is_explicit, _ = tables.read_manifest(file)
     except NoLabels:
         return None
-    except InputError as error:
-        return _Candidate(file, split, error=error) if tables.mentions_images(file) else None
+    except InputError:
+        return _Candidate(file, split, is_readable=False) if tables.mentions_images(file) else None
     rows = [row._replace(path=row.path.replace("\\", "/")) for row in rows if row.path]
     try:
         _, paths = find_files(file, split or "train", [row.path for row in rows] or [""])
