@@ -48,6 +48,17 @@ def call_that_made(tensor: Tensor) -> LayerCall:
     return LayerCall(node.operation, node.input_tensors, node.outputs)
 
 
+def tensors_behind(outputs: list[Tensor], stop: Tensor) -> list[Tensor]:
+    """Returns the symbolic tensors that `outputs` are computed from, looking back up to `stop`."""
+    seen, waiting = {id(stop): stop}, list(outputs)
+    while waiting:
+        tensor = waiting.pop()
+        if id(tensor) not in seen:
+            seen[id(tensor)] = tensor
+            waiting += call_that_made(tensor).inputs
+    return list(seen.values())
+
+
 def call_named(model: Model, name: str) -> LayerCall:
     """Returns the call that a functional model makes of its layer `name`."""
     nodes = (node for row in model._nodes_by_depth.values() for node in row)

@@ -50,6 +50,14 @@ def train(
     baseline: Annotated[
         bool, option("Also train each peer alone, and show the gain.", None, "--baseline")
     ] = False,
+    baseline_time: Annotated[
+        bool,
+        option(
+            "As --baseline, and also train a net alone for as long as the whole cohort took.",
+            None,
+            "--baseline-time",
+        ),
+    ] = False,
     repeats: Annotated[
         Count, option("Train with N seeds, and show the mean gain with its interval.", "N")
     ] = None,
@@ -78,8 +86,8 @@ def train(
     transfer: Annotated[
         Text,
         option(
-            "From teachers, or else between peers: kl, dkd, dist, rkd, embedding, hint, attention. "
-            "Between peers, kl is the paper's method and the default is a tuned form of it.",
+            "From teachers, or else between peers: kl, dkd, dist, rkd, embedding, hint, attention, "
+            "crd, review_kd. Between peers, kl is the paper's method.",
             "A,B",
         ),
     ] = None,
@@ -117,6 +125,7 @@ def train(
         "seed": seed,
         "augment": augment,
         "baseline": baseline or None,
+        "baseline_time": baseline_time or None,
         "teacher": teacher or None,
         "teacher_views": teacher_views,
         "loss": loss,

@@ -22,9 +22,8 @@ from dml.errors import InputError, TrainingError
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
 from dml.runs.storage import adopt_leases, storage_path
-from dml.training import devices
+from dml.training import devices, same_time
 from dml.training.towers import Towers
-from dml.training.trainer import Trainer
 
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
 _LOST_WORKER = (
@@ -97,7 +96,7 @@ def work(train_loop_config: dict[str, Assignment]) -> None:
             strategy, context.get_world_rank(), job.workers, context.get_local_world_size()
         )
         with logs.handled_by(LogRelay(post) if is_chief else logging.NullHandler()):
-            results = Trainer(plan, run, towers, post, job.allow_code).fit(lambda: should_stop)
+            results = same_time.fit(plan, run, towers, post, job.allow_code, lambda: should_stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:

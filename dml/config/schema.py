@@ -192,6 +192,7 @@ class Config(Options):
     embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
     siblings: Annotated[Siblings | None, BeforeValidator(_parse_switch)] = None
     align: bool = False
+    shared_stages: NonNegativeInt = 0  # of the peers; unless it is given, `dml.plan` may raise it
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
     class_weights: ClassWeights | None = None
@@ -206,6 +207,7 @@ class Config(Options):
     average: float = Field(0.99, ge=0, lt=1)  # 0 is off
     precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
+    baseline_time: bool = False  # `dml.plan` then sets `baseline` too
     select: Literal["best", "last"] = "best"
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
@@ -223,6 +225,11 @@ class Config(Options):
     def split_seed(self) -> int:
         """The seed that draws the splits which the data lacks."""
         return self.seed if self.data.seed is None else self.data.seed
+
+    @property
+    def has_twins(self) -> bool:
+        """Whether nets also train alone, which needs test images to compare them on."""
+        return self.baseline or self.baseline_time
 
     def functions(self) -> list[str]:
         """Returns the user's own nets and losses that the run names, as `module:function`."""

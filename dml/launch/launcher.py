@@ -113,7 +113,7 @@ def _train(
 
     def on_event(event: Event) -> None:
         nonlocal started
-        if isinstance(event, Started):
+        if isinstance(event, Started) and event.is_cohort:
             signals.defer()
             if plan.time:
                 run.write_config(_with_steps(plan.recipe, event))
@@ -169,12 +169,14 @@ def _train(
             "It had read them before that, so its results are for the images as they were."
         )
     writer.update(status="finished", warnings=warnings, **dict(results))
+    run.same_time_twins.remove()
 
 
 def _has_models(run: RunFolder, plan: Plan) -> bool:
     """If a finished run lacks a model, resuming it from its last checkpoint writes that again."""
-    names = [member.name for member in plan.members]
-    names += [f"{member.name}.template" for member in plan.members if member.siblings]
+    members = [*plan.members, *(twin.member for twin in plan.same_time_twins)]
+    names = [member.name for member in members]
+    names += [f"{member.name}.template" for member in members if member.siblings]
     if missing := [name for name in names if not run.model_file(name).exists()]:
         how = "rebuilt from its last checkpoint" if run.checkpoint_names() else "trained again"
         logger.info(f"{run} has lost the models {format_list(missing)}, so they are {how}.")

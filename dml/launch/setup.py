@@ -16,9 +16,8 @@ from dml.runs.events import Listener
 from dml.runs.folder import RunFolder, sqlite_uri
 from dml.runs.summary import FolderSummary, Results
 from dml.tracking import store
-from dml.training import devices
+from dml.training import devices, same_time
 from dml.training.towers import check_split
-from dml.training.trainer import Trainer
 
 _JOB_FOLDERS = "runtime_resources"  # where Ray unpacks a job's working folder, for a while
 
@@ -74,11 +73,11 @@ class Setup(Options):
     def fit(
         self, plan: Plan, run: RunFolder, listener: Listener, should_stop: Callable[[], bool]
     ) -> Results | None:
-        """Runs `Trainer.fit`, in this process or on Ray."""
+        """Trains the plan, in this process or on Ray."""
         workers, address = self.workers or 1, self._cluster()
         if workers == 1 and not address:
             towers = devices.local_towers(self.gpus_per_worker)
-            return Trainer(plan, run, towers, listener, self.allow_code).fit(should_stop)
+            return same_time.fit(plan, run, towers, listener, self.allow_code, should_stop)
         return on_ray.fit(
             plan,
             run,

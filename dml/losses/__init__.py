@@ -12,6 +12,7 @@ from dml.losses.batchwise import ClusterOptions, PairOptions, PrototypeOptions, 
 from dml.losses.binary import BinaryOptions
 from dml.losses.centers import CenterOptions, ClassTripletOptions, IslandOptions
 from dml.losses.cosine import AMOptions, CosineOptions, DIAMOptions, SplitOptions
+from dml.losses.crd import CRDOptions
 from dml.losses.custom import CustomTaskOptions, CustomTransferOptions
 from dml.losses.dist import DISTOptions
 from dml.losses.dkd import DKDOptions
@@ -19,6 +20,8 @@ from dml.losses.embedding import EmbeddingOptions
 from dml.losses.hint import HintOptions
 from dml.losses.kl import KLOptions, kl_divergence
 from dml.losses.norm import NormOptions
+from dml.losses.pseudo_label import PseudoLabelOptions
+from dml.losses.review_kd import ReviewKDOptions
 from dml.losses.rkd import RKDOptions
 from dml.losses.softmax import SoftmaxOptions
 from dml.losses.task import TaskLoss, TaskLossOptions
@@ -30,6 +33,7 @@ __all__ = [
     "LossBatch",
     "LossContext",
     "Outputs",
+    "PseudoLabelOptions",
     "Rows",
     "TaskLoss",
     "TaskLossOptions",
@@ -66,6 +70,9 @@ TRANSFERS: dict[str, type[TransferOptions]] = {
     "embedding": EmbeddingOptions,
     "hint": HintOptions,
     "attention": AttentionOptions,
+    "crd": CRDOptions,
+    "review_kd": ReviewKDOptions,
+    "pseudo_label": PseudoLabelOptions,
 }
 
 

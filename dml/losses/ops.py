@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from dml.backend import Tensor, tf
 from dml.losses.base import Outputs
 
@@ -56,5 +58,35 @@ def nearest_stage(stage: Tensor, target: Outputs) -> Tensor:
 
 def resized_like(maps: Tensor, stage: Tensor) -> Tensor:
     """Resizes feature maps [b, h, w, c] to the height and width of `stage`."""
-    size = tuple(stage.shape[1:3])
-    return maps if tuple(maps.shape[1:3]) == size else tf.image.resize(maps, size, "area")
+    return resized(maps, tuple(stage.shape[1:3]))
+
+
+def resized(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resizes feature maps [b, h, w, c] by area: a new pixel is the mean of what it covers.
+
+    TensorFlow's own op for this has neither a gradient nor a GPU kernel.
+    """
+    if tuple(maps.shape[1:3]) == size:
+        return maps
+    down, across = (_area_weights(old, new) for old, new in zip(maps.shape[1:3], size, strict=True))
+    batch, height, width, channels = maps.shape
+    rows = tf.matmul(down, tf.reshape(maps, (-1, height, width * channels)))
+    columns = tf.matmul(across, tf.reshape(rows, (-1, width, channels)))
+    return tf.reshape(columns, (batch, *size, channels))
+
+
+def _area_weights(old: int, new: int) -> np.ndarray:
+    """Returns the share [new, old] that each old pixel has in each new one, along one side."""
+    edges = np.arange(new + 1) * old / new
+    covered = np.clip(edges[:, None] - np.arange(old), 0, 1)
+    return (np.diff(covered, axis=0) * new / old).astype(np.float32)
+
+
+def mean_over_images(values: Tensor, axis: tuple[int, ...] | None = None) -> Tensor:
+    """Returns the mean along `axis`, which includes the rows, over the rows of all towers."""
+    return tf.reduce_mean(from_all_towers(tf.reduce_mean(values, axis)[None]), axis=0)
+
+
+def unit_scale(features: Tensor) -> Tensor:
+    """Scales this tower's features so that those of all towers have a mean square of 1."""
+    return features * tf.math.rsqrt(mean_over_images(tf.square(features)) + 1e-12)

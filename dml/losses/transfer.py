@@ -90,12 +90,12 @@ class LogitOptions(TransferOptions):
 
     Attributes:
         combine: May also be `logits`, which makes the mean of the targets' logits the one target
-            (KDCL, Guo et al. 2020).
+            (KDCL, Guo et al. 2020), or `ensemble`, where the student's own are in that mean too.
     """
 
     needs_logits = True
 
-    combine: Literal["mean", "sum", "logits"] = "mean"  # type: ignore[assignment]
+    combine: Literal["mean", "sum", "logits", "ensemble"] = "mean"  # type: ignore[assignment]
 
 
 class SoftenedOptions(LogitOptions):
@@ -142,8 +142,8 @@ class EdgeLoss:
         targets: The outputs of each peer or teacher, by name. Only their shapes are read.
 
     Attributes:
-        pairs: The loss towards each target, by its name. With `combine: logits` there is only
-            one, which is called `mean`.
+        pairs: The loss towards each target, by its name. Where their logits are averaged there
+            is only one, which is called `mean`.
 
     Raises:
         InputError: The loss cannot use a target. The message lacks only the student's name.
@@ -155,7 +155,8 @@ class EdgeLoss:
         self._options = options
         self._ramp_epochs = context.epochs if options.ramp_up == "all" else options.ramp_up
         self._target_names = list(targets)
-        if options.combine == "logits":
+        self._averages_logits = options.combine in ("logits", "ensemble")
+        if self._averages_logits:
             targets = {"mean": targets[self._target_names[0]]}
         self.pairs: dict[str, TransferLoss] = {}
         for name, target in targets.items():
@@ -175,7 +176,7 @@ class EdgeLoss:
             batch: The labels and indices of the same rows, and the step.
         """
         losses = []
-        for name, target in self._targets(outputs).items():
+        for name, target in self._targets(student, outputs).items():
             # As in Li and Hoiem's "Learning without Forgetting", only known classes are compared.
             known, rows = target.known_classes, batch
             if known is not None:
@@ -193,15 +194,24 @@ class EdgeLoss:
         self, student: Outputs, outputs: Mapping[str, Outputs], batch: LossBatch
     ) -> dict[str, Rows]:
         """Returns what each of `pairs` records. The arguments are those of a call."""
-        targets = self._targets(outputs).items()
+        targets = self._targets(student, outputs).items()
         return {name: self.pairs[name].record(student, target, batch) for name, target in targets}
 
-    def _targets(self, outputs: Mapping[str, Outputs]) -> dict[str, Outputs]:
+    def _targets(self, student: Outputs, outputs: Mapping[str, Outputs]) -> dict[str, Outputs]:
         """Returns the target of each of `pairs`."""
         targets = {name: outputs[name] for name in self._target_names}
-        if self._options.combine != "logits":
+        if not self._averages_logits:
             return targets
-        mean = tf.add_n([target.logits for target in targets.values()]) / len(targets)
+        voters = list(targets.values())
+        if self._options.combine == "ensemble":
+            voters.append(student)
         partial = [set(t.known_classes) for t in targets.values() if t.known_classes is not None]
         known = tuple(sorted(set.intersection(*partial))) if partial else None
-        return {"mean": replace(targets[self._target_names[0]], logits=mean, known_classes=known)}
+        target = replace(voters[0], logits=_mean([v.logits for v in voters]), known_classes=known)
+        if target.weak_logits is not None:
+            target = replace(target, weak_logits=_mean([voter.weak_logits for voter in voters]))
+        return {"mean": target}
+
+
+def _mean(tensors: list[Tensor]) -> Tensor:
+    return tf.add_n(tensors) / len(tensors)

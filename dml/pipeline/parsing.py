@@ -123,7 +123,7 @@ def _with_one_test_split(stages: list[NamedStage]) -> list[NamedStage]:
 
 def _needs_test_images(stage: Stage) -> bool:
     if isinstance(stage, Train):
-        return stage.config.baseline
+        return stage.config.has_twins
     return isinstance(stage, EvaluateOnTestSplit | Deliver)
 
 

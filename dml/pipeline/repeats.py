@@ -12,7 +12,7 @@ from dml.pipeline.training import Train
 from dml.plan import DatasetCache
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
-from dml.runs.summary import Repeats, SeedGain, SeedMean
+from dml.runs.summary import MeanGain, Repeats, SeedGain, SeedMean
 
 MAX_REPEATS = 100
 
@@ -56,17 +56,23 @@ def _over_seeds(pipeline: RunFolder) -> Repeats:
     runs = [run.run_summary() for run in pipeline.trainings()]
     split, peers = runs[0].final_split, runs[0].peers
     accuracies = np.array([[p.splits()[split]["accuracy"] for p in run.peers] for run in runs])
-    gains = np.array([[p.baseline.gain for p in run.peers if p.baseline] for run in runs])
+
+    def mean_gain(columns: list[int], kind: int) -> MeanGain:
+        gains = [[run.peers[column].twins()[kind].gain for column in columns] for run in runs]
+        by_seed = np.mean(gains, axis=1)
+        gain, interval = mean_interval(by_seed)
+        return MeanGain.model_validate(
+            {"gain": gain, "interval": interval, "gains": by_seed.tolist()}
+        )
 
     def mean_of(columns: list[int], name: str | None) -> SeedMean:
         accuracy, accuracy_interval = mean_interval(accuracies[:, columns].mean(axis=1))
         entries = {"name": name, "accuracy": accuracy, "accuracy_interval": accuracy_interval}
-        if not gains.size:
+        if not peers[0].baseline:
             return SeedMean.model_validate(entries)
-        by_seed = gains[:, columns].mean(axis=1)
-        gain, interval = mean_interval(by_seed)
-        gain_entries = {"gain": gain, "interval": interval, "gains": by_seed.tolist()}
-        return SeedGain.model_validate(entries | gain_entries)
+        same_time = mean_gain(columns, 1) if peers[0].baseline_time else None
+        same_steps = dict(mean_gain(columns, 0))
+        return SeedGain.model_validate(entries | same_steps | {"baseline_time": same_time})
 
     return Repeats(
         count=len(runs),

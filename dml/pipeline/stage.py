@@ -63,7 +63,7 @@ class Context:
 
         def splitting(of: Config) -> tuple[object, ...]:
             source, test = (locate(s).source if s else None for s in (of.data.source, of.data.test))
-            test = test or (source if of.baseline else None)
+            test = test or (source if of.has_twins else None)
             return source, test, of.split_seed, of.data.validation, of.data.hold_out
 
         alike = (run for run in self.trainings() if splitting(run.config()) == splitting(config))

@@ -36,7 +36,7 @@ class DatasetCache:
         if not spec.image_size and own_sizes and len(own_sizes) == len(config.peers):
             spec = spec.model_copy(update={"image_size": max(own_sizes)})
         photo_side = data.IMAGENET_SIDE if any(map(is_pretrained, config.peers)) else None
-        arguments = (config.split_seed, config.baseline, photo_side)
+        arguments = (config.split_seed, config.has_twins, photo_side)
         key = (spec.model_dump_json(), *arguments)
         if key not in self._datasets:
             # This is the only reading, even if it is for a quiet check.

@@ -32,7 +32,9 @@ def apply_defaults(config: Config) -> Config:
         for index, peer in enumerate(config.peers)
     ]
     epochs = None if config.steps or config.time else config.epochs or DEFAULT_EPOCHS
-    return config.model_copy(update={"peers": peers, "epochs": epochs})
+    return config.model_copy(
+        update={"peers": peers, "epochs": epochs, "baseline": config.has_twins}
+    )
 
 
 def apply_loss_defaults(config: Config) -> Config:

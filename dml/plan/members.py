@@ -16,7 +16,7 @@ from dml.models.card import HeadSpec
 from dml.nets.hub import inherit
 from dml.plan.blocks import Blocks
 from dml.plan.defaults import is_pretrained
-from dml.plan.plan import Edge, MemberPlan
+from dml.plan.plan import Edge, MemberPlan, SameTimeTwin
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ def choose_nets_and_names(config: Config, dataset: Dataset) -> Config:
     names = [str(peer.name) for peer in peers]
     if config.baseline:
         names += [_twin_name(name) for name in names]
+    if config.baseline_time:
+        names += [_same_time_name(str(peer.name)) for peer in peers]
     names += [str(teacher.name) for teacher in teachers]
     name, count = Counter(name.lower() for name in names).most_common(1)[0]
     if count > 1:
@@ -76,6 +78,19 @@ def plan_members(config: Config, blocks: Blocks, dataset: Dataset) -> tuple[Memb
     return (*peers, *twins)
 
 
+def plan_same_time_twins(members: Sequence[MemberPlan]) -> tuple[SameTimeTwin, ...]:
+    """Returns one for each group of the twins among `members` that differ only in their seeds."""
+    twins = [member for member in members if member.twin_of]
+    kinds = [replace(twin, name="", seed=0, twin_of=None) for twin in twins]
+    planned = []
+    for index, (twin, kind) in enumerate(zip(twins, kinds, strict=True)):
+        if kinds.index(kind) == index:
+            alike = (other for other, its in zip(twins, kinds, strict=True) if its == kind)
+            member = replace(twin, name=_same_time_name(str(twin.twin_of)), twin_of=None)
+            planned.append(SameTimeTwin(member, tuple(str(t.twin_of) for t in alike), twin.name))
+    return tuple(planned)
+
+
 def _with_net(peer: Peer, index: int, dataset: Dataset) -> Peer:
     height, width = peer.image_size or dataset.shape[:2]
     net = nets.find(peer.net, (height, width), None if is_pretrained(peer) else len(dataset.train))
@@ -111,6 +126,10 @@ def _edges(
 
 def _twin_name(peer: str) -> str:
     return f"{peer}-alone"
+
+
+def _same_time_name(peer: str) -> str:
+    return f"{peer}-same-time"
 
 
 def _member_seed(run_seed: int, peer_seed: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dml.config import Config, Siblings, Teacher, TensorBoard
-from dml.data import Dataset, Sampler
+from dml.data import Augmentation, Dataset, Sampler
 from dml.losses import TaskLossOptions, TransferOptions
 from dml.models.card import HeadSpec
 from dml.optim import Rule
@@ -71,6 +71,21 @@ class MemberPlan:
 
 
 @dataclass(frozen=True)
+class SameTimeTwin:
+    """A net that trains alone after the cohort, for as long as the cohort took.
+
+    Attributes:
+        member: The net, which starts as the first of `peers` does.
+        peers: The names of the peers that are compared with it. They differ only in their seeds.
+        timed_by: The name of the ordinary twin whose steps tell how long its own will take.
+    """
+
+    member: MemberPlan
+    peers: tuple[str, ...]
+    timed_by: str
+
+
+@dataclass(frozen=True)
 class Plan:
     """A run with nothing left to decide. `dml.plan.resolve` makes it, once, from a `Config`.
 
@@ -89,7 +104,10 @@ class Plan:
         micro_batch_counts: The numbers of micro-batches that a batch may be split into. The first
             is the one that was asked for, and the others are for when memory is short.
         sampler: Chooses the images of each batch.
+        strong_views: The augmentation of unlabelled images, where peers give them pseudo-labels.
         members: The peers in order, and then their twins.
+        same_time_twins: The nets that train after them.
+        shared_stages: The number of early stages that run once for all peers.
         teachers: The frozen models, each with its name and an absolute path.
         teachers_need_classes: Whether any peer compares its logits with the teachers'.
         keep_checkpoints: How many of the newest checkpoints are kept.
@@ -112,7 +130,10 @@ class Plan:
     batch_size: int
     micro_batch_counts: tuple[int, ...]
     sampler: Sampler
+    strong_views: Augmentation | None
     members: tuple[MemberPlan, ...]
+    same_time_twins: tuple[SameTimeTwin, ...]
+    shared_stages: int
     teachers: tuple[Teacher, ...]
     teachers_need_classes: bool
     keep_checkpoints: int

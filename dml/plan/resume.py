@@ -35,7 +35,17 @@ _FREE_KEYS = {
 }
 # Leaving one of these out is a choice, such as "no teacher", and not a default that may improve.
 _CHOICES = {
-    "": {"data", "peers", "teachers", "baseline", "siblings", "align", "seed", "class_weights"},
+    "": {
+        "data",
+        "peers",
+        "teachers",
+        "baseline",
+        "baseline_time",
+        "siblings",
+        "align",
+        "seed",
+        "class_weights",
+    },
     "data": {"seed", "hold_out", "template", "orientations", "max_unlabelled"},
     "teachers": {"name", "max_test_images", "net", "classes", "normalise", "outputs"},
     "peers": {"net", "name", "seed", "init_only", "sparsity"},

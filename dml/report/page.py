@@ -12,7 +12,7 @@ from dml.data import Split
 from dml.evaluation.classify import Predictions
 from dml.report import delivery, evaluations, plots
 from dml.report.report_data import ReportData
-from dml.report.tables import gain_text, percent, verdict
+from dml.report.tables import comparisons, gain_text, percent, same_time_notes, verdict
 from dml.runs.summary import Delivery
 
 MAX_CLASSES_IN_A_MATRIX = 20
@@ -44,6 +44,7 @@ def render(reports: Sequence[ReportData], delivered: Delivery | None = None) -> 
     """Returns the page: any delivered model, a comparison of all, and a section for each run."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
     templates.filters |= {"percent": percent, "gain": gain_text, "verdict": verdict}
+    templates.filters |= {"comparisons": comparisons, "same_time_notes": same_time_notes}
     models = [model for report in reports for model in report.models]
     return templates.get_template("page.html").render(
         runs=[_run_section(report) for report in reports],

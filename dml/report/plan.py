@@ -21,6 +21,7 @@ def plan_lines(plan: Plan, describe_devices: Callable[[], str]) -> Iterator[str]
         "Image size": f"{height}x{width}, {colour}{cropped}",
         "Augmentation": dataset.augmentation.describe(),
         "Nets": ", ".join(_net(peer, (height, width)) for peer in plan.peers),
+        "Shared": _shared_stages(plan),
         "Teachers": ", ".join(map(describe_teacher, plan.teachers)),
         "Losses": _losses(plan),
         "Length": _length(plan),
@@ -62,6 +63,13 @@ def describe_teacher(teacher: Teacher) -> str:
     return f"{teacher.path}{size} (run once on {views})"
 
 
+def _shared_stages(plan: Plan) -> str:
+    if not plan.shared_stages:
+        return ""
+    stages = "stage" if plan.shared_stages == 1 else f"{plan.shared_stages} stages"
+    return f"the peers' first {stages}"
+
+
 def _length(plan: Plan) -> str:
     schedule, batches = plan.schedule, f"of {plan.batch_size:,} images"
     if plan.time:
@@ -73,4 +81,6 @@ def _losses(plan: Plan) -> str:
     terms = [*plan.members[0].task_losses]
     terms += dict.fromkeys(edge.term for peer in plan.peers for edge in peer.edges)
     twins = ". Each net also trains alone, as a baseline" if plan.members != plan.peers else ""
+    if plan.same_time_twins:
+        twins += ", and afterwards alone for as long as the cohort took"
     return ", ".join(terms) + twins

@@ -161,8 +161,9 @@ def _add_peers(report: ReportData, allow_code: bool) -> None:
         model = Model(locate(f"{report.run}:{peer.name}", allow_code), allow_code)
         latency_ms = model.latency_ms()
         _add_row(report, "peer", peer, latency_ms)
-        if peer.baseline:
-            _add_row(report, "alone", peer, latency_ms, twin=peer.baseline)
+        for twin in peer.twins():
+            if all(row.name != twin.name for row in report.models):
+                _add_row(report, "alone", peer, latency_ms, twin=twin)
         if report.images:
             report.predictions[peer.name] = model.answers(report.images)
 

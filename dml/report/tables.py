@@ -10,10 +10,20 @@ from dml.config.quantities import size_text
 from dml.evaluation import figures
 from dml.report.progress import console
 from dml.runs.folder import DATABASES, RunFolder, default_tracking_uri
-from dml.runs.summary import Baseline, Repeats, Scores, SeedGain, Summary, TwinSummary
+from dml.runs.summary import (
+    Baseline,
+    MeanGain,
+    PeerSummary,
+    Repeats,
+    SameTimeSummary,
+    Scores,
+    SeedGain,
+    Summary,
+    TwinSummary,
+)
 
 
-def verdict(comparison: TwinSummary | SeedGain | Baseline) -> str:
+def verdict(comparison: TwinSummary | MeanGain | Baseline) -> str:
     """Returns what a gain's 95% interval allows us to say."""
     if not comparison.interval:
         return "one seed"
@@ -26,7 +36,7 @@ def percent(fraction: float, decimals: int = 1) -> str:
     return f"{min(fraction, 1 - 0.01 * 10**-decimals) if fraction < 1 else fraction:.{decimals}%}"
 
 
-def gain_text(comparison: TwinSummary | SeedGain) -> str:
+def gain_text(comparison: TwinSummary | MeanGain) -> str:
     """Returns a gain and its interval in points, or nothing if there is no interval."""
     if not comparison.interval:
         return ""
@@ -77,17 +87,26 @@ def _print_repeats(repeats: Repeats) -> None:
         means.append(repeats.all)
     for mean in means:
         if isinstance(mean, SeedGain):
-            by_seed = " ".join(f"{100 * gain:+.1f}" for gain in mean.gains)
-            cells = [by_seed, gain_text(mean), verdict(mean)]
+            cells = _mean_gain_cells(mean)
         else:
             cells = [" to ".join(f"{bound:.2%}" for bound in mean.accuracy_interval or ())]
         table.add_row(mean.name or "mean of peers", f"{mean.accuracy:.2%}", *cells)
     out = console()
     out.print(table, soft_wrap=False)
+    if isinstance(repeats.all, SeedGain) and repeats.all.baseline_time:
+        table = new_table("against one net with the same time", *columns)
+        for mean in means:
+            if isinstance(mean, SeedGain) and mean.baseline_time:
+                table.add_row(mean.name or "mean of peers", *_mean_gain_cells(mean.baseline_time))
+        out.print("", table, soft_wrap=False)
     note = f"Means and Student's 95% intervals over {repeats.count} seeds, all on the same images."
     out.print(f"{note} Gains are in points." if has_gains else note)
     for warning in repeats.warnings:
         out.print(f"Warning: {warning}")
+
+
+def _mean_gain_cells(mean: MeanGain) -> list[str]:
+    return [" ".join(f"{100 * gain:+.1f}" for gain in mean.gains), gain_text(mean), verdict(mean)]
 
 
 def print_scores(summary: Summary) -> None:
@@ -97,6 +116,8 @@ def print_scores(summary: Summary) -> None:
     if summary.peers[0].baseline:
         out.print()
         out.print(_gain_table(summary), soft_wrap=False)
+        for note in same_time_notes(summary):
+            out.print(note)
         out.print(
             f"Gains are in points, with a paired 95% interval over the "
             f"{summary.images['test']:,} test images. It leaves out the spread between seeds."
@@ -115,6 +136,16 @@ def print_scores(summary: Summary) -> None:
                 f"Compressed, it is {size_text(pruning.compressed_bytes)}, "
                 f"down from {size_text(pruning.compressed_bytes_before)}."
             )
+
+
+def same_time_notes(summary: Summary) -> list[str]:
+    """Returns a sentence on the time of each same-time twin."""
+    return [
+        f"The cohort took {twin.cohort_seconds:,.0f} s for {summary.steps:,} steps, and "
+        f"{twin.name} {twin.seconds:,.0f} s for {twin.steps:,}."
+        for twin in summary.members
+        if isinstance(twin, SameTimeSummary)
+    ]
 
 
 def print_places(run: RunFolder) -> None:
@@ -178,13 +209,23 @@ def _accuracy_table(summary: Summary) -> Table:
 
 
 def _gain_table(summary: Summary) -> Table:
-    """Returns a table that compares each peer with its twin on the test images."""
+    """Returns a table that compares each peer with its twins on the test images."""
     table = new_table("peer", "alone", "together", "gain (95%)", "verdict")
-    for peer in summary.peers:
-        if twin := peer.baseline:
-            accuracies = (f"{member.test['accuracy']:.2%}" for member in (twin, peer))
-            table.add_row(peer.name, *accuracies, gain_text(twin), verdict(twin))
+    for label, peer, twin in comparisons(summary):
+        accuracies = (f"{member.test['accuracy']:.2%}" for member in (twin, peer))
+        table.add_row(label, *accuracies, gain_text(twin), verdict(twin))
     return table
+
+
+def comparisons(summary: Summary) -> list[tuple[str, PeerSummary, TwinSummary]]:
+    """Returns each peer with each of its twins, under a label that says what the two had alike."""
+    rows: list[tuple[str, PeerSummary, TwinSummary]] = []
+    for peer in summary.peers:
+        if peer.baseline:
+            label = f"{peer.name}, same steps" if peer.baseline_time else peer.name
+            rows.append((label, peer, peer.baseline))
+    timed = ((peer, peer.baseline_time) for peer in summary.peers)
+    return rows + [(f"{peer.name}, same time", peer, twin) for peer, twin in timed if twin]
 
 
 def _how_to_open(uri: str) -> str:

@@ -8,7 +8,10 @@ from dml.runs.summary import Metrics, PeerSummary, TeacherSummary
 
 @dataclass(frozen=True)
 class Started:
-    """The cohort is built and restored, and is about to take the step after `step`."""
+    """The cohort is built and restored, and is about to take the step after `step`.
+
+    `is_cohort` is false for a same-time twin, which trains after the cohort.
+    """
 
     step: int
     steps: int
@@ -19,6 +22,7 @@ class Started:
     names: list[str]
     peers: list[PeerSummary]
     teachers: list[TeacherSummary]
+    is_cohort: bool = True
 
 
 @dataclass(frozen=True)

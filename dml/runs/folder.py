@@ -56,6 +56,7 @@ class RunFolder:
         self.checkpoints = root / "checkpoints"
         self.models = root / "models"
         self.evaluations = root / "evaluations"
+        self.same_time_twins = root / "same-time"  # their checkpoints, until the run has finished
         self.downloads = root / ".inputs"  # copies of models from MLflow and of unfinished runs
 
     def __str__(self) -> str:
@@ -66,6 +67,10 @@ class RunFolder:
 
     def alignment_sheet(self, member: str) -> StoragePath:
         return self.root / "alignment" / f"{member}.png"
+
+    def same_time_twin(self, name: str) -> "RunFolder":
+        """Returns the folder in which a same-time twin trains."""
+        return RunFolder(self.same_time_twins / name)
 
     def stage(self, folder: str) -> "RunFolder":
         """Returns the folder of one stage of this pipeline."""

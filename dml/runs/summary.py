@@ -54,6 +54,20 @@ class TwinSummary(MemberSummary):
     interval: tuple[float, float] = (0.0, 0.0)
 
 
+class SameTimeSummary(TwinSummary):
+    """A twin that trained alone for as long as the cohort, with a peer's gain over it.
+
+    Attributes:
+        steps: The number of its steps.
+        seconds: The time that they took.
+        cohort_seconds: The time that the steps of the peers and their live teachers took.
+    """
+
+    steps: int = 0
+    seconds: float = 0.0
+    cohort_seconds: float = 0.0
+
+
 class PruningSummary(Entry):
     """The share of a peer's kernel weights that are zero, and its compressed size."""
 
@@ -66,7 +80,12 @@ class PeerSummary(MemberSummary):
     net: str
     parameters: int
     baseline: TwinSummary | None = None
+    baseline_time: SameTimeSummary | None = None
     pruning: PruningSummary | None = None
+
+    def twins(self) -> list[TwinSummary]:
+        """Returns its twin with the same steps, and then that with the same time, if any."""
+        return [twin for twin in (self.baseline, self.baseline_time) if twin]
 
 
 class TeacherSummary(Scores):
@@ -132,8 +151,9 @@ class Summary(FolderSummary):
 
     @property
     def members(self) -> list[MemberSummary]:
-        """The peers, and then their twins."""
-        return [*self.peers, *(peer.baseline for peer in self.peers if peer.baseline)]
+        """The peers, their twins, and then the same-time twins, which peers may share."""
+        twins = [peer.baseline for peer in self.peers] + [p.baseline_time for p in self.peers]
+        return [*self.peers, *{twin.name: twin for twin in twins if twin}.values()]
 
     @property
     def final_split(self) -> str:
@@ -178,10 +198,18 @@ class SeedMean(Entry):
     name: str | None = None
 
 
-class SeedGain(SeedMean):
+class MeanGain(Entry):
+    """The gains of several seeds, with their mean and its 95% interval."""
+
     gain: float
     interval: tuple[float, float] | None
     gains: list[float]
+
+
+class SeedGain(MeanGain, SeedMean):
+    """A mean over seeds, with its gain over the twins and perhaps over the same-time twins."""
+
+    baseline_time: MeanGain | None = None
 
 
 class Repeats(Entry):

@@ -41,6 +41,8 @@ def best_so_far(
         names = names[:1]
     files: list[StoragePath] = []
     for name in names:
+        if name not in checkpoint.files:  # a same-time twin
+            raise _needs_training(run, f"has no model of {name} yet")
         digest = hashlib.sha256(summary.id.encode() + checkpoint.files[name]).hexdigest()[:32]
         folder = LocalPath(cache_path("models", digest))
         files.append(folder / f"{name}.keras")
@@ -52,6 +54,8 @@ def best_so_far(
 def restored(run: RunFolder, name: str, allow_code: bool) -> StoragePath:
     """Writes a finished run's missing model again, and returns its file."""
     checkpoint = _usable_checkpoint(run, f"has lost its model {name}")
+    if name not in checkpoint.files:
+        raise _needs_training(run, f"has lost its model {name}")
     if checkpoint.manifest["step"] != run.run_summary().steps:
         raise _needs_training(run, f"has lost its model {name}, and its last checkpoint too")
     logger.info(f"{run.model_file(name)} is gone, so it is rebuilt from the last checkpoint.")

@@ -10,11 +10,19 @@ from itertools import islice
 from typing import Any
 
 from dml.config import flatten
+from dml.config.schema import LENGTH_KEYS
 from dml.evaluation import figures
 from dml.runs import history
 from dml.runs.checkpoint_files import MANIFEST
 from dml.runs.folder import RunFolder
-from dml.runs.summary import MemberSummary, PeerSummary, Scores, Summary, TeacherSummary
+from dml.runs.summary import (
+    MemberSummary,
+    PeerSummary,
+    SameTimeSummary,
+    Scores,
+    Summary,
+    TeacherSummary,
+)
 from dml.serving.locate import locate
 from dml.tracking import logged_model, store
 from dml.tracking.experiments import open_experiment
@@ -25,9 +33,16 @@ HISTORY_TAG = "dml.history"  # how much of `history.jsonl` had been sent by then
 RECORDS_AT_ONCE = 20_000
 
 # These keys of the config say nothing about a single member.
-_PARENT_ONLY = ("peers", "optimizer", "baseline", "checkpoint_every", "keep_checkpoints")
+_PARENT_ONLY = (
+    "peers",
+    "optimizer",
+    "baseline",
+    "baseline_time",
+    "checkpoint_every",
+    "keep_checkpoints",
+)
 # These say nothing about a twin, which trains alone.
-_TOGETHER_ONLY = ("mutual", "teachers", "distill")
+_TOGETHER_ONLY = ("mutual", "shared_stages", "teachers", "distill")
 
 
 class MlflowSync:
@@ -101,6 +116,7 @@ class MlflowSync:
     def _describe_members(self, summary: Summary, config: dict[str, Any]) -> None:
         """Gives each child the params that apply to its member, so that MLflow can compare them."""
         shared = {key: value for key, value in config.items() if key not in _PARENT_ONLY}
+        same_time_twins: set[str] = set()
         for peer, block in zip(summary.peers, config["peers"], strict=True):
             params = shared | {
                 "peer": block | {"optimizer": None, "distill": None},
@@ -111,9 +127,13 @@ class MlflowSync:
             if block["distill"] is not None:
                 params["distill"] = block["distill"]
             self._children[peer.name].log_params(flatten(params) | {"role": "peer"})
-            if twin := peer.baseline:
-                twin_params = flatten(params | dict.fromkeys(_TOGETHER_ONLY))
-                self._children[twin.name].log_params(twin_params | {"role": "baseline"})
+            alone = params | dict.fromkeys(_TOGETHER_ONLY)
+            if peer.baseline:
+                self._children[peer.baseline.name].log_params(flatten(alone) | {"role": "baseline"})
+            if (twin := peer.baseline_time) and twin.name not in same_time_twins:
+                same_time_twins.add(twin.name)
+                alone |= dict.fromkeys(LENGTH_KEYS) | {"role": "baseline_time"}
+                self._children[twin.name].log_params(flatten(alone))
 
     def _log_outcome(self, summary: Summary, ended: float | None) -> None:
         """Logs the last checkpoint, the results or the error, and the run's files."""
@@ -121,7 +141,7 @@ class MlflowSync:
         checkpoints = run.checkpoint_names()
         for member in summary.members:
             child = self._children[member.name]
-            if checkpoints:
+            if checkpoints and not isinstance(member, SameTimeSummary):
                 newest = run.checkpoints / checkpoints[-1]
                 files = [newest / f"{member.name}.npz", newest / MANIFEST]
                 if child.tags.get(SENT_TAG) == ending:
@@ -146,6 +166,8 @@ class MlflowSync:
     def _log_member(self, member: MemberSummary, step: int, ended: float | None) -> None:
         """Logs the scores and the model of a finished member to its child run."""
         child = self._children[member.name]
+        if isinstance(member, SameTimeSummary):
+            step = member.steps
         metrics = _final_metrics(member) | {"best_step": member.best_step}
         metrics |= {f"test/{name}": value for name, value in _gain_metrics(member).items()}
         if isinstance(member, PeerSummary) and member.pruning:
@@ -196,8 +218,12 @@ def _final_metrics(scores: Scores, prefix: str = "") -> dict[str, float]:
 
 
 def _gain_metrics(model: Scores) -> dict[str, float]:
-    """Returns a peer's gain over its twin, with its interval. Any other model has none."""
-    if not isinstance(model, PeerSummary) or not model.baseline:
+    """Returns a peer's gains over its twins, with their intervals. Any other model has none."""
+    if not isinstance(model, PeerSummary):
         return {}
-    low, high = model.baseline.interval
-    return {"gain": model.baseline.gain, "gain_low": low, "gain_high": high}
+    metrics: dict[str, float] = {}
+    for name, twin in (("gain", model.baseline), ("same_time_gain", model.baseline_time)):
+        if twin:
+            low, high = twin.interval
+            metrics |= {name: twin.gain, f"{name}_low": low, f"{name}_high": high}
+    return metrics

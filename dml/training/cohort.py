@@ -1,5 +1,6 @@
 """A cohort: the members that train, and the teachers that they learn from."""
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,9 +14,10 @@ from dml.models.network import as_outputs
 from dml.paths import DiskFull
 from dml.plan.plan import Plan
 from dml.random_state import seeded
-from dml.training.initial_nets import build_nets
+from dml.training.initial_nets import build_peers, build_twins
 from dml.training.member import Member
 from dml.training.teacher_passes import PreparedTeachers, prepare_teachers
+from dml.training.trunk import SharedTrunk
 
 
 class Cohort:
@@ -30,6 +32,7 @@ class Cohort:
         members: The peers and then their twins, in the order of `plan.members`.
         peers: The members that learn from each other or from teachers.
         twins: The member that trains alone as each peer's baseline, by the peer's name.
+        trunk: The stages that the peers share, if they share any.
         teachers: The frozen models, in the order of `plan.teachers`.
         live_teachers: Those that run on every batch.
         stored_teachers: Those whose outputs come with each batch.
@@ -44,7 +47,9 @@ class Cohort:
         self.seed = plan.members[0].seed
         self.labelled_images = len(plan.dataset.train)
         with seeded(self.seed):  # Keras also draws from them when it opens a model
-            nets = build_nets(plan, allow_code)
+            peer_nets = build_peers(plan, allow_code)
+            self.trunk = SharedTrunk(peer_nets, plan.shared_stages) if plan.shared_stages else None
+            nets = peer_nets | build_twins(plan, peer_nets)
             self.teachers = [
                 prepared.stored.get(str(block.name))
                 or teachers.load(
@@ -62,7 +67,9 @@ class Cohort:
             shapes = {name: as_outputs(net.networks[0].output) for name, net in nets.items()}
             shapes |= self.teach(np.zeros((1, *plan.dataset.shape), np.uint8), np.zeros((1, width)))
             members = {
-                member.name: Member(member, plan, nets[member.name], shapes)
+                member.name: Member(
+                    member, plan, nets[member.name], shapes, None if member.twin_of else self.trunk
+                )
                 for member in plan.members
             }
         self.members = list(members.values())
@@ -70,6 +77,20 @@ class Cohort:
         self.twins = {twin.twin_of: members[twin.name] for twin in plan.members if twin.twin_of}
         for peer in self.peers:
             _check_saves(peer)
+
+    def without_twins(self) -> "Cohort":
+        """Returns a cohort of the very same peers and teachers."""
+        part = copy.copy(self)
+        part.members, part.twins = self.peers, {}
+        return part
+
+    def only_twin_of(self, peer: str) -> "Cohort":
+        """Returns a cohort whose only model is the very twin of this peer."""
+        part = copy.copy(self)
+        part.members, part.twins = [self.twins[peer]], {peer: self.twins[peer]}
+        part.peers, part.trunk = [], None
+        part.teachers, part.live_teachers, part.stored_teachers = [], [], []
+        return part
 
     def teach(self, images: Tensor, targets: Tensor) -> dict[str, Outputs]:
         """Returns each teacher's outputs, by its name.
@@ -97,10 +118,23 @@ class Cohort:
             step: The number of finished steps.
             shard: Which part of the global batch this is, counting over towers and micro-batches.
         """
-        outputs = {peer.name: peer.forward(all_images, step, shard) for peer in self.peers}
-        for twin in self.twins.values():
-            outputs[twin.name] = twin.forward(labelled, step, shard)
-        return outputs
+        for member in self.members:
+            member.seed_dropout(step, shard)
+        if self.trunk:
+            outputs = self.trunk.forward(all_images)
+        else:
+            outputs = {peer.name: peer.net.forward(all_images) for peer in self.peers}
+        outputs |= {twin.name: twin.net.forward(labelled) for twin in self.twins.values()}
+        return {m.name: m.objective.heads.with_logits(outputs[m.name], step) for m in self.members}
+
+    def predict(self, images: Tensor) -> dict[str, Tensor]:
+        """Returns each peer's logits for uint8 images [b, h, w, c] in inference mode, by name."""
+        if self.trunk:
+            outputs = self.trunk.forward(images, training=False)
+        else:
+            templates = np.zeros(images.shape[0], bool)
+            outputs = {peer.name: peer.net.infer(images, templates) for peer in self.peers}
+        return {name: peer_outputs.logits for name, peer_outputs in outputs.items()}
 
     def divergences(self, member: Member, outputs: Mapping[str, Outputs]) -> dict[str, Tensor]:
         """Returns a peer's KL(other ‖ peer) to each other peer and teacher, for the curves."""

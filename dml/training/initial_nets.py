@@ -6,6 +6,7 @@ A twin must start exactly as its peer does.
 
 import functools
 import logging
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -27,38 +28,43 @@ from dml.training.trainable_net import TrainableNet, check_unshared
 logger = logging.getLogger(__name__)
 
 
-def build_nets(plan: Plan, allow_code: bool) -> dict[str, TrainableNet]:
-    """Returns the net of each member by its name, with the weights that it starts from.
+def build_peers(plan: Plan, allow_code: bool) -> dict[str, TrainableNet]:
+    """Returns the net of each peer by its name, with the weights that it starts from.
 
     Args:
         plan: The run.
         allow_code: Whether an `init` model may run the Python function that it names.
     """
     nets: dict[str, TrainableNet] = {}
-    for index, member in enumerate(plan.members):
-        net = _build(member, plan.dataset)
-        earlier_networks = [network for other in nets.values() for network in other.networks]
-        check_unshared(net.networks, earlier_networks, member.net)
-        nets[member.name] = net
-        if member.twin_of:
-            for name, weight in nets[member.twin_of].weights.items():
-                net.weights[name].assign(weight.numpy())
-            continue
-        if member.init_from_hub:
+    for index, peer in enumerate(plan.peers):
+        nets[peer.name] = net = _build(peer, plan.dataset, nets.values())
+        if peer.init_from_hub:
             for network in net.networks:
-                inherit.copy_into(network, member.net, member.init_from_hub)
-        if member.init:
-            _load_init(member, net, plan.dataset, allow_code)
-        copied = _earlier_peer_with_same_weights(member, plan.members[:index], nets)
-        if copied and (redrawn := _redraw_last_layer(member, net)):
+                inherit.copy_into(network, peer.net, peer.init_from_hub)
+        if peer.init:
+            _load_init(peer, net, plan.dataset, allow_code)
+        copied = _earlier_peer_with_same_weights(peer, plan.peers[:index], nets)
+        if copied and (redrawn := _redraw_last_layer(peer, net)):
             logger.info(
-                f"{member.name} would start with the same weights as {copied.name} and stay equal "
+                f"{peer.name} would start with the same weights as {copied.name} and stay equal "
                 f"to it, so its {redrawn} is drawn again."
             )
     return nets
 
 
-def _build(member: MemberPlan, dataset: Dataset) -> TrainableNet:
+def build_twins(plan: Plan, peers: Mapping[str, TrainableNet]) -> dict[str, TrainableNet]:
+    """Returns the net of each twin by its name, with the present weights of its peer's net."""
+    nets: dict[str, TrainableNet] = {}
+    for twin in plan.members:
+        if twin.twin_of:
+            net = _build(twin, plan.dataset, [*peers.values(), *nets.values()])
+            for name, weight in peers[twin.twin_of].weights.items():
+                net.weights[name].assign(weight.numpy())
+            nets[twin.name] = net
+    return nets
+
+
+def _build(member: MemberPlan, dataset: Dataset, earlier: Iterable[TrainableNet]) -> TrainableNet:
     build = functools.partial(
         build_network,
         member.net,
@@ -70,8 +76,11 @@ def _build(member: MemberPlan, dataset: Dataset) -> TrainableNet:
         seed=member.seed,
     )
     if member.siblings:
-        return SiblingNets(build, member.precision, member.siblings.share, member.net)
-    return TrainableNet(build, member.precision)
+        net: TrainableNet = SiblingNets(build, member.precision, member.siblings.share, member.net)
+    else:
+        net = TrainableNet(build, member.precision)
+    check_unshared(net.networks, [n for other in earlier for n in other.networks], member.net)
+    return net
 
 
 def _load_init(member: MemberPlan, net: TrainableNet, dataset: Dataset, allow_code: bool) -> None:

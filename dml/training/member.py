@@ -21,6 +21,7 @@ from dml.runs.folder import RunFolder
 from dml.serving.formats import keras_file
 from dml.training.objective import Objective, Records, TowerBatch
 from dml.training.trainable_net import TrainableNet
+from dml.training.trunk import SharedTrunk
 
 
 class Member:
@@ -31,6 +32,7 @@ class Member:
         plan: The run.
         net: Its net, with its initial weights.
         shapes: Sample or symbolic outputs of every model of the cohort, by name.
+        trunk: The stages that it shares with the other peers, if any.
 
     Attributes:
         name: Its name in results, files and MLflow.
@@ -46,9 +48,14 @@ class Member:
     """
 
     def __init__(
-        self, member: MemberPlan, plan: Plan, net: TrainableNet, shapes: Mapping[str, Outputs]
+        self,
+        member: MemberPlan,
+        plan: Plan,
+        net: TrainableNet,
+        shapes: Mapping[str, Outputs],
+        trunk: SharedTrunk | None = None,
     ) -> None:
-        self.name, self.net, self._seed = member.name, net, member.seed
+        self.name, self.net, self._seed, self._trunk = member.name, net, member.seed, trunk
         self.card = _card(member, plan)
         self.parameters = for_serving(net.networks[0]).count_params()
         self._weights = {name: weight.value for name, weight in net.weights.items()}
@@ -67,16 +74,14 @@ class Member:
         """The Keras networks that it trains: one, or with siblings two."""
         return self.net.networks
 
-    def forward(self, images: Tensor, step: Tensor, shard: Tensor) -> Outputs:
-        """Runs the net in training mode.
+    def seed_dropout(self, step: Tensor, shard: Tensor) -> None:
+        """Seeds the random layers for the next forward pass.
 
         Args:
-            images: uint8 images [b, h, w, c].
             step: The number of finished steps.
             shard: Which part of the global batch this is. Each part gets its own dropout masks.
         """
         self.net.seed_dropout(self._seed, step, shard)
-        return self.objective.heads.with_logits(self.net.forward(images), step)
 
     def losses(self, outputs: Mapping[str, Outputs], batch: TowerBatch) -> dict[str, Tensor]:
         """Computes the member's loss on one tower.
@@ -110,6 +115,8 @@ class Member:
         self.objective.after_step(records, step)
         if self.pruning:
             self.pruning.apply()
+        if self._trunk:
+            self._trunk.copy_to(self.name)
         if self.average:
             self.average.update(step)
 
@@ -212,6 +219,8 @@ class Member:
         names = {numbered.get(name, name): name for name in trainable}
         matched = rate_factors(names, rule.multipliers)
         factors = {names[name]: factor for name, factor in matched.items()}
+        if self._trunk:
+            factors |= dict.fromkeys(self._trunk.copied_weights(self.name), 0.0)
 
         optimizer = optim.Optimizer(rule, trainable, factors)
         if not optimizer.variables:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dml.evaluation.intervals import paired_gain
-from dml.runs.summary import PeerSummary, PruningSummary, Scores, TwinSummary
+from dml.plan import Plan
+from dml.runs.summary import PeerSummary, PruningSummary, SameTimeSummary, Scores, TwinSummary
 from dml.training.cohort import Cohort
 from dml.training.evaluator import ENSEMBLE, Scored
 
@@ -12,21 +13,27 @@ from dml.training.evaluator import ENSEMBLE, Scored
 PredictionsBySplit = Mapping[str, Mapping[str, Scored]]
 
 
-def describe_peers(cohort: Cohort) -> list[PeerSummary]:
+def describe_peers(plan: Plan, cohort: Cohort) -> list[PeerSummary]:
     """Returns what is known of the peers and their twins before they have been measured."""
+    same_time = {
+        peer: SameTimeSummary(name=twin.member.name)
+        for twin in plan.same_time_twins
+        for peer in twin.peers
+    }
     return [
         PeerSummary(
             name=peer.name,
             net=peer.card.net,
             parameters=peer.parameters,
             baseline=TwinSummary(name=twin.name) if (twin := cohort.twins.get(peer.name)) else None,
+            baseline_time=same_time.get(peer.name),
         )
         for peer in cohort.peers
     ]
 
 
 def score_peers(
-    cohort: Cohort, best_steps: Mapping[str, int], predictions: PredictionsBySplit
+    plan: Plan, cohort: Cohort, best_steps: Mapping[str, int], predictions: PredictionsBySplit
 ) -> list[PeerSummary]:
     """Returns the peers with their metrics, and with their gains over their twins."""
 
@@ -34,7 +41,7 @@ def score_peers(
         return {"best_step": best_steps[name]} | _metrics(predictions, name)
 
     peers = []
-    for peer, member in zip(describe_peers(cohort), cohort.peers, strict=True):
+    for peer, member in zip(describe_peers(plan, cohort), cohort.peers, strict=True):
         entries = scores(peer.name)
         if member.pruning and member.unpruned_bytes:
             entries["pruning"] = PruningSummary(

@@ -1,5 +1,7 @@
 """Measures how fast a run goes, and from that how long it will take."""
 
+from collections.abc import Mapping
+
 from dml.plan import Plan
 from dml.plan.time_budget import FORWARD_SHARE
 
@@ -12,18 +14,20 @@ class RunTimer:
 
     Attributes:
         totals: The timed `steps` and their `seconds` over the whole run, which checkpoints keep.
+            A step that is taken in parts also has `seconds/PART`.
     """
 
-    def __init__(self, plan: Plan, totals: dict[str, float] | None) -> None:
+    def __init__(self, plan: Plan, totals: dict[str, float] | None, done: int = 0) -> None:
         self.totals = totals or {"steps": 0, "seconds": 0.0}
         self._plan = plan
-        self._warm_up_left = min(WARM_UP_STEPS, plan.schedule.steps - 1)
+        self._warm_up_left = min(WARM_UP_STEPS, max(plan.schedule.steps - done - 1, 0))
         self._steps, self._seconds = 0, 0.0  # in this process, which may be on another machine
         self._validations = 0
         self._validation_seconds: float | None = None
         self._save_seconds = 0.0
 
-    def add_step(self, seconds: float) -> None:
+    def add_step(self, seconds: float, parts: Mapping[str, float] | None = None) -> None:
+        """Counts a step's time, and that of its parts. The first steps are left out."""
         if self._warm_up_left:
             self._warm_up_left -= 1
             return
@@ -31,6 +35,17 @@ class RunTimer:
         self._seconds += seconds
         self.totals["steps"] += 1
         self.totals["seconds"] += seconds
+        for part, part_seconds in (parts or {}).items():
+            key = f"seconds/{part}"
+            self.totals[key] = self.totals.get(key, 0.0) + part_seconds
+
+    def part_step_seconds(self) -> dict[str, float]:
+        """Returns the mean time of each part of a step, by its name."""
+        return {
+            key.removeprefix("seconds/"): seconds / self.totals["steps"]
+            for key, seconds in self.totals.items()
+            if key.startswith("seconds/")
+        }
 
     def add_validation(self, seconds: float) -> None:
         self._validations += 1

@@ -1,7 +1,7 @@
 """The one training step: each member forward once and backward once, in one graph."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class _Rows(NamedTuple):
     unlabelled: Tensor
     unlabelled_indices: Tensor
     unlabelled_targets: Tensor
+    weak_views: Tensor
 
 
 class _Means(NamedTuple):
@@ -68,6 +69,7 @@ class TrainStep:
         schedule: As given. Its number of steps may be changed before the first step that counts.
         gradients: Each member's gradients of the last step, in the order of its optimizer's
             variables, if they are kept.
+        part_seconds: The time of each part of the last step by name, if it is taken in parts.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class TrainStep:
         self.gradients: list[list[Tensor]] = []
         self._cohort, self._towers, self.schedule = cohort, towers, schedule
         self._micro_batches, self._keep_gradients = micro_batches, keep_gradients
+        self.part_seconds: dict[str, float] = {}
         self._is_traced = False
         self._whole_step = towers.compile(self._compute_and_apply)
         self._compute_micro_batch = towers.compile(self._compute_only)
@@ -156,8 +159,11 @@ class TrainStep:
         batch = TowerBatch(labelled, all_rows)
 
         outputs = cohort.teach(all_images, all_targets)
+        weak_logits = cohort.predict(rows.weak_views) if rows.weak_views.shape[0] else {}
         with tf.GradientTape() as tape:
             outputs |= cohort.forward(images, all_images, step, shard)
+            for name, logits in weak_logits.items():
+                outputs[name] = replace(outputs[name], weak_logits=logits)
             losses = [member.losses(outputs, batch) for member in members]
         # Gradients stop at every target, so one pass gives each member that of its own loss.
         gradients = tape.gradient(

@@ -30,6 +30,7 @@ from dml.training.history import History, MetricAccumulator
 from dml.training.teacher_passes import prepare_teachers
 from dml.training.teacher_validation import score_live, validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
+from dml.training.timed_step import TimedStep
 from dml.training.timer import RunTimer
 from dml.training.towers import Towers, check_split
 from dml.training.train_step import StepReport, TrainStep
@@ -51,7 +52,10 @@ class Trainer:
         allow_code: Whether input models may run the Python functions that they name.
 
     Attributes:
+        plan: As given, with the steps that a time budget has become.
         cohort: The members and their teachers.
+        timer: The times of the steps.
+        predictions: Those of the saved models, once `fit` has finished.
         done: The number of finished steps.
     """
 
@@ -65,12 +69,12 @@ class Trainer:
         allow_code: bool = False,
     ) -> None:
         check_split(plan, towers.count)
-        self._plan, self._run, self._towers = plan, run, towers
+        self.plan, self._run, self._towers = plan, run, towers
         self._emit = listener if towers.is_chief else lambda event: None
         prepared = prepare_teachers(plan, allow_code)
         sources = [teacher.targets for teacher in prepared.stored.values()]
         self._batches = data.Batches(
-            plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources
+            plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources, plan.strong_views
         )
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope():
@@ -83,7 +87,8 @@ class Trainer:
         self._teachers = validate_teachers(cohort.teachers, plan.dataset, towers, rows_at_once)
         self._evaluator = Evaluator(cohort.members, towers, rows_at_once, len(cohort.peers))
         histograms = bool(plan.tensorboard.histograms_every)
-        self._step = TrainStep(cohort, towers, plan.schedule, self._micro_batches, histograms)
+        kind_of_step = TimedStep if plan.same_time_twins else TrainStep
+        self._step = kind_of_step(cohort, towers, plan.schedule, self._micro_batches, histograms)
         self._rows = towers.rows(plan.batch_size, self._micro_batches)
         if plan.deadline:
             self._fit_schedule(progress.get("schedule"))
@@ -92,13 +97,14 @@ class Trainer:
         self._saved_step = self.done
         self._validated_step = progress.get("validated", self.done)
         self._best_scores = progress.get("best", {})
-        self._timer = RunTimer(self._plan, progress.get("timed"))
+        self.timer = RunTimer(self.plan, progress.get("timed"), self.done)
         self._accumulators = {
             member.name: MetricAccumulator(**progress.get("windows", {}).get(member.name, {}))
             for member in cohort.members
         }
         self._history = History(run, self.done)
         self._progress_sent_at = 0.0
+        self.predictions: results.PredictionsBySplit = {}
 
     @memory.explained()
     def fit(self, should_stop: Callable[[], bool] = lambda: False) -> Results | None:
@@ -107,7 +113,7 @@ class Trainer:
         Args:
             should_stop: Asked before each step. All workers stop if it is true on any of them.
         """
-        schedule = self._plan.schedule
+        schedule = self.plan.schedule
         self._emit(
             Started(
                 step=self.done,
@@ -117,7 +123,7 @@ class Trainer:
                 checkpoint_every=schedule.checkpoint_every,
                 micro_batches=self._micro_batches,
                 names=[member.name for member in self.cohort.members],
-                peers=results.describe_peers(self.cohort),
+                peers=results.describe_peers(self.plan, self.cohort),
                 teachers=self._teachers,
             )
         )
@@ -137,7 +143,7 @@ class Trainer:
                     self._board.before(self.done + 1)
                     reports, stop = self._step(self.done, batch, should_stop() or has_changed)
                     self.done += 1
-                    self._timer.add_step(time.perf_counter() - began)
+                    self.timer.add_step(time.perf_counter() - began, self._step.part_seconds)
                     self._record(reports)
                     self._board.after(self.done, self.cohort.members, self._step.gradients)
                     if schedule.validates(self.done):
@@ -187,11 +193,11 @@ class Trainer:
             schedule = StepSchedule(**earlier)
         else:
             logger.log(logs.PROGRESS, "Timing a few steps, to see how many fit the time.")
-            timings = time_steps(self._plan, self.cohort, self._towers, self._step, self._read)
-            schedule = fitted_schedule(self._plan, timings)
+            timings = time_steps(self.plan, self.cohort, self._towers, self._step, self._read)
+            schedule = fitted_schedule(self.plan, timings)
             if timings.left < schedule.steps * timings.step:
                 logger.warning("The time was too short to start in, so the run takes longer.")
-        self._plan, self._step.schedule = replace(self._plan, schedule=schedule), schedule
+        self.plan, self._step.schedule = replace(self.plan, schedule=schedule), schedule
         for member in self.cohort.members:
             member.objective.epochs.assign(schedule.epochs)
 
@@ -201,13 +207,13 @@ class Trainer:
         self._check_finite("loss", {name: r.values["loss"] for name, r in reports.items()})
         for name, report in reports.items():
             self._accumulators[name].add(report)
-        adds_point = self._plan.schedule.logs(self.done)
+        adds_point = self.plan.schedule.logs(self.done)
         if not adds_point and time.monotonic() - self._progress_sent_at < SECONDS_BETWEEN_PROGRESS:
             return
         self._progress_sent_at = time.monotonic()
         train = {name: totals.metrics() for name, totals in self._accumulators.items()}
-        speed = self._timer.images_per_second()
-        self._emit(Progress(self.done, train, speed, self._timer.seconds_left(self.done)))
+        speed = self.timer.images_per_second()
+        self._emit(Progress(self.done, train, speed, self.timer.seconds_left(self.done)))
         if adds_point:
             for name, report in reports.items():
                 metrics = train[name] | {"learning_rate": report.rate}
@@ -219,13 +225,13 @@ class Trainer:
     def _validate(self) -> None:
         """Measures the members' averaged weights, and keeps those that are their best so far."""
         began = time.perf_counter()
-        self._require_unchanged(self._plan.dataset.validation)
+        self._require_unchanged(self.plan.dataset.validation)
         self._step.sync_batch_norm()
-        members, metric = self.cohort.members, self._plan.selected_by
+        members, metric = self.cohort.members, self.plan.selected_by
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
-            predictions = self._evaluator(self._plan.dataset.validation)
+            predictions = self._evaluator(self.plan.dataset.validation)
             scores = {member.name: predictions[member.name].metrics() for member in members}
             self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
@@ -233,12 +239,12 @@ class Trainer:
                 is_best = best is None or selection_key(metrics, metric) > selection_key(
                     best, metric
                 )
-                if is_best or self._plan.select == "last":
+                if is_best or self.plan.select == "last":
                     self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
                 self._history.add(self.done, member.name, metrics, "val/")
         self._validated_step = self.done
-        self._timer.add_validation(time.perf_counter() - began)
+        self.timer.add_validation(time.perf_counter() - began)
         self._emit(Validated(self.done, scores))
 
     def _save(self) -> None:
@@ -252,21 +258,21 @@ class Trainer:
             progress = {
                 "best": self._best_scores,
                 "validated": self._validated_step,
-                "timed": self._timer.totals,
+                "timed": self.timer.totals,
                 "windows": {name: totals.state() for name, totals in self._accumulators.items()},
                 "micro_batches": self._micro_batches,
-                "schedule": asdict(self._plan.schedule),
+                "schedule": asdict(self.plan.schedule),
             }
             self._history.write(now=True)  # first, so that no checkpoint is ahead of it
             checkpoints.save(self._run, self.done, members, progress)
-            checkpoints.delete_old(self._run, self.done, self._plan.keep_checkpoints)
+            checkpoints.delete_old(self._run, self.done, self.plan.keep_checkpoints)
         self._saved_step = self.done
-        self._timer.add_save(time.perf_counter() - began)
+        self.timer.add_save(time.perf_counter() - began)
         self._emit(Saved(self.done))
 
     def _finish(self) -> Results:
         """Measures and saves each member as it was at its best."""
-        cohort, dataset = self.cohort, self._plan.dataset
+        cohort, dataset = self.cohort, self.plan.dataset
         if not self._best_scores:  # the run has become shorter, with fewer images
             self._validate()
             self._save()
@@ -274,20 +280,20 @@ class Trainer:
         self._require_unchanged(dataset.test)
         for member in cohort.members:
             member.write_weights(member.best)
-        predictions = {
+        self.predictions = predictions = {
             name: self._evaluator(split)
             for name, split in dataset.splits().items()
             if name != "train"
         }
         if self._towers.is_chief:
-            for member, member_plan in zip(cohort.members, self._plan.members, strict=True):
+            for member, member_plan in zip(cohort.members, self.plan.members, strict=True):
                 member.save(self._run)
                 if member_plan.head.align:
                     sheet = alignment_sheet(member, dataset.validation)
                     self._run.alignment_sheet(member.name).write(sheet)
         teachers = self._teachers
         if teachers and dataset.test:
-            rows_at_once = self._plan.batch_size // self._micro_batches
+            rows_at_once = self.plan.batch_size // self._micro_batches
             tested = score_live(cohort.teachers, dataset.test, self._towers, rows_at_once)
             teachers = [
                 t.model_copy(update={"test": tested[t.name].metrics()}) if t.name in tested else t
@@ -296,8 +302,8 @@ class Trainer:
         best_steps = {name: best["step"] for name, best in self._best_scores.items()}
         return Results(
             steps=self.done,
-            images_per_second=self._timer.images_per_second(),
-            peers=results.score_peers(cohort, best_steps, predictions),
+            images_per_second=self.timer.images_per_second(),
+            peers=results.score_peers(self.plan, cohort, best_steps, predictions),
             teachers=teachers,
             ensemble=results.score_ensemble(cohort, predictions),
         )

@@ -1,0 +1,47 @@
+"""A training step that is taken in parts, to tell the peers' time from each twin's."""
+
+import time
+
+from dml.backend import Tensor
+from dml.data import Batch
+from dml.plan.schedule import StepSchedule
+from dml.training.cohort import Cohort
+from dml.training.towers import Towers
+from dml.training.train_step import StepReport, TrainStep
+
+PEERS = "all"  # the name of the peers' part, which no member can have
+
+
+class TimedStep(TrainStep):
+    """A `TrainStep` with one graph for the peers and their teachers, and one for each twin.
+
+    The parts take turns on every batch, so whatever else loads the machine slows them all alike.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        towers: Towers,
+        schedule: StepSchedule,
+        micro_batches: int = 1,
+        keep_gradients: bool = False,
+    ) -> None:
+        super().__init__(cohort, towers, schedule, micro_batches, keep_gradients)
+        parts = {PEERS: cohort.without_twins()}
+        parts |= {twin.name: cohort.only_twin_of(peer) for peer, twin in cohort.twins.items()}
+        self._parts = {
+            name: TrainStep(part, towers, schedule, micro_batches, keep_gradients)
+            for name, part in parts.items()
+        }
+
+    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, StepReport], bool]:
+        reports: dict[str, StepReport] = {}
+        gradients: list[list[Tensor]] = []
+        for name, part in self._parts.items():
+            began, part.schedule = time.perf_counter(), self.schedule
+            part_reports, stop = part(step, batch, stop)
+            self.part_seconds[name] = time.perf_counter() - began
+            reports |= part_reports
+            gradients += part.gradients
+        self.gradients = gradients
+        return reports, stop
