@@ -99,3 +99,11 @@ def test_the_experiment_that_mlflow_has_chosen_is_found(trained, monkeypatch):
         monkeypatch.setattr(fluent, "_active_experiment_id", None)  # so that it is put back
         chosen = fluent.set_experiment("dml").experiment_id
         assert private_api.active_mlflow_experiment(fluent) == chosen
+
+
+def test_tensors_behind_stop_at_the_cut_unless_a_path_goes_around_it():
+    start = keras.Input((3,))
+    cut = keras.layers.Dense(3)(start)
+    straight, around = keras.layers.Dense(3)(cut), keras.layers.Add()([start, cut])
+    assert {id(x) for x in private_api.tensors_behind([straight], cut)} == {id(straight), id(cut)}
+    assert id(start) in map(id, private_api.tensors_behind([around], cut))

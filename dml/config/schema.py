@@ -192,7 +192,7 @@ class Config(Options):
     embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
     siblings: Annotated[Siblings | None, BeforeValidator(_parse_switch)] = None
     align: bool = False
-    shared_stages: NonNegativeInt = 0  # of the peers; unless it is given, `dml.plan` may raise it
+    shared_stages: NonNegativeInt = 0
     optimizer: Named = {}
     loss: Losses = Field({"softmax": {}}, min_length=1)
     class_weights: ClassWeights | None = None
@@ -208,7 +208,7 @@ class Config(Options):
     precision: Literal["float32", "bfloat16"] = "float32"
     baseline: bool = False
     baseline_time: bool = False  # `dml.plan` then sets `baseline` too
-    select: Literal["best", "last"] = "best"
+    select: Literal["auto", "best", "last"] = "auto"
     validate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
     keep_checkpoints: int = Field(3, ge=2)

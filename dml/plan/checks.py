@@ -1,7 +1,7 @@
 """Refuses settings that are each valid alone and cannot work together, or not on this data."""
 
 from dml import data, extras, logs, losses
-from dml.config import Config
+from dml.config import Config, plugins
 from dml.errors import InputError
 from dml.plan.blocks import Blocks
 from dml.plan.defaults import sampler_needs
@@ -16,6 +16,8 @@ def check_settings(config: Config, blocks: Blocks) -> None:
         )
     _check_sampler(config, blocks)
     _check_transfer_losses(config, blocks)
+    if config.shared_stages:
+        _check_sharing(config)
     if config.siblings and (not config.data.template or config.data.unlabelled):
         raise InputError(
             "siblings must know each image's side. Give data.template a pattern such as 'id*', "
@@ -44,6 +46,21 @@ def check_against_data(config: Config, blocks: Blocks, dataset: data.Dataset) ->
                 f"With accumulate, the {comparing[0]} loss sees {size} images at a time. {error} "
                 "Lower accumulate, or raise the batch size."
             ) from None
+
+
+def _check_sharing(config: Config) -> None:
+    """Refuses peers that need different early stages. Their layers are compared once built."""
+    if config.siblings:
+        raise InputError("shared_stages cannot go with siblings, which have siblings.share.")
+    keys = ["init", "init_only", "sparsity", "image_size"]
+    if any(plugins.is_reference(peer.net) for peer in config.peers):
+        keys.append("net")  # two functions may use equal weights in different ways
+    for key in keys:
+        if any(getattr(peer, key) != getattr(config.peers[0], key) for peer in config.peers):
+            raise InputError(
+                f"Peers that share stages need the same {key}. Give them that, or set "
+                "shared_stages=0."
+            )
 
 
 def _check_sampler(config: Config, blocks: Blocks) -> None:

@@ -96,7 +96,7 @@ class Plan:
         time: The run's budget in seconds, if it has one and has not yet turned it into steps.
         deadline: The reading of `clock.now` at which that budget ends. The launcher sets it.
         may_overrun: Whether the run goes on even if its teachers' pass would use up the budget.
-        select: Whether each member ends with its best weights on validation data, or its last.
+        select: Which step's weights each member ends with. See `training/selection.py`.
         class_weights: The factor of each class's loss, if the classes are weighted.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
@@ -123,7 +123,7 @@ class Plan:
     time: float | None
     deadline: float | None
     may_overrun: bool
-    select: Literal["best", "last"]
+    select: Literal["auto", "best", "last"]
     class_weights: tuple[float, ...] | None
     seed: int
     split_seed: int

@@ -122,7 +122,7 @@ class RunFolder:
                 f"{self.config_file} is missing, empty or cut short. The command that started the "
                 "run, with this folder as --out, writes it again."
             )
-        config = Config.parse(raw)
+        config = Config.parse({"select": "best"} | raw)
         old_values = {
             "resize": config.data.resize or "stretch",
             "version": config.data.version or 1,

@@ -21,12 +21,13 @@ from dml.plan import Plan, StepSchedule
 from dml.plan.time_budget import fitted_schedule
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
-from dml.runs.summary import Results, selection_key
+from dml.runs.summary import Results
 from dml.training import checkpoints, memory, results
 from dml.training.alignment_sheet import alignment_sheet
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.history import History, MetricAccumulator
+from dml.training.selection import replaces_kept
 from dml.training.teacher_passes import prepare_teachers
 from dml.training.teacher_validation import score_live, validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
@@ -227,7 +228,7 @@ class Trainer:
         began = time.perf_counter()
         self._require_unchanged(self.plan.dataset.validation)
         self._step.sync_batch_norm()
-        members, metric = self.cohort.members, self.plan.selected_by
+        members = self.cohort.members
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
@@ -235,11 +236,15 @@ class Trainer:
             scores = {member.name: predictions[member.name].metrics() for member in members}
             self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
-                metrics, best = scores[member.name], self._best_scores.get(member.name)
-                is_best = best is None or selection_key(metrics, metric) > selection_key(
-                    best, metric
-                )
-                if is_best or self.plan.select == "last":
+                metrics = scores[member.name]
+                if replaces_kept(
+                    self.plan.select,
+                    metrics,
+                    self._best_scores.get(member.name),
+                    metric=self.plan.selected_by,
+                    images=len(self.plan.dataset.validation),
+                    is_last=self.done >= self.plan.schedule.steps,
+                ):
                     self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
                 self._history.add(self.done, member.name, metrics, "val/")

@@ -1,13 +1,15 @@
 """Each transfer loss against NumPy in float64, written from its formula."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import correlate
 from scipy.spatial.distance import cdist
-from scipy.special import huber, softmax
+from scipy.special import expit, huber, log_softmax, softmax
 from scipy.stats import entropy, pearsonr, zscore
 
 import dml
@@ -39,8 +41,11 @@ def edge(name, student, target, **options):
 
 def loss(name, student, target, labels=None, **options):
     labels = np.zeros(student.logits.shape) if labels is None else labels
-    batch = losses.LossBatch(tf.constant(labels, tf.float32), tf.range(ROWS), 0, 0)
-    return edge(name, student, target, **options)(student, {"target": target}, batch)
+    return edge(name, student, target, **options)(student, {"target": target}, batch_of(labels))
+
+
+def batch_of(labels):
+    return losses.LossBatch(tf.constant(labels, tf.float32), tf.range(ROWS, dtype=tf.int64), 0, 0)
 
 
 def reference_dkd(student, target, label, t=4, alpha=1, beta=8):
@@ -115,6 +120,80 @@ def test_attention_pairs_stages_by_size():
     assert float(loss("attention", student, target)) == pytest.approx(expected, rel=1e-5)
 
 
+def test_crd_is_the_papers_critic_and_moves_its_banks():
+    def unit(rows):
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    student, target, t, size = outputs(0), outputs(1, width=7), 0.5, 8
+    contrast = edge("crd", student, target, size=size, temperature=t)
+    crd, classes = contrast.pairs["target"], np.array([0, 0, 1, 1, 2, 3])
+    crd.classes.assign(classes)
+    values = {name: exact(variable) for name, variable in crd.variables.items()}
+    sides = {"student": student, "target": target}
+    fresh = {s: unit(exact(o.embedding) @ values[f"{s}/kernel"]) for s, o in sides.items()}
+    partition = ROWS * np.exp(1 / (2 * size * t**2))
+
+    expected = 0
+    for row, (anchor, other) in itertools.product(range(ROWS), itertools.permutations(sides)):
+        negatives = values[f"{other}/bank"][classes != classes[row]]
+        p = np.exp(np.vstack([fresh[other][row], negatives]) @ fresh[anchor][row] / t) / partition
+        critic = p / (p + len(negatives) / ROWS)  # equation 19
+        expected -= np.log(critic[0]) + np.log(1 - critic[1:]).sum()
+    batch = batch_of(np.eye(5)[classes])
+    actual = contrast(student, {"target": target}, batch)
+    assert float(actual) == pytest.approx(expected / ROWS, rel=1e-4)
+
+    crd.after_step(crd.record(student, target, batch), 0)
+    for side in sides:
+        moved = unit(values[f"{side}/bank"] + fresh[side])
+        np.testing.assert_allclose(crd.banks[side], moved, atol=1e-5)
+
+
+def test_review_kd_fuses_from_deep_to_shallow_and_compares_at_several_scales():
+    student, target = outputs(0), outputs(1, width=7)
+    variables = edge("review_kd", student, target).pairs["target"].variables
+
+    def convolve(name, maps):
+        kernels = np.moveaxis(exact(variables[f"{name}/kernel"]), 3, 0)
+        maps = np.pad(maps, [(0, 0), *[(kernels.shape[1] // 2,) * 2] * 2, (0, 0)])
+        maps = np.concatenate([correlate(maps, k[None], "valid") for k in kernels], axis=3)
+        if name.endswith("attend"):
+            return maps
+        return (maps - maps.mean((0, 1, 2))) / np.sqrt(maps.var((0, 1, 2)) + 1e-5)
+
+    def pooled(maps, side):
+        cell = maps.shape[1] // side
+        return maps.reshape(ROWS, side, cell, side, cell, -1).mean(axis=(2, 4))
+
+    ours, theirs = (
+        [exact(o.embedding)[:, None, None], *map(exact, o.stages[::-1])] for o in (student, target)
+    )
+    expected, deeper = 0, None
+    for level, (own, other) in enumerate(zip(ours, theirs, strict=True)):
+        fused = convolve(f"{level}/reduce", own)
+        if level:
+            deeper = deeper.repeat(2, axis=1).repeat(2, axis=2)
+            gates = expit(convolve(f"{level}/attend", np.concatenate([fused, deeper], axis=3)))
+            fused = gates[..., :1] * fused + gates[..., 1:] * deeper
+        error = convolve(f"{level}/expand", fused) - other / np.sqrt(np.mean(other**2))
+        squares = [np.mean(pooled(error, side) ** 2) for side in (4, 2, 1)[2 - level :]]
+        expected += np.average(squares, weights=[1, 0.5, 0.25][: level + 1])
+        deeper = fused
+    assert float(loss("review_kd", student, target)) == pytest.approx(expected, rel=1e-4)
+
+
+@given(seeds, st.sampled_from([0, 0.5, 0.7]))
+def test_pseudo_label_teaches_the_peers_confident_mean_on_the_unlabelled_rows(seed, threshold):
+    student, target = (
+        replace(outputs(seed + i), weak_logits=outputs(seed + i + 2).logits[:3]) for i in (0, 1)
+    )
+    weak = (exact(student.weak_logits) + exact(target.weak_logits)) / 2
+    by_row = -(softmax(weak / 0.5, axis=1) * log_softmax(exact(student.logits)[3:], axis=1)).sum(1)
+    expected = np.mean(by_row * (softmax(weak, axis=1).max(axis=1) >= threshold))
+    actual = loss("pseudo_label", student, target, threshold=threshold, temperature=0.5)
+    assert float(actual) == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("scale", [0, 1, 300])
 @pytest.mark.parametrize(
     ("name", "options"), [*((name, {}) for name in losses.TRANSFERS), ("kl", {"standardise": True})]
@@ -125,6 +204,7 @@ def test_gradients_are_finite_and_stop_at_the_target(name, options, scale):
         outputs(seed).map(lambda x: tf.Variable(scale * tf.gather(x, [0, 0, 1, 2, 3, 4])))
         for seed in (0, 1)
     )
+    student, target = (replace(o, weak_logits=o.logits) for o in (student, target))
     with tf.GradientTape() as tape:
         value = loss(name, student, target, **options)
     sides = [[o.logits, o.embedding, *o.stages] for o in (student, target)]

@@ -40,6 +40,7 @@ def build(shapes, peers, **keys):
         (2, {"temperature": 3, "weight": 2, "ramp_up": "all"}, 9),
         (3, {"combine": "sum"}, 0),
         (3, {"combine": "logits", "temperature": 2}, 0),
+        (3, {"combine": "ensemble"}, 0),
         (11, {}, 0),  # peer 1 must not own peer 10's variables
     ],
 )
@@ -62,6 +63,8 @@ def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, option
         targets = logits[:i] + logits[i + 1 :]
         if options.get("combine") == "logits":
             targets = [np.mean(targets, axis=0)]
+        if options.get("combine") == "ensemble":
+            targets = [np.mean(logits, axis=0)]
         task_loss = -(labels * log_softmax(z, axis=1)).sum()
         loss = task_loss + 16 * DECAY * (kernel**2).sum() / 2
         gradient = softmax(z, axis=1) - labels
@@ -99,8 +102,8 @@ def test_each_net_runs_forward_once_in_one_graph(shapes):
     cohort, train, batches = build(shapes, [LINEAR] * 3)
     calls = []
     for peer in cohort.peers:
-        forward = peer.forward
-        peer.forward = lambda *given, f=forward: calls.append(tf.executing_eagerly()) or f(*given)
+        forward = peer.net.forward
+        peer.net.forward = lambda x, f=forward: calls.append(tf.executing_eagerly()) or f(x)
     for step in range(3):
         train(step, batches.at(step), stop=False)
     assert calls == [False] * 3

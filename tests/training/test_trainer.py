@@ -56,9 +56,8 @@ def test_peers_of_mixed_sizes_have_their_own_optimizers(shapes):
 def test_the_saved_model_is_the_best_on_validation_data(shapes):
     # So high a rate makes the validation curve jump about.
     optimizer = {"learning_rate": 3, "schedule": "constant", "weight_decay": 1}
-    run = train(
-        nets=LINEAR, data=shapes, steps=12, validate_every=1, average=0, optimizer=optimizer
-    )
+    keys = {"steps": 12, "validate_every": 1, "average": 0, "select": "best"}
+    run = train(nets=LINEAR, data=shapes, optimizer=optimizer, **keys)
     peer = run.summary["peers"][0]
     accuracy, loss = (curve(run.folder, peer["name"], f"val/{m}") for m in ("accuracy", "loss"))
 

@@ -1,0 +1,29 @@
+import pytest
+
+from dml.training.selection import replaces_kept
+
+
+def replaces(select, accuracy, images=400, is_last=True):
+    kept, now = ({"accuracy": score, "loss": 1.0} for score in (0.84, accuracy))
+    return replaces_kept(select, now, kept, metric=None, images=images, is_last=is_last)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "images", "is_last", "expected"),
+    [
+        (0.81, 400, True, True),  # the standard error is 2 points
+        (0.79, 400, True, False),
+        (0.83, 40_000, True, False),
+        (0.83, 400, False, False),
+        (0.85, 400, False, True),
+    ],
+)
+def test_the_last_step_is_kept_unless_an_earlier_one_leads_by_more_than_chance(
+    accuracy, images, is_last, expected
+):
+    assert replaces("auto", accuracy, images, is_last) == expected
+
+
+def test_best_and_last_mean_what_they_say():
+    assert not replaces("best", 0.839)
+    assert replaces("last", 0.1)
