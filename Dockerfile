@@ -8,8 +8,9 @@ ENV PATH=/opt/venv/bin:$PATH
 
 # The dependencies come first, so that a change to the code does not install them again.
 # pip compiles bytecode, without which a Ray worker takes a minute longer to start.
-COPY requirements.txt /opt/src/
+COPY requirements.txt requirements-gpu.txt /opt/src/
 RUN python3 -m venv /opt/venv && pip install --no-cache-dir -r /opt/src/requirements.txt
+RUN case ",$EXTRAS," in *,gpu,*) pip install --no-cache-dir -r /opt/src/requirements-gpu.txt ;; esac
 COPY pyproject.toml README.md /opt/src/
 COPY dml /opt/src/dml
 RUN pip install --no-cache-dir -c /opt/src/requirements.txt "/opt/src[postgres${EXTRAS:+,$EXTRAS}]"
@@ -19,7 +20,11 @@ COPY pipelines /opt/pipelines
 RUN useradd --create-home --uid 1000 dml \
     && echo '{}' >/home/dml/ray_bootstrap_config.yaml \
     && install -d -o dml -g dml /data
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, and other runtimes go by the NVIDIA_ variable.
 ENV HOME=/home/dml \
+    PATH=$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     DML_CACHE=/data/.cache \
     HF_HOME=/data/.cache/huggingface \
     MLFLOW_DISABLE_TELEMETRY=true \
@@ -29,6 +34,6 @@ ENV HOME=/home/dml \
 USER 1000:1000
 WORKDIR /data
 VOLUME /data
-EXPOSE 5000
+EXPOSE 5000 8000
 ENTRYPOINT ["dml"]
 CMD ["--help"]

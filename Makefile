@@ -39,3 +39,6 @@ lint: .venv/developing
 requirements: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --output-file requirements.txt
+	$(BIN)/uv pip compile --quiet --python-platform linux --python-version 3.11 --no-header \
+		--no-annotate --extra gpu --constraint requirements.txt pyproject.toml \
+		| grep '^nvidia-' >requirements-gpu.txt

@@ -28,6 +28,7 @@ spec:
             runAsNonRoot: true
             runAsUser: 1000
             fsGroup: 1000
+            fsGroupChangePolicy: OnRootMismatch  # else every start visits every image file
           containers:
             - name: ray-head
               image: &image dml:gpu

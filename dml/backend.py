@@ -6,10 +6,11 @@ Importing TensorFlow takes seconds and fixes settings such as oneDNN for good. E
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,19 +26,20 @@ def configure() -> None:
 
     The first use of `tf` or `keras` calls this. Call it yourself before running code that may
     import them directly, such as a user's module. The variables stay set, because TensorFlow reads
-    some of them long after its import. The user's own oneDNN and log settings are kept.
+    some of them long after its import. The user's own settings of these are kept.
     """
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # we need Keras 3
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes a GPU's whole memory
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 @functools.cache
 def _load(name: str) -> ModuleType:
     configure()
-    with silenced():
+    with silenced(), collector_paused():
         return importlib.import_module(name)
 
 
@@ -55,6 +57,26 @@ def silenced() -> Iterator[None]:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses Python's garbage collector, which slows the building and tracing of nets."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def traced_once(function: Callable[..., Any]) -> Any:
+    """Returns a graph function that is traced and compiled once for variables of equal shapes.
+
+    The variables must be among its arguments. Peers with the same net then share the work.
+    """
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
 
 
 class _LazyModule:

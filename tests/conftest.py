@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from dml import logs
+from dml import hardware, logs
 from tests import helpers
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
@@ -57,7 +57,7 @@ def _devices(request):
         from dml.backend import tf
         from dml.training import devices
 
-        devices.tune_cpu(devices.cores())
+        devices.tune_cpu(hardware.cores())
         halves = [tf.config.LogicalDeviceConfiguration()] * 2
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], halves

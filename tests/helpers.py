@@ -251,3 +251,9 @@ def fit_on_towers(folder, finish=True, **keys):
     towers = devices.mirrored("CPU", 2)
     loop = Trainer(planned(**keys), RunFolder(storage_path(folder)), towers, lambda event: None)
     return loop, loop.fit(lambda: not finish)
+
+
+def labels_of(batch, classes=None):
+    """A batch's class probabilities. By default, there are as many classes as it shows."""
+    own, partner = np.eye(classes or batch.classes.max() + 1)[batch.classes.T]
+    return own + batch.partner_weights[:, None] * (partner - own)

@@ -5,11 +5,13 @@ import os
 import shlex
 import shutil
 import subprocess
+from importlib.metadata import requires
 
 import pytest
 import typer
 import yaml
 from kubernetes_validate import validate
+from packaging.requirements import Requirement
 
 from dml.cli import app
 from tests.helpers import ROOT
@@ -17,8 +19,9 @@ from tests.helpers import ROOT
 SECRETS = {"RAY_AUTH_TOKEN": "a", "POSTGRES_PASSWORD": "b"}
 
 
-def compose(secrets):
-    command = ["docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", "--format", "json"]
+def compose(secrets, *more):
+    files = [f"--file={ROOT}/deploy/{name}" for name in ("compose.yaml", *more)]
+    command = ["docker-compose", *files, "config", "--format", "json"]
     return subprocess.run(command, env=os.environ | secrets, capture_output=True, text=True)
 
 
@@ -30,6 +33,19 @@ def test_compose_is_valid_on_loopback_and_without_default_secrets():
     assert services["ray-head"]["environment"]["RAY_AUTH_MODE"] == "token"
     for name in SECRETS:
         assert name in compose(SECRETS | {name: ""}).stderr
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs Docker Compose")
+def test_the_gpu_variant_gives_one_worker_all_gpus():
+    worker = json.loads(compose(SECRETS, "compose.gpu.yaml").stdout)["services"]["ray-worker"]
+    (gpus,) = worker["deploy"]["resources"]["reservations"]["devices"]
+    assert (worker["image"], worker["deploy"]["replicas"], gpus["count"]) == ("dml:gpu", 1, -1)
+
+
+def test_every_cuda_wheel_that_tensorflow_asks_for_is_pinned_within_its_range():
+    pins = dict(line.split("==") for line in (ROOT / "requirements-gpu.txt").read_text().split())
+    asked = [Requirement(text) for text in requires("tensorflow") if text.startswith("nvidia-")]
+    assert asked and all(pins[wheel.name] in wheel.specifier for wheel in asked)
 
 
 def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them():

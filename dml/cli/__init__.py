@@ -11,9 +11,11 @@ from typing import Any
 import typer
 
 from dml.cli import (
+    cache,
     compat,
     data,
     distil,
+    doctor,
     embed,
     evaluate,
     export,
@@ -83,6 +85,8 @@ for _command in (
     submit.submit,
     ui.ui,
     sync.sync,
+    cache.cache,
+    doctor.doctor,
 ):
     app.command()(_with_exit_status(_command))
 app.command("distill", hidden=True)(_with_exit_status(distil.distil))

@@ -26,7 +26,7 @@ from dml.cluster.event_queue import EventQueue
 from dml.cluster.messages import Connected, Ended, Job, LogMessage
 from dml.cluster.rendezvous import Rendezvous
 from dml.errors import InputError, TrainingError, cause_text
-from dml.training.devices import cores
+from dml.hardware import cores
 
 MAX_RESTARTS = 5
 SECONDS_BETWEEN_POLLS = 0.5
@@ -85,8 +85,10 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
             channel.send(message)
             silent_since = time.monotonic()
         if has_ended:
-            cause = str(fitting.exception()).strip().splitlines()[-1]
-            raise TrainingError(f"The workers were restarted {MAX_RESTARTS} times in vain: {cause}")
+            cause = str(fitting.exception()).strip()
+            raise TrainingError(
+                f"The workers were restarted {MAX_RESTARTS} times in vain.\n{cause}"
+            )
         is_overdue = silent_since and time.monotonic() - silent_since > SECONDS_BEFORE_COMPLAINT
         if is_overdue and capacity.is_waiting_for_room():
             text = f"Waiting for the cluster to have room for {job.workers} × {resources}."

@@ -24,7 +24,9 @@ from dml.errors import InputError, Interrupted, TrainingError, cause_text
 logger = logging.getLogger(__name__)
 
 _COMMANDS_THAT_TRAIN = ("train", "distil", "distill", "run")
-_PASSED_ON = ("MLFLOW_EXPERIMENT_NAME",)  # an id or a URI may mean something else there
+_FLAGS_FOR_WORKERS = {"--workers", "--gpus-per-worker"}
+_PASSED_ON = ("MLFLOW_EXPERIMENT_NAME", "NCCL_")  # an id or a URI may mean something else there
+MAX_NODES = 10_000  # the most that Ray lists
 SECONDS_TO_SAVE = 60  # after `ray job stop`, in place of Ray's three
 
 
@@ -48,7 +50,7 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
     if working_dir and not Path(working_dir).is_dir():
         raise InputError(f"--working-dir {working_dir} is not a folder.")
     variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
-    variables |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    variables |= {name: os.environ[name] for name in os.environ if name.startswith(_PASSED_ON)}
     # Ray logs the command, and the URI may hold a password.
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--tracking-uri")
@@ -57,7 +59,11 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
         variables["MLFLOW_TRACKING_URI"] = tracking.tracking_uri
     with _ray_settings():
         client = _connect(address)
-        job_id = _start(client, arguments, working_dir, variables)
+        runs_in_place = arguments[0] in _COMMANDS_THAT_TRAIN and not flags & _FLAGS_FOR_WORKERS
+        gpus = int(runs_in_place and _only_workers_have_gpus(client))
+        if gpus:
+            logger.info("The cluster's head has no GPU, so the job runs on a node that has one.")
+        job_id = _start(client, arguments, working_dir, variables, gpus)
         if not wait:
             print(job_id)
             return 0
@@ -98,16 +104,27 @@ def _connect(address: str) -> Any:
         raise InputError(f"{address} is not Ray's Jobs API. {cure}") from error
 
 
+def _only_workers_have_gpus(client: Any) -> bool:
+    """Returns whether a job should ask for a GPU, since Ray would else run it on the head."""
+    from ray.util.state import list_nodes
+
+    alive = [("state", "=", "ALIVE")]
+    nodes = list_nodes(client.get_address(), filters=alive, limit=MAX_NODES)
+    with_gpus = [node for node in nodes if node.resources_total.get("GPU")]
+    return bool(with_gpus) and not any(node.is_head_node for node in with_gpus)
+
+
 def _start(
-    client: Any, arguments: list[str], working_dir: str | None, variables: dict[str, str]
+    client: Any, arguments: list[str], working_dir: str | None, variables: dict[str, str], gpus: int
 ) -> str:
-    """Uploads the job's files, submits it with these environment variables, and returns its id."""
+    """Uploads the job's files, submits it with these variables and GPUs, and returns its id."""
     with tempfile.TemporaryDirectory() as upload, _warnings_only():  # Ray narrates its uploads
         if not working_dir:
             arguments = [_upload_if_recipe(argument, Path(upload)) for argument in arguments]
         try:
             return client.submit_job(
                 entrypoint=shlex.join(["dml", *arguments]),
+                entrypoint_num_gpus=gpus or None,
                 runtime_env={"working_dir": working_dir or upload, "env_vars": variables},
             )
         except Exception as error:

@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 SECONDS_TO_REACH = 5
 SECONDS_TO_JOIN = 40
 SECONDS_TO_LEAVE = 30
-PASSED_ON = ("TF_", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE")  # to workers, from the environment
+# The environment variables that start like this reach the workers.
+PASSED_ON = ("TF_", "NCCL_", "DML_CACHE_LIMIT", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE")
 # Ray's sockets lie 77 characters below the temporary folder, and their paths may have 107.
 MAX_TEMPORARY_LENGTH = 28
 

@@ -15,19 +15,26 @@ import ray
 import ray.train
 
 from dml import logs
-from dml.backend import tf
 from dml.cluster.messages import Ended, Job, LogMessage
 from dml.config import plugins
 from dml.errors import InputError, TrainingError
+from dml.hardware import cores
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
 from dml.runs.storage import adopt_leases, storage_path
 from dml.training import devices, same_time
 from dml.training.towers import Towers
 
+logger = logging.getLogger(__name__)
+
 # How TensorFlow reports that another worker is gone. Only then is a restart of any use.
 _LOST_WORKER = (
     r"(Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrec.*)Error"
+)
+# CUDA's libraries and compilers fail with the same types, and would fail again after a restart.
+_OWN_GPU_FAULT = re.compile(
+    r"cudnn|cublas|ptxas|libdevice|CUDA_ERROR|\b(DNN|BLAS)\b|convolution algorithm|JIT compilation",
+    re.IGNORECASE,
 )
 
 
@@ -87,24 +94,33 @@ def work(train_loop_config: dict[str, Assignment]) -> None:
     sys.path.append(job.cwd)
     try:
         run, plan = _open(job)
-        threads = min(devices.cores(), _cpus_of_this_node()) // context.get_local_world_size()
-        devices.set_up(max(threads, 1), assignment.gpus)
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        threads = min(cores(), _cpus_of_this_node()) // context.get_local_world_size()
+        devices.set_up(max(threads, 1), assignment.gpus, plan.deterministic)
+        strategy = devices.multi_worker_strategy(assignment.gpus)
         # Unpickling the user's functions may import Keras, so it cannot come earlier.
         plugins.passed_functions.update(pickle.loads(job.functions))
         towers = Towers(
             strategy, context.get_world_rank(), job.workers, context.get_local_world_size()
         )
         with logs.handled_by(LogRelay(post) if is_chief else logging.NullHandler()):
+            logger.info(f"The first worker computes on {towers.describe()}.")
             results = same_time.fit(plan, run, towers, post, job.allow_code, lambda: should_stop)
         if is_chief:
             post(Ended(results))
     except (InputError, TrainingError) as error:
         post(Ended(error=error))
     except Exception as error:
-        if re.fullmatch(_LOST_WORKER, type(error).__name__):
+        if is_lost_worker(error):
             raise
         post(Ended(error=TrainingError(f"A worker failed.\n{traceback.format_exc()}")))
+
+
+def is_lost_worker(error: Exception) -> bool:
+    """Returns whether an error says that another worker is gone, and not that this one broke."""
+    has_the_type = re.fullmatch(_LOST_WORKER, type(error).__name__)
+    # TensorFlow's message quotes the Python stack of the op, whose paths may have any word.
+    message = re.sub(r'File ".*', "", str(error))
+    return bool(has_the_type) and not _OWN_GPU_FAULT.search(message)
 
 
 def _open(job: Job) -> tuple[RunFolder, Plan]:

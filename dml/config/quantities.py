@@ -40,7 +40,9 @@ def seconds_text(seconds: float) -> str:
 
 
 def size_text(size: float) -> str:
-    """Returns a number of bytes in MB or kB."""
+    """Returns a number of bytes in GB, MB or kB."""
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 

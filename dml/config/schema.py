@@ -205,7 +205,8 @@ class Config(Options):
     ] = []
     distill: Losses = {"kl": {}}
     average: float = Field(0.99, ge=0, lt=1)  # 0 is off
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    deterministic: bool = False
     baseline: bool = False
     baseline_time: bool = False  # `dml.plan` then sets `baseline` too
     select: Literal["auto", "best", "last"] = "auto"

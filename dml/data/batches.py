@@ -25,7 +25,8 @@ class Batch:
 
     Attributes:
         images: The augmented images, uint8 [b, h, w, c].
-        labels: Their class probabilities, float32 [b, classes]: one-hot, or mixed like them.
+        classes: The class of each, and that of the image that it was mixed with, int64 [b, 2].
+        partner_weights: The weight of the second class, float32 [b]. It is 0 without mixing.
         indices: Their positions in the training split, int64 [b]. For a mixed image, it is the
             position of the one that makes up at least half of it.
         unlabelled: As many augmented unlabelled images, or [0, h, w, c] if the run has none.
@@ -36,7 +37,8 @@ class Batch:
     """
 
     images: np.ndarray
-    labels: np.ndarray
+    classes: np.ndarray
+    partner_weights: np.ndarray
     indices: np.ndarray
     unlabelled: np.ndarray
     unlabelled_indices: np.ndarray
@@ -94,12 +96,7 @@ class Batches:
         rows = np.arange(self._size)[rows]
         indices = self._sample(step).astype(np.int64)
         augmented = self._augment(step, indices, rows)
-
-        labels = np.zeros((len(rows), len(self._dataset.classes)), np.float32)
-        classes, each_row = self._dataset.train.labels, np.arange(len(rows))
-        labels[each_row, classes[indices[rows]]] = 1 - augmented.partner_weights
-        labels[each_row, classes[augmented.partner_indices]] += augmented.partner_weights
-
+        sources = np.column_stack([indices[rows], augmented.partner_indices])
         targets = self._targets(self._dataset.train, indices[rows], augmented)
         unlabelled = weak_views = augmented.images[:0]
         unlabelled_indices, unlabelled_targets = indices[:0], targets[:0]
@@ -112,7 +109,8 @@ class Batches:
                 weak_views = split.read(unlabelled_indices)
         return Batch(
             images=augmented.images,
-            labels=labels,
+            classes=self._dataset.train.labels[sources].astype(np.int64),
+            partner_weights=augmented.partner_weights,
             indices=indices[rows],
             unlabelled=unlabelled,
             unlabelled_indices=unlabelled_indices,

@@ -107,4 +107,4 @@ def labelled(source: str, classes: Sequence[str], preprocessing: Preprocessing, 
     source = locate(source).source
     subset = test_images(source, seed, VERSION)
     require_known(subset, classes, source)
-    return Split(subset, classes, preprocessing, budget=0)  # each image is read once
+    return Split(subset, classes, preprocessing, cached=False)  # each image is read once

@@ -157,6 +157,10 @@ class _RotatedReader(ConcatReader):
     def sizes(self) -> np.ndarray:
         return np.broadcast_to(self._preprocessing.shape[:2], (len(self), 2))
 
+    def selection(self) -> bytes:
+        turned = self._preprocessing, self._quarter_turns, self._mirrored
+        return super().selection() + repr(turned).encode()
+
     def raw(self, index: int) -> np.ndarray:
         image = np.rot90(self._preprocessing.load(super().raw(index)), self._quarter_turns)
         return np.ascontiguousarray(image[:, ::-1] if self._mirrored else image)

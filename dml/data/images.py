@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -16,6 +17,7 @@ Shape = tuple[int, int, int]  # height, width, channels
 ImageSource = Path | bytes | np.ndarray | Image.Image | DeepPixels
 
 CHANNELS = (1, 3, 4)
+MAX_BILINEAR = 1.25  # shrinking by more than this needs antialiasing
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,25 @@ class Preprocessing:
     def load(self, source: ImageSource) -> np.ndarray:
         """Returns an image as uint8 `shape`."""
         return load_image(source, self.shape, self.resize, self.pixel_range)
+
+
+@dataclass(frozen=True)
+class CopyForCrops(Preprocessing):
+    """Prepares the whole, larger copies that random crops are cut from.
+
+    No model takes these as they are, so they are scaled by OpenCV, which is several times as fast.
+    """
+
+    def data_keys(self) -> dict[str, object]:
+        return super().data_keys() | {"resize": "copy for crops"}
+
+    def load(self, source: ImageSource) -> np.ndarray:
+        height, width, channels = self.shape
+        image = open_image(source, max(height, width), self.pixel_range)
+        shrinks = image.height > MAX_BILINEAR * height or image.width > MAX_BILINEAR * width
+        pixels = np.asarray(image.convert("L" if channels == 1 else "RGB"))
+        method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        return cv2.resize(pixels, (width, height), interpolation=method).reshape(self.shape)
 
 
 def load_image(

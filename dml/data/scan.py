@@ -33,10 +33,11 @@ from dml.data.metadata import (
 )
 from dml.data.subset import Subset
 from dml.errors import DataChanged, InputError, format_list
+from dml.hardware import cores
 
 logger = logging.getLogger(__name__)
 
-MAX_THREADS = 8
+MAX_THREADS = 32
 CHUNK_FILES = 256  # queued at once, so that memory does not grow with the folder
 FILES_PER_COUNT = 16
 
@@ -154,7 +155,7 @@ def report_unreadable(skipped: Mapping[str, str], total: int, origin: object) ->
 
 def decoding_pool() -> ThreadPoolExecutor:
     """Returns threads to decode images in. Pillow's decoders release the GIL."""
-    return ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
+    return ThreadPoolExecutor(min(MAX_THREADS, cores()))
 
 
 def _cached_metadata(paths: Sequence[str], cache_file: Path) -> tuple[np.ndarray, list[int]]:

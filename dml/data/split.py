@@ -2,19 +2,16 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dml.data.images import Preprocessing, Shape
+from dml.data.images import CopyForCrops, Preprocessing, Shape
+from dml.data.prepared import PreparedImages
 from dml.data.readers import ArrayReader
 from dml.data.seeds import stream
-from dml.data.subset import Subset
-
-MEMORY_BUDGET = 512 * 2**20  # bytes of prepared images that one split may keep
+from dml.data.subset import Subset, exact_digest
 
 
 class Split:
@@ -24,7 +21,7 @@ class Split:
         subset: The stored images and their class names.
         classes: The class names, in the order that gives each its label.
         preprocessing: Turns a stored image into the nets' input.
-        budget: If the prepared images fit in this many bytes, each is prepared only once.
+        cached: Whether prepared images are kept in the cache, for images that are read often.
 
     Attributes:
         labels: Each image's position in `classes`, int32 [n].
@@ -35,22 +32,24 @@ class Split:
 
     unseen = False
     template: np.ndarray | None = None
+    _cache: PreparedImages | None
+    _is_cached: np.ndarray
 
     def __init__(
         self,
         subset: Subset,
         classes: Sequence[str],
         preprocessing: Preprocessing,
-        budget: int = MEMORY_BUDGET,
+        cached: bool = True,
     ) -> None:
         positions = {name: position for position, name in enumerate(classes)}
         self.labels = np.array([positions[name] for name in subset.names.tolist()], np.int32)
         self._reader, self._rows = subset.reader, subset.rows
-        self.preprocessing, self._budget = preprocessing, budget
+        self.preprocessing, self._cached = preprocessing, cached
         self._start_cache()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the prepared images, so that a worker decodes only those that it reads."""
+        """Leaves out the open cache, which a worker opens for itself."""
         return vars(self) | {"_cache": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -69,7 +68,7 @@ class Split:
     def digest(self) -> str:
         """A hash of the stored images and their order. Labels and paths play no part in it."""
         rows = self._rows.astype("<i8").tobytes()
-        return hashlib.sha256(self._reader.digest() + rows).hexdigest()[:32]
+        return hashlib.sha256(exact_digest(self._reader) + rows).hexdigest()[:32]
 
     def name(self, index: int) -> str:
         """Returns an image's path, or its place in an array, such as `x_test[12]`."""
@@ -79,20 +78,24 @@ class Split:
         """Returns a new array uint8 [k, h, w, c] for `indices` [k]. Threads may call it at once."""
         indices = np.asarray(indices, np.intp)
         if isinstance(self._reader, ArrayReader) and self._reader.pixels.shape[1:] == self.shape:
-            return np.asarray(self._reader.pixels[self._rows[indices]])
-        if self._cache is None:
+            return np.ascontiguousarray(self._reader.pixels[self._rows[indices]])
+        if not self._cached:
             return self._load(indices)
-        # No lock: threads that race write equal bytes, and flag a row only once it is whole.
-        missing = indices[~self._is_cached[indices]]
-        self._cache[missing] = self._load(missing)
-        self._is_cached[missing] = True
-        return self._cache[indices]
+        if self._cache is None:  # threads that race open one file twice, which does no harm
+            self._cache = PreparedImages(exact_digest(self._reader), self.preprocessing)
+        images, rows = np.empty((len(indices), *self.shape), np.uint8), self._rows[indices]
+        missing = self._cache.read_into(images, rows)
+        self._is_cached[indices] = ~missing
+        if missing.any():
+            images[missing] = loaded = self._load(indices[missing])
+            self._is_cached[indices[missing]] = self._cache.keep(loaded, rows[missing])
+        return images
 
     def changed(self, only_unread: bool = False) -> list[str]:
         """Returns the names of the images that are gone or different, since they were checked.
 
         Args:
-            only_unread: Whether to leave out those that are in memory, and so can still be read.
+            only_unread: Whether to leave out those that are in the cache, and so can still be read.
         """
         rows = self._rows[~self._is_cached] if only_unread else self._rows
         return [self._reader.name(row) for row in rows.tolist() if self._reader.has_changed(row)]
@@ -125,13 +128,13 @@ class Split:
         height, width = np.minimum(stored, max_scale * np.array(self.shape[:2]) / visible)
         shape = (round(height), round(width), self.shape[2])
         return self.prepared_as(
-            replace(self.preprocessing, shape=shape, resize="stretch"), self._budget
+            CopyForCrops(shape, pixel_range=self.preprocessing.pixel_range), self._cached
         )
 
-    def prepared_as(self, preprocessing: Preprocessing, budget: int = MEMORY_BUDGET) -> "Split":
-        """Returns the same split with another preprocessing and memory budget."""
+    def prepared_as(self, preprocessing: Preprocessing, cached: bool = True) -> "Split":
+        """Returns the same split with another preprocessing."""
         copy = Split.__new__(Split)
-        copy.__setstate__(vars(self) | {"preprocessing": preprocessing, "_budget": budget})
+        copy.__setstate__(vars(self) | {"preprocessing": preprocessing, "_cached": cached})
         return copy
 
     def sample(self, count: int) -> "Split":
@@ -146,9 +149,7 @@ class Split:
         return copy
 
     def _start_cache(self) -> None:
-        fits = len(self) * math.prod(self.shape) <= self._budget
-        # The system backs these pages only once they are written.
-        self._cache = np.empty((len(self), *self.shape), np.uint8) if fits else None
+        self._cache = None
         self._is_cached = np.zeros(len(self), bool)
 
     def _load(self, indices: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a layout returns: for each split, a subset of a reader's images with their class names."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -78,5 +79,19 @@ class ConcatReader:
     def digest(self) -> bytes:
         return b"".join(subset.reader.digest() for subset in self._subsets)
 
+    def selection(self) -> bytes:
+        """Returns all that decides its images and that `digest` leaves out: which rows it reads."""
+        return b"".join(
+            exact_digest(subset.reader) + subset.rows.astype("<i8").tobytes()
+            for subset in self._subsets
+        )
+
     def _reader_of(self, index: int) -> ImageReader:
         return self._subsets[self._subset_indices[index]].reader
+
+
+def exact_digest(reader: ImageReader) -> bytes:
+    """Returns a hash that differs whenever the image at any position does. Caches go by it."""
+    if isinstance(reader, ConcatReader):
+        return hashlib.sha256(reader.selection()).digest()
+    return reader.digest()

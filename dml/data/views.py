@@ -31,7 +31,7 @@ class Views:
         self, split: Split, preprocessing: Preprocessing, count: int, min_area: float, seed: int
     ) -> None:
         self.count = count
-        self._split = split.prepared_as(preprocessing, budget=0)
+        self._split = split.prepared_as(preprocessing, cached=False)
         self._crop, self._seed = RandomResizedCrop(min_area), seed
         if count > 1:
             self._copies = self._split.uncropped(MAX_COPY_SCALE)

@@ -125,6 +125,7 @@ def _train(
                 error=None,
                 steps=event.step,
                 resumed_from=resumed_from,
+                devices=event.devices,
                 micro_batches=event.micro_batches,
                 peers=event.peers,
                 teachers=event.teachers,

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from dml import hardware
 from dml.cluster import training as on_ray
 from dml.config.options import Options
 from dml.errors import InputError
@@ -65,7 +66,7 @@ class Setup(Options):
         """Returns what the run will compute on, in words."""
         workers, address = self.workers or 1, self._cluster()
         if workers == 1 and not address:
-            return devices.describe(self.gpus_per_worker)
+            return hardware.describe_devices(self.gpus_per_worker)
         count = "1 Ray worker" if workers == 1 else f"{workers} Ray workers"
         gpus = f", with {self.gpus_per_worker} of its GPUs each" if self.gpus_per_worker else ""
         return f"{count} on {f'the cluster at {address}' if address else 'this machine'}{gpus}"
@@ -76,7 +77,7 @@ class Setup(Options):
         """Trains the plan, in this process or on Ray."""
         workers, address = self.workers or 1, self._cluster()
         if workers == 1 and not address:
-            towers = devices.local_towers(self.gpus_per_worker)
+            towers = devices.local_towers(self.gpus_per_worker, plan.deterministic)
             return same_time.fit(plan, run, towers, listener, self.allow_code, should_stop)
         return on_ray.fit(
             plan,

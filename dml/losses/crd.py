@@ -106,8 +106,8 @@ class CRD(TransferLoss):
         for side, bank in self.banks.items():
             fresh = same_image @ rows[side] / tf.reduce_sum(same_image, axis=1, keepdims=True)
             moved = unit(momentum * tf.gather_nd(bank, indices) + (1 - momentum) * fresh)
-            bank.scatter_nd_update(indices, moved)
-        self.classes.scatter_nd_update(indices, rows["classes"])
+            _set_rows(bank, indices, moved)
+        _set_rows(self.classes, indices, rows["classes"])
 
     def _project(self, student: Outputs, target: Outputs) -> dict[str, Tensor]:
         """Returns each side's unit vectors [b, size]."""
@@ -116,3 +116,8 @@ class CRD(TransferLoss):
             side: unit(outputs.embedding @ variables[f"{side}/kernel"] + variables[f"{side}/bias"])
             for side, outputs in zip(SIDES, (student, target), strict=True)
         }
+
+
+def _set_rows(variable: Variable, indices: Tensor, rows: Tensor) -> None:
+    """Writes rows of this tower's copy of a variable. A mirrored variable has no method for that."""
+    tf.raw_ops.ResourceScatterNdUpdate(ref=variable.handle, indices=indices, updates=rows)

@@ -13,11 +13,17 @@ from dml.private_api import all_layers, layers_after
 MIN_FUSED_EPSILON = 1e-5  # cuDNN's batch norm takes no less
 
 
-def speed_up(network: Model) -> None:
-    """Replaces the computation of a network's batch norms and convolutions, where it can."""
+def speed_up(network: Model, at_inference: bool = True) -> None:
+    """Replaces the computation of a network's batch norms and convolutions, where it can.
+
+    Args:
+        network: The network to change.
+        at_inference: Whether batch norm is also fused in inference mode. On a GPU, that op has no
+            deterministic gradient, which a net needs if it trains with a part in that mode.
+    """
     for layer in all_layers(network):
         if type(layer) is keras.layers.BatchNormalization and _can_fuse(layer):
-            layer.call = functools.partial(_fused_batch_norm, layer, layer.call)
+            layer.call = functools.partial(_fused_batch_norm, layer, layer.call, at_inference)
         elif type(layer) is keras.layers.Conv2D and _can_pad(layer):
             layer.convolution_op = functools.partial(_convolve, layer, layer.convolution_op)
 
@@ -47,6 +53,7 @@ def _can_merge(layer: Model) -> bool:
 def _fused_batch_norm(
     layer: Model,
     stock_call: Callable[..., Tensor],
+    at_inference: bool,
     inputs: Tensor,
     training: bool | None = None,
     mask: Tensor = None,
@@ -55,7 +62,7 @@ def _fused_batch_norm(
     channels = inputs.shape[-1]
     count = (inputs.shape.num_elements() or 0) // channels
     is_plain = mask is None and inputs.shape.rank == 4 and count >= 2
-    if not is_plain or not (training or _can_merge(layer)):
+    if not is_plain or not (training or (at_inference and _can_merge(layer))):
         return stock_call(inputs, training=training, mask=mask)
     outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
         x=inputs,

@@ -1,8 +1,9 @@
 """A moving average of a net's weights, batch-norm statistics included."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
-from dml.backend import Tensor, Variable, tf
+from dml.backend import Tensor, Variable, tf, traced_once
 
 
 class MovingAverage:
@@ -27,9 +28,16 @@ class MovingAverage:
         """Moves one tower's averages towards its weights, after the step that counts from 0."""
         t = tf.cast(step + 1, tf.float32)
         fraction = 1 - tf.minimum(self._decay, (1 + t) / (10 + t))
-        for name, weight in self._weights.items():
-            average = self.averages[name]
+        _traced_update()(list(self.averages.values()), list(self._weights.values()), fraction)
+
+
+@functools.cache
+def _traced_update() -> Callable[..., None]:
+    def update(averages: list[Variable], weights: list[Variable], fraction: Tensor) -> None:
+        for average, weight in zip(averages, weights, strict=True):
             if weight.dtype.is_floating:
                 average.assign_add(fraction * (weight - average))
             else:
                 average.assign(weight)
+
+    return traced_once(update)

@@ -1,11 +1,14 @@
 """One member's optimizer: an update rule with its state."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from dml.backend import Tensor, Variable, tf
-from dml.optim.rules import Rule
+from dml.backend import Tensor, Variable, tf, traced_once
+from dml.optim.rules import Rule, Slots
+
+_traced_updates: dict[str, Callable[..., None]] = {}  # by the rule, as JSON
 
 
 def is_kernel(name: str, variable: Variable) -> bool:
@@ -72,10 +75,28 @@ class Optimizer:
             gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
         if rule.clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, rule.clip_norm)
-        rates = {factor: rate * factor for factor in dict.fromkeys(self._factors.values())}
-        for name, variable, gradient in zip(self.names, self.variables, gradients, strict=True):
-            variable_rate = rates[self._factors[name]]
-            if rule.decoupled and name in self._kernels:
-                variable.assign_sub(variable_rate * rule.weight_decay * variable)
-            slots = {slot: self.slots[f"{name}/{slot}"] for slot in rule.slots}
-            rule.update(variable, slots, gradient, variable_rate, t)
+        slots = [{slot: self.slots[f"{name}/{slot}"] for slot in rule.slots} for name in self.names]
+        factors = [self._factors[name] for name in self.names]
+        decays = [rule.decoupled and name in self._kernels for name in self.names]
+        if (key := rule.model_dump_json()) not in _traced_updates:
+            _traced_updates[key] = traced_once(functools.partial(_update, rule))
+        _traced_updates[key](self.variables, slots, list(gradients), factors, decays, rate, t)
+
+
+def _update(
+    rule: Rule,
+    variables: list[Variable],
+    slots: list[Slots],
+    gradients: list[Tensor],
+    factors: list[float],
+    decays: list[bool],
+    rate: Tensor,
+    t: Tensor,
+) -> None:
+    """Updates each variable at its own factor of the rate, after shrinking those that decay."""
+    rates = {factor: rate * factor for factor in dict.fromkeys(factors)}
+    for index, variable in enumerate(variables):
+        variable_rate = rates[factors[index]]
+        if decays[index]:
+            variable.assign_sub(variable_rate * rule.weight_decay * variable)
+        rule.update(variable, slots[index], gradients[index], variable_rate, t)

@@ -234,7 +234,9 @@ class _Work:
         splits = self._dataset.splits()
         if preprocessing == self._dataset.preprocessing:
             return splits
-        return {name: split.prepared_as(preprocessing, budget=0) for name, split in splits.items()}
+        return {
+            name: split.prepared_as(preprocessing, cached=False) for name, split in splits.items()
+        }
 
     def _retested(self, alone: PeerSummary) -> Predictions:
         """Runs the baseline on the test images, which have changed since it was trained."""

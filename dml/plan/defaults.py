@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from dml import losses
+from dml import hardware, losses
 from dml.config import Config, Peer
 from dml.nets import hub
 
@@ -32,9 +32,10 @@ def apply_defaults(config: Config) -> Config:
         for index, peer in enumerate(config.peers)
     ]
     epochs = None if config.steps or config.time else config.epochs or DEFAULT_EPOCHS
-    return config.model_copy(
-        update={"peers": peers, "epochs": epochs, "baseline": config.has_twins}
-    )
+    update: dict[str, Any] = {"peers": peers, "epochs": epochs, "baseline": config.has_twins}
+    if config.precision == "auto":
+        update["precision"] = "bfloat16" if hardware.has_fast_bfloat16() else "float32"
+    return config.model_copy(update=update)
 
 
 def apply_loss_defaults(config: Config) -> Config:

@@ -59,7 +59,7 @@ def plan_members(config: Config, blocks: Blocks, dataset: Dataset) -> tuple[Memb
             image_size=peer.image_size or dataset.shape[:2],
             head=head,
             siblings=config.siblings,
-            precision=config.precision,
+            precision="bfloat16" if config.precision == "bfloat16" else "float32",
             seed=_member_seed(config.seed, peer.seed or 0),
             pretrained=peer.init == "imagenet",
             init=peer.init_model,

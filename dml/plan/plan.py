@@ -98,6 +98,7 @@ class Plan:
         may_overrun: Whether the run goes on even if its teachers' pass would use up the budget.
         select: Which step's weights each member ends with. See `training/selection.py`.
         class_weights: The factor of each class's loss, if the classes are weighted.
+        deterministic: Whether GPUs too must give the same bits every time.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
         batch_size: The labelled images in a step, over all towers.
@@ -125,6 +126,7 @@ class Plan:
     may_overrun: bool
     select: Literal["auto", "best", "last"]
     class_weights: tuple[float, ...] | None
+    deterministic: bool
     seed: int
     split_seed: int
     batch_size: int

@@ -81,6 +81,7 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         may_overrun=False,
         select=config.select,
         class_weights=class_weights(config, blocks, dataset),
+        deterministic=config.deterministic,
         seed=config.seed,
         split_seed=config.split_seed,
         batch_size=batch_size,

@@ -28,7 +28,7 @@ Raw = dict[str, Any]
 
 # These may change when a run resumes. Data and models are compared by their content instead.
 _FREE_KEYS = {
-    "": {"checkpoint_every", "keep_checkpoints", "tensorboard"},
+    "": {"checkpoint_every", "deterministic", "keep_checkpoints", "tensorboard"},
     "data": {"source", "test", "unlabelled"},
     "peers": {"init"},
     "teachers": {"path"},

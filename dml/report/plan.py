@@ -42,7 +42,7 @@ def data_rows(dataset: Dataset) -> dict[str, str]:
 
 def aligned(rows: Mapping[str, str]) -> list[str]:
     """Returns a line for each row that has any text."""
-    return [f"  {label:<14}{text}" for label, text in rows.items() if text]
+    return [f"  {label + ' ':<14}{text}" for label, text in rows.items() if text]
 
 
 def _net(peer: MemberPlan, data_size: tuple[int, int]) -> str:

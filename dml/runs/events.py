@@ -10,7 +10,8 @@ from dml.runs.summary import Metrics, PeerSummary, TeacherSummary
 class Started:
     """The cohort is built and restored, and is about to take the step after `step`.
 
-    `is_cohort` is false for a same-time twin, which trains after the cohort.
+    `is_cohort` is false for a same-time twin, which trains after the cohort. `devices` names those
+    of the first worker.
     """
 
     step: int
@@ -22,6 +23,7 @@ class Started:
     names: list[str]
     peers: list[PeerSummary]
     teachers: list[TeacherSummary]
+    devices: str = ""
     is_cohort: bool = True
 
 

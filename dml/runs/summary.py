@@ -142,6 +142,8 @@ class Summary(FolderSummary):
     inputs: dict[str, str]
     warnings: list[str] = []
     request: dict[str, Any] | None = None
+    devices: str | None = None
+    input_wait: float | None = None
     micro_batches: int | None = None
     imbalanced: bool | None = None
     selected_by: str | None = None
@@ -171,6 +173,7 @@ class Results(Entry):
 
     steps: int
     images_per_second: float | None
+    input_wait: float | None = None
     peers: list[PeerSummary]
     teachers: list[TeacherSummary]
     ensemble: Scores | None = None

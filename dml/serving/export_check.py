@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.backend import tf
 from dml.data import Split
 from dml.errors import InputError
 from dml.serving.model import Model
@@ -42,13 +43,13 @@ def compare(reference: Model, exported: Model, validation: Split | None) -> dict
         images = random.integers(0, 256, (RANDOM_IMAGES, *exported.shape), np.uint8)
     else:
         images = sample(validation, COMPARED_IMAGES)
-    expected, actual = reference.probabilities(images), exported.probabilities(images)
-    try:
-        distances = np.linalg.norm(
-            reference.embeddings(images) - exported.embeddings(images), axis=1
-        )
-    except InputError:  # some are not finite
-        distances = np.array([np.nan])
+    with tf.device("/CPU:0"):  # a GPU's TF32 moves probabilities by more than an export may
+        expected, actual = reference.probabilities(images), exported.probabilities(images)
+        try:
+            differences = reference.embeddings(images) - exported.embeddings(images)
+            distances = np.linalg.norm(differences, axis=1)
+        except InputError:  # some are not finite
+            distances = np.array([np.nan])
     return {
         "compared": len(images),
         "difference": float(np.abs(expected - actual).max()),

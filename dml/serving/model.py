@@ -137,7 +137,9 @@ class Model:
 
     def embed_part(self, images: Subset, template: bool) -> np.ndarray:
         """Does what `embeddings` does, for the images of a data source."""
-        split = data.Split(images, np.unique(images.names).tolist(), self.preprocessing, budget=0)
+        split = data.Split(
+            images, np.unique(images.names).tolist(), self.preprocessing, cached=False
+        )
         return self._embed(Inputs.from_split(split), template)
 
     def scores(self, split: data.Split) -> dict[str, Any]:

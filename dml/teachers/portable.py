@@ -88,7 +88,7 @@ def load(teacher: Teacher, dataset: Dataset) -> OfflineModel:
     # The sample has whole classes, so that a head can be fitted to it.
     order = np.random.default_rng(0).permutation(len(dataset.train))
     order = order[dataset.train.labels[order] < NORMALISATION_IMAGES // 8][:NORMALISATION_IMAGES]
-    images = dataset.train.prepared_as(preprocessing, budget=0).read(order)
+    images = dataset.train.prepared_as(preprocessing, cached=False).read(order)
     scores = run_as(teacher.normalise or "unit", images[: outputs.TRIAL_IMAGES]).logits
     is_embedding = outputs.is_embedding(teacher, scores.shape[1], dataset)
     classes = [] if is_embedding else outputs.class_names(teacher, scores.shape[1], dataset)

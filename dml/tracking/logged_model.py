@@ -12,8 +12,8 @@ from dml.tracking.mlflow_run import MlflowRun
 MODEL_TAG = "dml.model"
 # The model carries a copy of this package, which is on no package index. The copy needs these.
 _REQUIREMENTS = (
-    "filelock google-crc32c keras numpy pillow pillow-heif platformdirs pydantic pyyaml scipy "
-    "tensorflow"
+    "filelock google-crc32c keras numpy opencv-python-headless pillow pillow-heif platformdirs "
+    "pydantic pyyaml scipy tensorflow"
 )
 
 

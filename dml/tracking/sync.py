@@ -62,7 +62,8 @@ class MlflowSync:
         self.parent = MlflowRun(client, experiment, summary.id, run.root.name, started)
         self._children = {member.name: self.parent.child(member.name) for member in summary.members}
         config = run.config().model_dump(mode="json")
-        config["tensorboard"] = None  # it may change on resuming, and a param may not
+        # These may change on resuming, and a param may not.
+        config["tensorboard"] = config["deterministic"] = None
         if not config["teachers"]:
             config["distill"] = None
         self._describe_parent(summary, config)
@@ -76,6 +77,8 @@ class MlflowSync:
         """Sends the new points of every curve, the status, and the outcome of a run that ended."""
         self._log_new_points()
         self.parent.set_tag("dml.resumed_from", summary.resumed_from)
+        if summary.devices:
+            self.parent.set_tag("dml.devices", summary.devices)
         ended = None
         if summary.status != "running":
             ended = summary.ended or max(self._record_times(), default=None)

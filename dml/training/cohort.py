@@ -37,6 +37,7 @@ class Cohort:
         live_teachers: Those that run on every batch.
         stored_teachers: Those whose outputs come with each batch.
         seed: Seeds the global generators while the cohort is built and its step is traced.
+        classes: The number of classes.
         labelled_images: The size of the training split.
     """
 
@@ -45,7 +46,7 @@ class Cohort:
     ) -> None:
         prepared = prepared or prepare_teachers(plan, allow_code)
         self.seed = plan.members[0].seed
-        self.labelled_images = len(plan.dataset.train)
+        self.classes, self.labelled_images = len(plan.dataset.classes), len(plan.dataset.train)
         with seeded(self.seed):  # Keras also draws from them when it opens a model
             peer_nets = build_peers(plan, allow_code)
             self.trunk = SharedTrunk(peer_nets, plan.shared_stages) if plan.shared_stages else None

@@ -3,36 +3,38 @@
 import contextlib
 import ctypes
 import functools
+import logging
 import os
 import platform
+from typing import Any
 
 from dml.backend import tf
 from dml.errors import InputError
+from dml.hardware import cores, unused_gpu_warning
 from dml.training.towers import Towers
+
+logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def cores() -> int:
-    """Returns the number of processor cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def describe(gpus: int | None) -> str:
-    """Returns in words what `local_towers` would train on."""
-    used = tf.config.list_physical_devices("GPU")[:gpus]
-    if not used:
-        return "the CPU, with 1 core" if cores() == 1 else f"the CPU, with {cores()} cores"
-    details = map(tf.config.experimental.get_device_details, used)
-    return ", ".join(detail.get("device_name", "a GPU") for detail in details)
-
-
-def local_towers(gpus: int | None) -> Towers:
+def local_towers(gpus: int | None, deterministic: bool = False) -> Towers:
     """Returns a tower for each of `gpus` local GPUs (None for all), or else one on the CPU."""
-    gpus = set_up(cores(), gpus)
+    gpus = set_up(cores(), gpus, deterministic)
     return mirrored("GPU", gpus) if gpus > 1 else Towers()
+
+
+def multi_worker_strategy(gpus: int) -> Any:
+    """Returns the strategy of a Ray worker with so many GPUs."""
+    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication(gpus))
+
+
+def communication(gpus: int) -> Any:
+    """Asks for NCCL between GPUs. TensorFlow's own choice is a ring through the hosts' memory."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    return tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if gpus else kinds.AUTO
+    )
 
 
 @functools.cache
@@ -44,22 +46,30 @@ def mirrored(kind: str, count: int) -> Towers:
     return Towers(tf.distribute.MirroredStrategy([f"{kind}:{index}" for index in range(count)]))
 
 
-def set_up(threads: int, gpus: int | None) -> int:
-    """Gives TensorFlow its threads and `gpus` GPUs (None for all). Returns how many that are."""
+def set_up(threads: int, gpus: int | None, deterministic: bool = False) -> int:
+    """Gives TensorFlow its threads and its GPUs, and returns the number of those.
+
+    Args:
+        threads: The cores that this process should use.
+        gpus: The number of GPUs to use, or None for all.
+        deterministic: Whether ops must give the same bits every time. TensorFlow keeps that
+            setting until the process ends.
+    """
     tune_cpu(threads)
     present = tf.config.list_physical_devices("GPU")
+    warning = None if gpus == 0 else unused_gpu_warning()
     if gpus and gpus > len(present):
-        raise InputError(
-            f"TensorFlow sees {len(present)} GPUs here, not {gpus}. Lower --gpus-per-worker, "
-            "or install the gpu extra and NVIDIA's driver."
-        )
+        cure = "Lower --gpus-per-worker, or install the gpu extra and NVIDIA's driver."
+        raise InputError(f"TensorFlow sees {len(present)} GPUs here, not {gpus}. {warning or cure}")
+    if warning:
+        logger.warning(warning)
     used = present[:gpus]
     with contextlib.suppress(RuntimeError):  # the user's own code has already set them up
         tf.config.set_visible_devices(used, "GPU")
-        for gpu in used:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    if used:  # on CPUs XLA is slower than oneDNN
-        tf.config.optimizer.set_jit("autoclustering")
+    if deterministic:
+        tf.config.experimental.enable_op_determinism()
+    if used:  # on CPUs XLA is slower than oneDNN, and it has no deterministic MaxPool gradient
+        tf.config.optimizer.set_jit(False if deterministic else "autoclustering")
     return len(used)
 
 

@@ -14,6 +14,7 @@ from dml.evaluation.ensemble import ensemble_log_probabilities
 from dml.evaluation.held_out import Matches
 from dml.losses import Outputs
 from dml.teachers import TeacherModel
+from dml.training.feed import fed
 from dml.training.member import Member
 from dml.training.towers import Towers, to_numpy
 
@@ -47,13 +48,13 @@ class Evaluator:
         self._log_probabilities = self._compile(lambda outputs: tf.nn.log_softmax(outputs.logits))
         self._embeddings = self._compile(lambda outputs: tf.nn.l2_normalize(outputs.embedding, 1))
 
-    def __call__(self, split: data.Split) -> dict[str, Scored]:
+    def __call__(self, split: data.Split, with_ensemble: bool = True) -> dict[str, Scored]:
         """Returns the predictions of each model and of the ensemble, by name.
 
         A model that does not know the split's classes is measured by retrieval within the split.
         """
         groups = {model.name: [index] for index, model in enumerate(self._models)}
-        if self._peers > 1:
+        if with_ensemble and self._peers > 1:
             groups[ENSEMBLE] = list(range(self._peers))
         if split.unseen:
             return self._retrieve(groups, split)
@@ -94,7 +95,7 @@ class Evaluator:
             return [split.read(indices), template[indices]]
 
         starts = range(0, len(split), size)
-        with closing(data.prefetched(read, starts)) as batches:
+        with closing(fed(read, self._towers.place, starts, self._towers.loaders)) as batches:
             for start, arrays in zip(starts, batches, strict=True):
                 labels = split.labels[start : start + size]
                 yield labels, [rows[: len(labels)] for rows in to_numpy(compute(arrays))]

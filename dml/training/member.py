@@ -67,7 +67,7 @@ class Member:
             self.average = optim.MovingAverage(member.average, self._weights)
         self.best = self.read_weights()
         self.optimizer = self._build_optimizer(member.optimizer)
-        net.prepare_for_training(member.optimizer.multipliers)
+        net.prepare_for_training(member.optimizer.multipliers, plan.deterministic)
 
     @property
     def networks(self) -> list[Model]:

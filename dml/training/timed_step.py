@@ -1,13 +1,12 @@
 """A training step that is taken in parts, to tell the peers' time from each twin's."""
 
 import time
+from collections.abc import Sequence
 
-from dml.backend import Tensor
-from dml.data import Batch
 from dml.plan.schedule import StepSchedule
 from dml.training.cohort import Cohort
-from dml.training.towers import Towers
-from dml.training.train_step import StepReport, TrainStep
+from dml.training.towers import Placed, Towers
+from dml.training.train_step import Reports, StartedStep, TrainStep
 
 PEERS = "all"  # the name of the peers' part, which no member can have
 
@@ -27,6 +26,7 @@ class TimedStep(TrainStep):
         keep_gradients: bool = False,
     ) -> None:
         super().__init__(cohort, towers, schedule, micro_batches, keep_gradients)
+        self._finished: list[Reports] = []
         parts = {PEERS: cohort.without_twins()}
         parts |= {twin.name: cohort.only_twin_of(peer) for peer, twin in cohort.twins.items()}
         self._parts = {
@@ -34,14 +34,19 @@ class TimedStep(TrainStep):
             for name, part in parts.items()
         }
 
-    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, StepReport], bool]:
-        reports: dict[str, StepReport] = {}
-        gradients: list[list[Tensor]] = []
+    def start(self, step: int, parts: list[Placed], stop: bool) -> StartedStep:
+        """Takes the whole step, since a part's time is known only once it has been waited for."""
+        reports: Reports = {}
+        self.gradients = []
         for name, part in self._parts.items():
             began, part.schedule = time.perf_counter(), self.schedule
-            part_reports, stop = part(step, batch, stop)
+            (part_reports,), stop = part.fetch([part.start(step, parts, stop)])
             self.part_seconds[name] = time.perf_counter() - began
             reports |= part_reports
-            gradients += part.gradients
-        self.gradients = gradients
-        return reports, stop
+            self.gradients += part.gradients
+        self._finished.append(reports)
+        return StartedStep(stop, [])
+
+    def fetch(self, steps: Sequence[StartedStep]) -> tuple[list[Reports], bool]:
+        finished, self._finished = self._finished, []
+        return finished, any(step.numbers for step in steps)

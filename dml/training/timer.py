@@ -13,8 +13,8 @@ class RunTimer:
     """The times of a run's steps, and of the validation and saving between them.
 
     Attributes:
-        totals: The timed `steps` and their `seconds` over the whole run, which checkpoints keep.
-            A step that is taken in parts also has `seconds/PART`.
+        totals: The timed `steps`, their `seconds` and how long they `waited` for input, over
+            the whole run. Checkpoints keep them. A step in parts also has `seconds/PART`.
     """
 
     def __init__(self, plan: Plan, totals: dict[str, float] | None, done: int = 0) -> None:
@@ -26,8 +26,10 @@ class RunTimer:
         self._validation_seconds: float | None = None
         self._save_seconds = 0.0
 
-    def add_step(self, seconds: float, parts: Mapping[str, float] | None = None) -> None:
-        """Counts a step's time, and that of its parts. The first steps are left out."""
+    def add_step(
+        self, seconds: float, waited: float = 0, parts: Mapping[str, float] | None = None
+    ) -> None:
+        """Counts a step's time, its wait for input and its parts. The first steps are left out."""
         if self._warm_up_left:
             self._warm_up_left -= 1
             return
@@ -35,6 +37,7 @@ class RunTimer:
         self._seconds += seconds
         self.totals["steps"] += 1
         self.totals["seconds"] += seconds
+        self.totals["waited"] = self.totals.get("waited", 0.0) + waited
         for part, part_seconds in (parts or {}).items():
             key = f"seconds/{part}"
             self.totals[key] = self.totals.get(key, 0.0) + part_seconds
@@ -58,6 +61,11 @@ class RunTimer:
     def images_per_second(self) -> float | None:
         images = self.totals["steps"] * self._plan.batch_size
         return images / self.totals["seconds"] if images else None
+
+    def input_wait(self) -> float | None:
+        """Returns the share of the steps' time in which they waited for their batch."""
+        seconds = self.totals["seconds"]
+        return self.totals.get("waited", 0.0) / seconds if seconds else None
 
     def seconds_left(self, done: int) -> float | None:
         """Returns the expected time from step `done` to the end, once enough steps are timed."""

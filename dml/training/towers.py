@@ -7,7 +7,12 @@ import numpy as np
 
 from dml.backend import Tensor, tf
 from dml.errors import InputError
+from dml.hardware import cores, describe_devices
 from dml.plan import Plan
+
+LOADERS_PER_TOWER = 8  # threads, at most
+
+Placed = list[list[Tensor]]  # for each of a worker's towers, its slices of some arrays
 
 
 def check_split(plan: Plan, towers: int) -> None:
@@ -55,6 +60,28 @@ class Towers:
         self.is_chief = rank == 0
         self.workers, self.workers_on_this_machine = workers, workers_on_this_machine
         self._rank = rank
+        is_distributed = self.strategy is not tf.distribute.get_strategy()
+        only_device = "/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"
+        self._devices = self.strategy.extended.worker_devices if is_distributed else [only_device]
+
+    @property
+    def loaders(self) -> int:
+        """The number of threads that read this worker's images."""
+        share = cores() // self.workers_on_this_machine
+        return max(min(share, LOADERS_PER_TOWER * len(self._devices)), 2)
+
+    def describe(self) -> str:
+        """Returns this worker's devices in words."""
+        return describe_devices(sum("GPU" in device for device in self._devices))
+
+    def place(self, arrays: Sequence[np.ndarray]) -> Placed:
+        """Splits this worker's arrays by rows, and copies each tower's slices to its device."""
+        slices = [np.split(array, len(self._devices)) for array in arrays]
+        placed = []
+        for tower, device in enumerate(self._devices):
+            with tf.device(device):
+                placed.append([tf.identity(parts[tower]) for parts in slices])
+        return placed
 
     def rows(self, batch_size: int, micro_batches: int = 1) -> np.ndarray:
         """Returns this worker's rows of each micro-batch of a global batch, one after the other."""
@@ -74,26 +101,25 @@ class Towers:
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Makes one graph that runs `function(*slices, *shared)` on every tower.
 
-        The result is called with a list of this worker's arrays, which are split by rows, and the
-        shared values. It returns the first local tower's result.
+        The result is called with what `place` returned, or with `[]`, and with the shared values.
+        It returns the first local tower's result.
         """
         local = self.count // self.workers
 
-        def split(array: Tensor) -> Any:
-            parts = tf.split(array, local)
+        def distribute(*parts: Tensor) -> Any:
             return self.strategy.experimental_distribute_values_from_function(
                 lambda tower: parts[tower.replica_id_in_sync_group % local]
             )
 
         @tf.function(autograph=False)
-        def graph(arrays: Sequence[Tensor], shared: Sequence[Tensor]) -> Any:
+        def graph(placed: Placed, shared: Sequence[Tensor]) -> Any:
             result = self.strategy.run(
                 tf.autograph.experimental.do_not_convert(lambda *args: function(*args)),
-                args=(*map(split, arrays), *shared),
+                args=(*(distribute(*parts) for parts in zip(*placed, strict=True)), *shared),
             )
             return self.strategy.experimental_local_results(result)[0]
 
-        return lambda arrays, *shared: graph(list(arrays), list(shared))
+        return lambda placed, *shared: graph(placed, list(shared))
 
 
 def to_numpy(tensors: Any) -> Any:

@@ -1,12 +1,13 @@
 """The one training step: each member forward once and backward once, in one graph."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dml.backend import Tensor, tf
+from dml.backend import Tensor, collector_paused, tf
 from dml.data import Batch
 from dml.losses import LossBatch
 from dml.losses.ops import from_all_towers
@@ -14,7 +15,7 @@ from dml.plan.schedule import StepSchedule
 from dml.random_state import seeded
 from dml.training.cohort import Cohort
 from dml.training.objective import Records, TowerBatch
-from dml.training.towers import Towers, mean_over_towers, to_numpy
+from dml.training.towers import Placed, Towers, mean_over_towers
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,15 @@ class StepReport:
     rate: float
 
 
+Reports = dict[str, StepReport]  # by the names of the members
+
+
 class _Rows(NamedTuple):
     """The fields of a `Batch` as tensors. Unlabelled images are numbered after labelled ones."""
 
     images: Tensor
-    labels: Tensor
+    classes: Tensor
+    partner_weights: Tensor
     indices: Tensor
     targets: Tensor
     unlabelled: Tensor
@@ -47,12 +52,31 @@ class _Rows(NamedTuple):
 
 
 class _Means(NamedTuple):
-    """What is averaged over towers and micro-batches. A list has an entry for each member."""
+    """What is averaged over towers and micro-batches. A list has an entry for each member.
+
+    `answers` is [shards, 2, b]: each row's predicted and actual class. A shard fills only its own
+    part, times the number of shards, so the mean has the classes of the whole batch.
+    """
 
     gradients: list[list[Tensor]]
     values: list[dict[str, Tensor]]
-    counts: list[Tensor]
+    answers: list[Tensor]
     stop: Tensor
+
+
+class _Applied(NamedTuple):
+    """What a step leaves on the device: all its numbers as one vector, and perhaps gradients."""
+
+    numbers: Tensor
+    gradients: list[list[Tensor]]
+
+
+@dataclass(frozen=True)
+class StartedStep:
+    """A step that the devices may still be computing. `TrainStep.fetch` waits for its results."""
+
+    numbers: Tensor
+    rates: list[float]
 
 
 class TrainStep:
@@ -85,49 +109,56 @@ class TrainStep:
         self._micro_batches, self._keep_gradients = micro_batches, keep_gradients
         self.part_seconds: dict[str, float] = {}
         self._is_traced = False
+        self._value_names: list[list[str]] = []  # of each member, known once the step is traced
         self._whole_step = towers.compile(self._compute_and_apply)
         self._compute_micro_batch = towers.compile(self._compute_only)
         self._apply_accumulated = towers.compile(self.apply_gradients)
         self._sync_batch_norm = towers.compile(self._average_batch_norm)
 
-    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[dict[str, StepReport], bool]:
-        """Trains on this worker's rows of a batch.
+    def __call__(self, step: int, batch: Batch, stop: bool) -> tuple[Reports, bool]:
+        """Takes one whole step and waits for it. `start` and `fetch` describe the values."""
+        (reports,), stop = self.fetch([self.start(step, self.place(batch), stop)])
+        return reports, stop
+
+    def place(self, batch: Batch) -> list[Placed]:
+        """Copies this worker's rows of each micro-batch to the devices. Any thread may call it."""
+        unlabelled_indices = batch.unlabelled_indices + self._cohort.labelled_images
+        rows = _Rows(**vars(batch) | {"unlabelled_indices": unlabelled_indices})
+        parts = zip(*(np.split(array, self._micro_batches) for array in rows), strict=True)
+        return [self._towers.place(arrays) for arrays in parts]
+
+    def start(self, step: int, parts: list[Placed], stop: bool) -> StartedStep:
+        """Starts to train on a batch, and reads nothing back from the devices.
 
         Args:
             step: The number of finished steps.
-            batch: The rows that `Towers.rows` gives this worker.
+            parts: What `place` made of the rows that `Towers.rows` gives this worker.
             stop: Whether this worker was asked to stop.
-
-        Returns:
-            Each member's report by its name, and whether any worker was asked to stop.
         """
         members, schedule = self._cohort.members, self.schedule
         rates = [member.optimizer.rate(schedule.epoch(step), schedule.epochs) for member in members]
-        unlabelled_indices = batch.unlabelled_indices + self._cohort.labelled_images
-        rows = _Rows(**vars(batch) | {"unlabelled_indices": unlabelled_indices})
-        run = self._whole_step if self._micro_batches == 1 else self._accumulate
+        shared = np.array(step, np.int64), np.array(stop, np.float32), np.array(rates, np.float32)
         # A user's layer or loss may draw from a global generator, whose seed is fixed at tracing.
-        with contextlib.nullcontext() if self._is_traced else seeded(self._cohort.seed):
-            means = run(
-                list(rows),
-                np.array(step, np.int64),
-                np.array(stop, np.float32),
-                np.array(rates, np.float32),
-            )
-        self._is_traced, self.gradients = True, means.gradients
+        with contextlib.ExitStack() as first_time:
+            if not self._is_traced:
+                first_time.enter_context(seeded(self._cohort.seed))
+                first_time.enter_context(collector_paused())
+            if self._micro_batches == 1:
+                applied = self._whole_step(parts[0], *shared)
+            else:
+                applied = self._accumulate(parts, *shared)
+        self._is_traced, self.gradients = True, applied.gradients
+        return StartedStep(applied.numbers, rates)
 
-        shards = self._towers.count * self._micro_batches
-        reports = {
-            member.name: StepReport(
-                {name: float(value) for name, value in values.items()},
-                np.rint(counts * shards).astype(np.int64),
-                rate,
-            )
-            for member, values, counts, rate in zip(
-                members, to_numpy(means.values), to_numpy(means.counts), rates, strict=True
-            )
-        }
-        return reports, bool(means.stop.numpy() > 0)
+    def fetch(self, steps: Sequence[StartedStep]) -> tuple[list[Reports], bool]:
+        """Waits for some steps, and reads all their numbers from the device at once.
+
+        Returns:
+            The reports of each step, and whether any worker was asked to stop.
+        """
+        table = tf.stack([step.numbers for step in steps]).numpy()
+        reports = [self._unpack(row[1:], s.rates) for row, s in zip(table, steps, strict=True)]
+        return reports, bool((table[:, 0] > 0).any())
 
     def sync_batch_norm(self) -> None:
         """Gives all towers the same batch-norm statistics. Call it before validating or saving."""
@@ -147,7 +178,7 @@ class TrainStep:
         tower = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         shard = micro_batch * self._towers.count + tower
         epoch = tf.cast(step, tf.float32) / self.schedule.steps_per_epoch
-        images, labels = rows.images, rows.labels
+        images, labels = rows.images, _dense_labels(rows, cohort.classes)
         labelled = all_rows = LossBatch(labels, rows.indices, step, epoch)
         all_images, all_targets = images, rows.targets
         if rows.unlabelled.shape[0]:
@@ -173,25 +204,46 @@ class TrainStep:
         )
         gradients = tf.nest.map_structure(tf.convert_to_tensor, gradients)  # sparse ones too
 
-        values, counts = [], []
+        values, answers = [], []
+        shards = self._towers.count * self._micro_batches
+        own_part = shards * tf.one_hot(shard, shards)[:, None, None]
         for member, member_losses in zip(members, losses, strict=True):
             labelled_outputs = batch.labelled_part(outputs[member.name])
             metrics = member.objective.heads.metrics(labelled_outputs, labelled)
             values.append(member_losses | cohort.divergences(member, outputs) | metrics)
-            counts.append(_class_counts(labelled_outputs.logits, labels))
+            classes = tf.stack([tf.argmax(labelled_outputs.logits, axis=1), rows.classes[:, 0]])
+            answers.append(own_part * tf.cast(classes, tf.float32))
         records = [member.objective.record(outputs, batch) for member in members]
         records = tf.nest.map_structure(from_all_towers, records)
-        return mean_over_towers(_Means(gradients, values, counts, stop)), records
+        return mean_over_towers(_Means(gradients, values, answers, stop)), records
 
     def apply_gradients(
         self, means: _Means, records: list[Records], step: Tensor, rates: Tensor
-    ) -> _Means:
+    ) -> _Applied:
         """Updates every member on one tower, and returns what the host should fetch."""
         for index, member in enumerate(self._cohort.members):
             member.apply_gradients(means.gradients[index], records[index], rates[index], step)
-        return means if self._keep_gradients else means._replace(gradients=[])
+        self._value_names = [list(values) for values in means.values]
+        scalars = [value for values in means.values for value in values.values()]
+        answers = tf.reshape(tf.stack(means.answers), [-1])
+        numbers = tf.concat([tf.stack([means.stop, *scalars]), answers], axis=0)
+        return _Applied(numbers, means.gradients if self._keep_gradients else [])
 
-    def _compute_and_apply(self, *arguments: Tensor) -> _Means:
+    def _unpack(self, numbers: np.ndarray, rates: list[float]) -> Reports:
+        """Turns the vector of `apply_gradients`, without its first number, into reports."""
+        members, shards = self._cohort.members, self._towers.count * self._micro_batches
+        *values, answers = np.split(numbers, np.cumsum(list(map(len, self._value_names))))
+        answers = np.rint(answers).astype(np.int64).reshape(len(members), shards, 2, -1)
+        return {
+            member.name: StepReport(
+                dict(zip(self._value_names[index], values[index].tolist(), strict=True)),
+                _class_counts(answers[index], self._cohort.classes),
+                rates[index],
+            )
+            for index, member in enumerate(members)
+        }
+
+    def _compute_and_apply(self, *arguments: Tensor) -> _Applied:
         """Runs a whole step on one tower, in one graph."""
         *rows, step, stop, rates = arguments
         means, records = self.compute_gradients(_Rows(*rows), step, stop, tf.constant(0, tf.int64))
@@ -202,14 +254,12 @@ class TrainStep:
         return self.compute_gradients(_Rows(*rows), step, stop, micro_batch)
 
     def _accumulate(
-        self, arrays: list[np.ndarray], step: np.ndarray, stop: np.ndarray, rates: np.ndarray
-    ) -> _Means:
+        self, parts: list[Placed], step: np.ndarray, stop: np.ndarray, rates: np.ndarray
+    ) -> _Applied:
         """Runs a step as one graph call for each micro-batch, and one for the update."""
         count = self._micro_batches
         totals, recorded = None, []
-        for index, rows in enumerate(
-            zip(*(np.split(array, count) for array in arrays), strict=True)
-        ):
+        for index, rows in enumerate(parts):
             means, records = self._compute_micro_batch(rows, step, stop, np.array(index, np.int64))
             totals = means if totals is None else tf.nest.map_structure(tf.add, totals, means)
             recorded.append(records)
@@ -226,8 +276,16 @@ class TrainStep:
         return tf.constant(True)  # a compiled function must return something
 
 
-def _class_counts(logits: Tensor, labels: Tensor) -> Tensor:
-    """Returns `StepReport.counts` for these rows. A mixed image counts for its larger class."""
-    classes = labels.shape[1]
-    predicted, actual = (tf.one_hot(tf.argmax(x, axis=1), classes) for x in (logits, labels))
-    return tf.reduce_sum(tf.stack([predicted * actual, predicted, actual]), axis=1)
+def _dense_labels(rows: _Rows, classes: int) -> Tensor:
+    """Returns the class probabilities [b, classes] of the rows: one-hot, or mixed as they are."""
+    own, partner = (tf.one_hot(rows.classes[:, column], classes) for column in (0, 1))
+    weights = rows.partner_weights[:, None]
+    return (1 - weights) * own + weights * partner
+
+
+def _class_counts(answers: np.ndarray, classes: int) -> np.ndarray:
+    """Returns the `StepReport.counts` of `answers`. A mixed image counts for its larger class."""
+    predicted, actual = answers.swapaxes(0, 1).reshape(2, -1)
+    predicted = predicted.clip(0, classes - 1)  # the argmax of NaN can be any number
+    rows = (actual[predicted == actual], predicted, actual)
+    return np.stack([np.bincount(row, minlength=classes) for row in rows])

@@ -51,11 +51,12 @@ class TrainableNet:
         }
         return {name: weight for name, weight in self.weights.items() if id(weight) in served}
 
-    def prepare_for_training(self, multipliers: Mapping[str, float]) -> None:
+    def prepare_for_training(self, multipliers: Mapping[str, float], deterministic: bool) -> None:
         """Makes each batch norm whose weights are frozen keep its statistics, and speeds layers up.
 
         Args:
             multipliers: The factors of the learning rate, by pattern over weight names.
+            deterministic: Whether the run may use only ops that are deterministic on GPUs.
         """
         frozen = {
             id(weight) for name, weight in self.weights.items() if is_frozen(name, multipliers)
@@ -65,7 +66,7 @@ class TrainableNet:
             if isinstance(layer, keras.layers.BatchNormalization) and weights and weights <= frozen:
                 layer.trainable = False
         for network in self.networks:
-            speed_up(network)
+            speed_up(network, at_inference=not deterministic)
 
     def seed_dropout(self, seed: int, step: Tensor, shard: Tensor) -> None:
         """Makes the next call's random layers a function of these arguments, with no state to save.

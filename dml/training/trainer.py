@@ -14,6 +14,7 @@ from typing import NoReturn
 import numpy as np
 
 from dml import data, logs
+from dml.backend import collector_paused
 from dml.config import TensorBoard
 from dml.errors import DataChanged, TrainingError, format_list
 from dml.paths import DiskFull
@@ -26,6 +27,7 @@ from dml.training import checkpoints, memory, results
 from dml.training.alignment_sheet import alignment_sheet
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
+from dml.training.feed import fed
 from dml.training.history import History, MetricAccumulator
 from dml.training.selection import replaces_kept
 from dml.training.teacher_passes import prepare_teachers
@@ -33,13 +35,15 @@ from dml.training.teacher_validation import score_live, validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
 from dml.training.timed_step import TimedStep
 from dml.training.timer import RunTimer
-from dml.training.towers import Towers, check_split
-from dml.training.train_step import StepReport, TrainStep
+from dml.training.towers import Placed, Towers, check_split
+from dml.training.train_step import Reports, StartedStep, StepReport, TrainStep
 from dml.training.trial import time_steps
 
 logger = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_PROGRESS = 0.2
+SECONDS_BETWEEN_PROGRESS = 0.5
+HIGH_INPUT_WAIT = 0.2
+MIN_SECONDS_TO_WARN = 10  # of steps
 
 
 class Trainer:
@@ -78,7 +82,7 @@ class Trainer:
             plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources, plan.strong_views
         )
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
-        with towers.strategy.scope():
+        with towers.strategy.scope(), collector_paused():
             self.cohort = cohort = Cohort(plan, allow_code, prepared)
         self.done, progress = checkpoints.restore(run, cohort.members)
         self._micro_batches = memory.choose_micro_batches(
@@ -105,6 +109,8 @@ class Trainer:
         }
         self._history = History(run, self.done)
         self._progress_sent_at = 0.0
+        self._unfetched: list[StartedStep] = []
+        self._has_warned = False
         self.predictions: results.PredictionsBySplit = {}
 
     @memory.explained()
@@ -126,9 +132,11 @@ class Trainer:
                 names=[member.name for member in self.cohort.members],
                 peers=results.describe_peers(self.plan, self.cohort),
                 teachers=self._teachers,
+                devices=self._towers.describe(),
             )
         )
-        batches = data.prefetched(self._read_or_error, range(self.done, schedule.steps))
+        steps = range(self.done, schedule.steps)
+        batches = fed(self._read_or_error, self._place, steps, self._towers.loaders)
         try:
             with closing(batches), closing(self._board):
                 if self._validated_step < self.done and schedule.validates(self.done):
@@ -138,14 +146,17 @@ class Trainer:
                 upcoming = next(batches, None)
                 self._stop_if_changed(isinstance(upcoming, DataChanged))
                 began = time.perf_counter()
-                while isinstance(batch := upcoming, data.Batch):
+                while isinstance(batch := upcoming, list):
                     upcoming = next(batches, None)
+                    waited = time.perf_counter() - began
                     has_changed = isinstance(upcoming, DataChanged)
                     self._board.before(self.done + 1)
-                    reports, stop = self._step(self.done, batch, should_stop() or has_changed)
-                    self.done += 1
-                    self.timer.add_step(time.perf_counter() - began, self._step.part_seconds)
-                    self._record(reports)
+                    reports, stop = self._take_step(batch, should_stop() or has_changed)
+                    self.timer.add_step(
+                        time.perf_counter() - began, waited, self._step.part_seconds
+                    )
+                    if reports:
+                        self._record(reports)
                     self._board.after(self.done, self.cohort.members, self._step.gradients)
                     if schedule.validates(self.done):
                         self._validate()
@@ -175,6 +186,30 @@ class Trainer:
         except DataChanged as error:
             return error
 
+    def _place(self, batch: data.Batch | DataChanged) -> list[Placed] | DataChanged:
+        return batch if isinstance(batch, DataChanged) else self._step.place(batch)
+
+    def _take_step(self, batch: list[Placed], stop: bool) -> tuple[list[Reports], bool]:
+        """Starts a step, and only now and then waits for the devices.
+
+        It always waits before anything is logged, validated or saved, so a NaN is found first.
+        Several workers wait at every step, since that is how they agree to stop.
+
+        Returns:
+            The reports of the steps that it waited for, and whether the run must stop.
+        """
+        self._unfetched.append(self._step.start(self.done, batch, stop))
+        self.done += 1
+        schedule = self.plan.schedule
+        is_due = schedule.logs(self.done) or schedule.saves(self.done) or self._is_progress_due()
+        if not (is_due or stop or self._towers.workers > 1):
+            return [], False
+        steps, self._unfetched = self._unfetched, []
+        return self._step.fetch(steps)
+
+    def _is_progress_due(self) -> bool:
+        return time.monotonic() - self._progress_sent_at >= SECONDS_BETWEEN_PROGRESS
+
     def _stop_if_changed(self, has_changed: bool) -> None:
         """Saves and stops on every worker, if an image that any of them needs has changed."""
         if not self._towers.least_over_workers(not has_changed):
@@ -202,14 +237,17 @@ class Trainer:
         for member in self.cohort.members:
             member.objective.epochs.assign(schedule.epochs)
 
-    def _record(self, reports: dict[str, StepReport]) -> None:
-        """Checks a step's losses, and adds its metrics to the progress and to the curves."""
-        self._check_finite("loss", {name: _own_loss(report) for name, report in reports.items()})
-        self._check_finite("loss", {name: r.values["loss"] for name, r in reports.items()})
-        for name, report in reports.items():
-            self._accumulators[name].add(report)
+    def _record(self, fetched: list[Reports]) -> None:
+        """Checks the last steps' losses, and adds their metrics to the progress and the curves."""
+        for step, reports in enumerate(fetched, self.done - len(fetched) + 1):
+            self._check_finite("loss", {name: _own_loss(r) for name, r in reports.items()}, step)
+            self._check_finite(
+                "loss", {name: r.values["loss"] for name, r in reports.items()}, step
+            )
+            for name, report in reports.items():
+                self._accumulators[name].add(report)
         adds_point = self.plan.schedule.logs(self.done)
-        if not adds_point and time.monotonic() - self._progress_sent_at < SECONDS_BETWEEN_PROGRESS:
+        if not adds_point and not self._is_progress_due():
             return
         self._progress_sent_at = time.monotonic()
         train = {name: totals.metrics() for name, totals in self._accumulators.items()}
@@ -221,7 +259,22 @@ class Trainer:
                 self._history.add(self.done, name, metrics, "train/")
                 self._accumulators[name] = MetricAccumulator()
             if speed:
-                self._history.add(self.done, None, {"images_per_second": speed})
+                waiting = self.timer.input_wait() or 0.0
+                self._history.add(
+                    self.done, None, {"images_per_second": speed, "input_wait": waiting}
+                )
+                self._warn_if_starved(waiting)
+
+    def _warn_if_starved(self, waiting: float) -> None:
+        """Warns once, and not in the first epochs, which fill the cache."""
+        is_settled = self.plan.schedule.epoch(self.done) >= min(5, self.plan.schedule.epochs)
+        is_long = self.timer.totals["seconds"] >= MIN_SECONDS_TO_WARN
+        if waiting > HIGH_INPUT_WAIT and is_settled and is_long and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                f"The steps have waited for images {waiting:.0%} of the time. Give the run more "
+                "cores, and put DML_CACHE on a fast local disk with room. dml cache shows its use."
+            )
 
     def _validate(self) -> None:
         """Measures the members' averaged weights, and keeps those that are their best so far."""
@@ -232,7 +285,7 @@ class Trainer:
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
-            predictions = self._evaluator(self.plan.dataset.validation)
+            predictions = self._evaluator(self.plan.dataset.validation, with_ensemble=False)
             scores = {member.name: predictions[member.name].metrics() for member in members}
             self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
             for member in members:
@@ -308,18 +361,19 @@ class Trainer:
         return Results(
             steps=self.done,
             images_per_second=self.timer.images_per_second(),
+            input_wait=self.timer.input_wait(),
             peers=results.score_peers(self.plan, cohort, best_steps, predictions),
             teachers=teachers,
             ensemble=results.score_ensemble(cohort, predictions),
         )
 
-    def _check_finite(self, what: str, values: dict[str, float]) -> None:
+    def _check_finite(self, what: str, values: dict[str, float], step: int = 0) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             if self._towers.is_chief:
                 self._history.write(now=True)
             self._fail(
-                f"The {what} of {', '.join(broken)} is NaN or infinite at step {self.done}. "
-                "Try a lower optimizer.learning_rate in a new run."
+                f"The {what} of {', '.join(broken)} is NaN or infinite at step "
+                f"{step or self.done}. Try a lower optimizer.learning_rate in a new run."
             )
 
     def _fail(self, cause: str) -> NoReturn:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from dml import clock, data
+from dml import clock
 from dml.data import Batch
 from dml.plan import Plan
 from dml.plan.time_budget import Timings
 from dml.training.cohort import Cohort
+from dml.training.feed import fed
 from dml.training.timer import WARM_UP_STEPS
 from dml.training.towers import Towers
 from dml.training.train_step import TrainStep
@@ -38,17 +39,20 @@ def time_steps(
     save_seconds = 3 * (time.perf_counter() - began)  # copying is about a third of saving
     first_read, second_read = (_seconds(lambda: read(0)) for _ in range(2))
     images = max(len(plan.dataset.train), len(plan.dataset.unlabelled or ()))
-    decoding = max(first_read - second_read, 0) * images / plan.batch_size / 2  # on two threads
+    decoding = max(first_read - second_read, 0) * images / plan.batch_size / towers.loaders
 
     seconds: list[float] = []
     trial_seconds = min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS)
     steps = range(WARM_UP_STEPS + MAX_TRIAL_STEPS)
-    with closing(data.prefetched(lambda index: read(index % DISTINCT_BATCHES), steps)) as batches:
+    with closing(
+        fed(lambda i: read(i % DISTINCT_BATCHES), step.place, steps, towers.loaders)
+    ) as batches:
         for index in steps:
             timed = seconds[WARM_UP_STEPS:]
             is_enough = len(timed) >= MIN_TRIAL_STEPS and sum(timed) >= trial_seconds
             began = time.perf_counter()
-            _, stop = step(index, next(batches), is_enough)  # the step makes the workers agree
+            # The step makes the workers agree.
+            _, stop = step.fetch([step.start(index, next(batches), is_enough)])
             seconds.append(time.perf_counter() - began)
             if stop:
                 break

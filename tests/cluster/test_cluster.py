@@ -11,12 +11,14 @@ import pytest
 
 import dml
 from dml import logs
+from dml.backend import tf
 from dml.cluster import capacity, worker
 from dml.cluster.capacity import NodeGroup
 from dml.cluster.messages import LogMessage
 from dml.config import recipe
 from dml.data import Batches
 from dml.launch import Setup, launch
+from dml.training import devices
 from tests import fake_hub, helpers
 from tests.helpers import LINEAR, refusal, started, summary, wait_for
 
@@ -155,3 +157,46 @@ def test_two_workers_share_a_teachers_pass_and_agree_on_a_time_budget(cluster, s
     assert shared.peers[0].test["loss"] == pytest.approx(
         alone["peers"][0]["test"]["loss"], abs=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "is_lost"),
+    [
+        ("UnavailableError", "failed to connect to all addresses", True),
+        ("InternalError", 'Collective ops is aborted\n  File "/opt/cudnn/step.py", line 3', True),
+        ("UnknownError", "CUDNN_STATUS_EXECUTION_FAILED in cuda_dnn.cc(6016)", False),
+        ("FailedPreconditionError", "DNN library initialization failed.", False),
+        ("InternalError", "ptxas exited with non-zero error code 65280", False),
+        ("InvalidArgumentError", "Incompatible shapes", False),
+    ],
+)
+def test_a_gpus_own_fault_is_no_lost_worker(kind, message, is_lost):
+    assert worker.is_lost_worker(getattr(tf.errors, kind)(None, None, message)) == is_lost
+
+
+def test_workers_with_gpus_ask_for_nccl():
+    assert [devices.communication(gpus).implementation.name for gpus in (0, 2)] == ["AUTO", "NCCL"]
+
+
+@pytest.mark.slow
+def test_a_job_leaves_a_head_without_a_gpu_for_a_node_with_one(cluster, shapes, monkeypatch):
+    """Ray takes a node's word for its GPUs. This comes last, as the cluster remembers the node."""
+    Path("code").mkdir()
+    Path("code/spy.py").write_text(
+        "import os\nfrom tests.tiny import linear\n"
+        "print('GPUs:', os.environ.get('CUDA_VISIBLE_DEVICES'), os.environ.get('NCCL_DEBUG'))\n"
+    )
+    monkeypatch.setenv("NCCL_DEBUG", "WARN")
+    node = ["ray", "start", "--block", f"--address={cluster.address}", "--num-cpus=1"]
+    node += ["--num-gpus=1", "--object-store-memory=100000000"]
+    node += [f"--dashboard-agent-listen-port={helpers.free_port()}"]
+    with started(node, env=cluster.environment) as process:
+        wait_for(lambda: "Ray runtime started" in Path("log.txt").read_text(), process)
+        train = ["train", "--nets", "spy:linear", "--data", shapes, "--steps", 1]
+        train += ["--tracking-uri", "none", "--out", Path("run").absolute()]
+        done = helpers.run(
+            "submit", "--address", cluster.url, "--working-dir", "code", "--", *train
+        )
+        process.terminate()
+        process.wait(60)
+    assert done.returncode == 0 and "GPUs: 0 WARN" in done.stdout, done.stdout + done.stderr

@@ -12,6 +12,7 @@ from dml.data.augment.affine import warp
 from dml.data.augment.base import ImageOperation
 from dml.data.augment.trivial import CHANGES
 from dml.errors import InputError
+from tests.helpers import labels_of
 
 
 def noise(*shape):
@@ -53,10 +54,10 @@ def test_the_border_is_reflected_at_any_size(shift):
 def test_mixup_mixes_images_as_it_mixes_labels(batches):
     images = noise(9, 4, 4, 3)
     batch = batches(images, {"preset": "none", "mixup": 2}).at(3)
-    assert np.abs(batch.images - np.tensordot(batch.labels, images, 1)).max() < 0.501
-    assert np.allclose(batch.labels.sum(1), 1)
-    assert (batch.labels > 0).sum(1).tolist() == [2] * 9
-    assert sorted(batch.labels.argmax(1)) == list(range(9))
+    assert np.abs(batch.images - np.tensordot(labels_of(batch), images, 1)).max() < 0.501
+    assert np.allclose(labels_of(batch).sum(1), 1)
+    assert (labels_of(batch) > 0).sum(1).tolist() == [2] * 9
+    assert sorted(batch.classes[:, 0]) == list(range(9))
 
 
 @pytest.mark.parametrize(
@@ -169,25 +170,29 @@ def test_mixing_joins_classes_under_a_grouped_sampler(mixer, sampler, npz, load)
     images, labels = noise(64, 16, 16, 3), np.arange(64) // 4
     data = load(npz(x=images, y=labels, x_val=images, y_val=labels), augment=only(**{mixer: 4}))
     source = Batches(data, 32, 0, samplers.sampler({"name": sampler}))
-    mixed = [(source.at(step).labels > 0).sum(1) == 2 for step in range(10)]
+    mixed = [(labels_of(source.at(step)) > 0).sum(1) == 2 for step in range(10)]
     assert np.mean(mixed) > 0.85  # a random partner is of another class 28 or 30 times in 31
 
 
 def test_cutmix_pastes_one_box_and_labels_it_by_its_area(batches):
     images = np.broadcast_to(np.arange(60, dtype=np.uint8)[:, None, None], (60, 15, 22))
     batch = batches(images, only(cutmix=1)).at(0)
-    for image, labels, index in zip(batch.images[..., 0], batch.labels, batch.indices, strict=True):
+    for image, labels, index in zip(
+        batch.images[..., 0], labels_of(batch), batch.indices, strict=True
+    ):
         assert labels == pytest.approx(np.bincount(image.ravel(), minlength=60) / image.size)
         box = image != index
         assert np.array_equal(box, np.outer(box.any(1), box.any(0))) and box.mean() <= 0.5
-    assert 0.17 < 1 - batch.labels.max(1).mean() < 0.3
+    assert 0.17 < 1 - labels_of(batch).max(1).mean() < 0.3
 
 
 def test_mixup_and_cutmix_together_take_a_part_of_the_batch_each(batches):
     images = np.broadcast_to(np.arange(200, dtype=np.uint8)[:, None, None], (200, 16, 16))
     batch = batches(images, only(mixup=8, cutmix=8)).at(0)
     assert 70 < sum(len(np.unique(image)) == 2 for image in batch.images) < 130
-    assert batch.images.mean((1, 2, 3)) == pytest.approx(batch.labels @ np.arange(200), abs=0.501)
+    assert batch.images.mean((1, 2, 3)) == pytest.approx(
+        labels_of(batch) @ np.arange(200), abs=0.501
+    )
 
 
 def crop_boxes(tmp_path, load, sizes, **spec):
@@ -201,7 +206,7 @@ def crop_boxes(tmp_path, load, sizes, **spec):
     data = load(tmp_path, augment=only(crop=0.25), image_size=(20, 30), **spec)
     source, boxes = Batches(data, len(sizes), 0), {size: [] for size in sizes}
     for batch in map(source.at, range(200)):
-        for image, label in zip(batch.images, batch.labels.argmax(1), strict=True):
+        for image, label in zip(batch.images, batch.classes[:, 0], strict=True):
             size = tuple(map(int, data.classes[label].split("x")))
             rows = np.polyfit(np.arange(1, 19) + 0.5, image[1:-1, 0, 0] / 255 * size[0], 1)
             columns = np.polyfit(np.arange(1, 29) + 0.5, image[0, 1:-1, 1] / 255 * size[1], 1)

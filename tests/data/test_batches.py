@@ -25,9 +25,9 @@ def test_each_epoch_is_a_fresh_seeded_permutation(batches):
         assert source.steps_per_epoch == 4
         seen = []
         for batch in map(source.at, range(4 * number, 4 * number + 4)):
-            seen += batch.labels.argmax(1).tolist()
+            seen += batch.classes[:, 0].tolist()
             assert np.array_equal(batch.images, images[seen[-5:]])
-            assert np.array_equal(batch.labels, np.eye(22)[seen[-5:]])
+            assert not batch.partner_weights.any()
         assert len(set(seen)) == 20
         return tuple(seen)
 
@@ -53,18 +53,22 @@ def test_a_share_equals_the_whole_batch_sliced(batches, preset, channels, size, 
     images = noise(11, 9, 12, channels)
     whole = batches(images, preset, size).at(step)
     share = batches(images, preset, size).at(step, rows)
-    assert (share.images.dtype, share.labels.dtype) == (np.uint8, np.float32)
+    assert (share.images.dtype, share.classes.dtype) == (np.uint8, np.int64)
     assert np.array_equal(share.images, whole.images[rows])
-    assert np.array_equal(share.labels, whole.labels[rows])
+    assert np.array_equal(share.classes, whole.classes[rows])
+    assert np.array_equal(share.partner_weights, whole.partner_weights[rows])
     assert np.array_equal(share.indices, whole.indices[rows])
 
 
 @pytest.mark.parametrize(("preset", "most"), [("natural", 3), ("strong", 6)])
-def test_a_share_reads_only_its_own_images_and_their_partners(preset, most, tree, load):
+def test_a_share_reads_only_its_own_images_and_their_partners(
+    preset, most, tree, load, monkeypatch
+):
+    monkeypatch.setenv("DML_CACHE_LIMIT", "0")
     root = tree({f"train/{n}": 1 for n in range(16)} | {"val/0": 1})
     first, second = (Batches(load(root, augment=preset), 16, 0) for _ in range(2))
     expected = first.at(0)
-    unused = np.flatnonzero(expected.labels[1:4].sum(0) == 0)
+    unused = np.setdiff1d(np.arange(16), expected.classes[1:4])
     assert 16 - len(unused) <= most
     for label in unused:
         Path(root, f"train/{label}/0.png").unlink()

@@ -18,6 +18,7 @@ from tests.helpers import (
     assert_same_arrays,
     cli,
     fit_on_towers,
+    labels_of,
     last_checkpoint,
     planned,
     refusal,
@@ -102,7 +103,7 @@ def test_a_users_transfer_loss_has_the_gradient_of_its_formula(shapes, options, 
 
     value = factor * sum(np.mean((student - target) ** 2) for target in targets)
     assert reports["linear-0"].values["loss_mutual_tests.tiny.logit_error"] == pytest.approx(value)
-    gradient = (softmax(student, axis=1) - batch.labels) / 16
+    gradient = (softmax(student, axis=1) - labels_of(batch, 3)) / 16
     gradient += factor * sum(2 * (student - target) / student.size for target in targets)
     np.testing.assert_allclose(-cohort.peers[0].read_weights()[1], gradient.sum(0), atol=1e-5)
 

@@ -17,7 +17,7 @@ from dml.data.views import Views
 from dml.training.cohort import Cohort
 from dml.training.teacher_passes import prepare_teachers
 from tests import fake_hub, helpers
-from tests.helpers import CLASSES, LINEAR, MAPS, last_checkpoint, planned, refusal, train
+from tests.helpers import CLASSES, LINEAR, MAPS, labels_of, last_checkpoint, planned, refusal, train
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 TORCH_MEAN, TORCH_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -135,9 +135,9 @@ def test_mixed_images_get_mixed_targets(shapes):
 
     batch = data.Batches(plan.dataset, 32, 0, target_sources=[teacher.targets]).at(3)
 
-    assert (batch.labels.max(axis=1) < 0.9).any()
-    np.testing.assert_allclose(softmax(batch.targets[:, :3], 1), batch.labels, atol=1e-5)
-    np.testing.assert_allclose(batch.targets[:, 3:], batch.labels, atol=1e-5)
+    assert (labels_of(batch, 3).max(axis=1) < 0.9).any()
+    np.testing.assert_allclose(softmax(batch.targets[:, :3], 1), labels_of(batch, 3), atol=1e-5)
+    np.testing.assert_allclose(batch.targets[:, 3:], labels_of(batch, 3), atol=1e-5)
 
 
 def test_a_pytorch_model_teaches_through_onnx_with_no_settings(shapes, pytorch_model, said):

@@ -56,7 +56,7 @@ def test_each_peer_saves_as_a_plain_net_and_a_twin_shares_nothing(shapes):
 @pytest.mark.parametrize(
     ("peers", "stages", "cause"),
     [
-        (["resnet8", "resnet14"], 1, "differ in their first 1 stages"),
+        (["resnet8", "resnet20"], 1, "differ in their first 1 stages"),
         (["resnet8", "resnet8"], 4, "has only 3 stages"),
         (["resnet8", {"net": "resnet8", "sparsity": 0.5}], 1, "need the same sparsity"),
         ([helpers.MAPS, helpers.PLAIN], 1, "need the same net"),

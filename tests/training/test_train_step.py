@@ -12,7 +12,7 @@ from dml.training.cohort import Cohort
 from dml.training.objective import TowerBatch
 from dml.training.towers import Towers
 from dml.training.train_step import TrainStep
-from tests.helpers import LINEAR, planned
+from tests.helpers import LINEAR, labels_of, planned
 
 SMOOTHING, DECAY = 0.2, 0.01
 # With plain SGD at a rate of 1, a step subtracts exactly the gradient.
@@ -53,7 +53,7 @@ def test_each_peer_gets_the_gradient_of_its_own_loss_alone(shapes, count, option
 
     x = batch.images.reshape(16, -1) / 127.5 - 1
     logits = [x @ kernel + bias for kernel, bias in before]
-    labels = batch.labels * (1 - SMOOTHING) + SMOOTHING / 3
+    labels = labels_of(batch, 3) * (1 - SMOOTHING) + SMOOTHING / 3
     t, weight = options.get("temperature", 1), options.get("weight", 1)
     if options.get("ramp_up") == "all":
         weight *= step / 40
@@ -87,7 +87,7 @@ def test_no_gradient_reaches_a_target(shapes):
     cohort, _, batches = build(shapes, ["resnet8", LINEAR], transfer="kl")
     batch, (student, target) = batches.at(0), cohort.peers
     zero = tf.constant(0, tf.int64)
-    rows = LossBatch(batch.labels, batch.indices, zero, 0.0)
+    rows = LossBatch(np.float32(labels_of(batch, 3)), batch.indices, zero, 0.0)
     with tf.GradientTape() as tape:
         outputs = cohort.forward(batch.images, batch.images, zero, zero)
         terms = student.losses(outputs, TowerBatch(rows, rows))

@@ -168,3 +168,40 @@ class TestResume:
         assert loop.done == 4
         loop.fit()
         assert_same_arrays(last_checkpoint("run"), last_checkpoint(whole.folder))
+
+
+def test_metrics_are_read_for_many_steps_at_once_and_a_nan_keeps_its_step(shapes, monkeypatch):
+    from dml.training import train_step, trainer
+
+    fetched, fetch = [], train_step.TrainStep.fetch
+    monkeypatch.setattr(trainer.Trainer, "_is_progress_due", lambda self: False)
+    monkeypatch.setattr(
+        train_step.TrainStep,
+        "fetch",
+        lambda s, steps: fetched.append(len(steps)) or fetch(s, steps),
+    )
+    optimizer = {"name": "sgd", "learning_rate": 1e30, "schedule": "constant"}
+    with pytest.raises(dml.TrainingError, match=r"at step 2\. .* No checkpoint was saved"):
+        train(nets=LINEAR, data=shapes, steps=12, optimizer=optimizer, out="run")
+    assert fetched == [6] and not list(Path("run").glob("checkpoints/*"))
+
+
+def test_slow_input_is_measured_and_warned_of(shapes, monkeypatch, capsys):
+    from dml.training import timer
+
+    add_step = timer.RunTimer.add_step  # each step is booked as 4 s, of which it waited 3
+    monkeypatch.setattr(timer.RunTimer, "add_step", lambda self, *_: add_step(self, 4, 3))
+    run = train(nets=LINEAR, data=shapes, epochs=7)
+    assert run.summary["input_wait"] == curve(run.folder, None, "input_wait")[42] == 0.75
+    assert capsys.readouterr().err.count("waited for images 75% of the time") == 1
+
+
+@pytest.mark.slow
+def test_a_deterministic_run_learns_the_same_in_two_processes(shapes):
+    options = ["--nets", NORMED, "--data", shapes, "--steps", 3, "--tracking-uri", "none"]
+    for out in ("a", "b"):
+        assert (
+            helpers.run("train", *options, "--set", "deterministic=true", "--out", out).returncode
+            == 0
+        )
+    assert_same_arrays(last_checkpoint("a"), last_checkpoint("b"))

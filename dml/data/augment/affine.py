@@ -1,13 +1,12 @@
 """Random rotation, scaling and shearing, and the one resampling that serves all three."""
 
-import math
 from typing import Annotated
 
+import cv2
 import numpy as np
-from PIL import Image
 from pydantic import Field
 
-from dml.data.augment.base import AffineOperation, from_pillow, to_pillow
+from dml.data.augment.base import AffineOperation
 
 
 class Rotate(AffineOperation):
@@ -61,13 +60,13 @@ def warp(images: np.ndarray, matrices: np.ndarray) -> np.ndarray:
         `images`.
     """
     height, width = images.shape[1:3]
-    x, y = width / 2, height / 2
-    for image, ((a, b), (c, d)) in zip(images, matrices.tolist(), strict=True):
-        border = math.ceil(max(abs(a) * x + abs(b) * y - x, abs(c) * x + abs(d) * y - y, 0)) + 1
-        padded = np.pad(image, ((border, border), (border, border), (0, 0)), "reflect")
-        coefficients = (a, b, border + x - a * x - b * y, c, d, border + y - c * x - d * y)
-        warped = to_pillow(padded).transform(
-            (width, height), Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR
-        )
-        image[...] = from_pillow(warped)
+    centre = np.array([width - 1, height - 1]) / 2
+    # OpenCV takes twice as long if it reflects the border itself.
+    borders = np.ceil((np.abs(matrices) @ centre - centre).max(axis=1, initial=0)).astype(int) + 1
+    offsets = centre + borders[:, None] - matrices @ centre
+    maps = np.concatenate([matrices, offsets[..., None]], axis=2)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    for image, to_source, border in zip(images, maps, borders.tolist(), strict=True):
+        padded = cv2.copyMakeBorder(image, border, border, border, border, cv2.BORDER_REFLECT_101)
+        cv2.warpAffine(padded, to_source, (width, height), image, flags, cv2.BORDER_REPLICATE)
     return images

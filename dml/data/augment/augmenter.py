@@ -116,12 +116,14 @@ class Augmenter:
         choices = random.integers(len(self._mixers), size=len(indices))[rows]
 
         needed, places = np.unique(np.concatenate([rows, partner_rows]), return_inverse=True)
-        images, partners = np.split(self._unmixed(indices, needed, parameters)[places], 2)
+        unmixed = self._unmixed(indices, needed, parameters)
+        own_places, partner_places = np.split(places, 2)
+        images = unmixed[own_places]
         weights = np.zeros(len(rows), np.float32)
         for choice, (name, mixer) in enumerate(self._mixers.items()):
-            mask = choices == choice
-            drawn = parameters[name][rows[mask]]
-            images[mask], weights[mask] = mixer.mix(images[mask], partners[mask], drawn)
+            mask = choices == choice if len(self._mixers) > 1 else slice(None)  # that is no copy
+            drawn, partners = parameters[name][rows[mask]], unmixed[partner_places[mask]]
+            images[mask], weights[mask] = mixer.mix(images[mask], partners, drawn)
         boxes = (self._boxes(indices, some_rows, parameters) for some_rows in (rows, partner_rows))
         return Augmented(images, indices[partner_rows], weights, *boxes)
 

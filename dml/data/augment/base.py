@@ -3,16 +3,21 @@
 An operation works in two steps. `draw` makes its random parameters for the whole global batch,
 without seeing a pixel. A second method then applies some rows of those parameters to the same rows
 of the batch, without any randomness. So an image comes out the same whichever worker asks for it.
+
+Operations run in the loader's threads. OpenCV and Pillow release the GIL while they work on pixels.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import cv2
 import numpy as np
 from PIL import Image
 
 GREY = 128  # what fills the pixels that an operation leaves without content
+
+cv2.setNumThreads(1)  # each loader thread has whole images to itself
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ The paper also changes a crop's aspect ratio at random. That is left out, so not
 
 from typing import Annotated
 
+import cv2
 import numpy as np
-from PIL import Image
 from pydantic import Field
 
-from dml.data.augment.base import Operation, from_pillow, to_pillow
+from dml.data.augment.base import Operation
 
 
 class RandomResizedCrop(Operation):
@@ -54,11 +54,15 @@ class RandomResizedCrop(Operation):
         Returns:
             The crops, uint8 [b, *size, c].
         """
-        in_pixels = boxes * np.tile(copies.shape[1:3], 2)
+        starts, ends = np.split(boxes * np.tile(copies.shape[1:3], 2), 2, axis=1)
+        steps = (ends - starts) / size
+        firsts = starts + steps / 2 - 0.5  # where the centre of a crop's first pixel lies
         crops = np.empty((len(copies), *size, copies.shape[3]), np.uint8)
-        for crop, copy, (top, left, bottom, right) in zip(crops, copies, in_pixels, strict=True):
-            box = (left, top, right, bottom)
-            crop[...] = from_pillow(
-                to_pillow(copy).resize(size[::-1], Image.Resampling.BILINEAR, box)
-            )
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        # A copy is so little larger than a crop that plain bilinear sampling skips no pixel.
+        for crop, copy, (down, across), (top, left) in zip(
+            crops, copies, steps, firsts, strict=True
+        ):
+            to_source = np.array([[across, 0, left], [0, down, top]])
+            cv2.warpAffine(copy, to_source, size[::-1], crop, flags, cv2.BORDER_REPLICATE)
         return crops

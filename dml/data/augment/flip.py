@@ -1,5 +1,6 @@
 """Random horizontal flips."""
 
+import cv2
 import numpy as np
 
 from dml.data.augment.base import ImageOperation
@@ -15,7 +16,6 @@ class Flip(ImageOperation):
         return random.random(count) < 0.5
 
     def apply(self, images: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        # NumPy reverses one channel at a time faster than it reverses whole pixels.
-        for channel in np.moveaxis(images, 3, 0):
-            channel[parameters] = channel[parameters][:, :, ::-1]
+        for row in np.flatnonzero(parameters):
+            cv2.flip(images[row], 1, images[row])
         return images

@@ -5,6 +5,7 @@ The hue is left alone, because it often tells the classes apart.
 
 from typing import Annotated
 
+import cv2
 import numpy as np
 from pydantic import Field
 
@@ -25,14 +26,11 @@ class ColourJitter(ImageOperation):
     def apply(self, images: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         channels = images.shape[3]
         luma = LUMA if channels == 3 else np.ones(1, np.float32)
-        unchanged = np.eye(channels, dtype=np.float32)
+        brightness, contrast, saturation = parameters.T[..., None, None]
         # All three changes are linear in the pixels, so they make one matrix and one offset.
-        for image, factors in zip(images, parameters.tolist(), strict=True):
-            brightness, contrast, saturation = factors
-            pixels = image.reshape(-1, channels).astype(np.float32)
-            mean_grey = (pixels @ luma).mean()
-            saturate = saturation * unchanged + (1 - saturation) * luma[:, None]
-            pixels = pixels @ (brightness * contrast * saturate)
-            pixels += brightness * (1 - contrast) * mean_grey
-            image[...] = np.rint(pixels).clip(0, 255).reshape(image.shape)
+        matrices = brightness * contrast * (saturation * np.eye(channels) + (1 - saturation) * luma)
+        mean_greys = np.array([cv2.mean(image)[:channels] @ luma for image in images])
+        offsets = brightness * (1 - contrast) * mean_greys[:, None, None] * np.ones((channels, 1))
+        for image, matrix in zip(images, np.concatenate([matrices, offsets], axis=2), strict=True):
+            cv2.transform(image, matrix, image)
         return images

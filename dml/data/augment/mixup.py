@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import cv2
 import numpy as np
 from pydantic import Field
 
@@ -21,5 +22,6 @@ class Mixup(MixOperation):
     def mix(
         self, images: np.ndarray, partners: np.ndarray, parameters: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        weights = parameters[:, None, None, None]
-        return np.rint((1 - weights) * images + weights * partners).astype(np.uint8), parameters
+        for image, partner, weight in zip(images, partners, parameters.tolist(), strict=True):
+            cv2.addWeighted(image, 1 - weight, partner, weight, 0, image)
+        return images, parameters

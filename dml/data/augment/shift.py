@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
 from dml.data.augment.base import ImageOperation
@@ -19,23 +19,11 @@ class Shift(ImageOperation):
         return random.random((count, 2))
 
     def apply(self, images: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        count, height, width, _ = images.shape
-        down, across = round(self.value * height), round(self.value * width)
-        tops, lefts = (parameters * (2 * down + 1, 2 * across + 1)).astype(np.intp).T
-        padded = _reflect(images, down, across)
-        windows = sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))
-        return windows[np.arange(count), tops, lefts, 0]
-
-
-def _reflect(images: np.ndarray, down: int, across: int) -> np.ndarray:
-    """Adds a reflected border to [b, h, w, c]. `np.pad` does the same, but more slowly."""
-    count, height, width, channels = images.shape
-    padded = np.empty((count, height + 2 * down, width + 2 * across, channels), np.uint8)
-    rows = padded[:, down : down + height]
-    rows[:, :, across : across + width] = images
-    for channel in np.moveaxis(rows, 3, 0):
-        channel[..., :across] = channel[..., 2 * across : across : -1]
-        channel[..., across + width :] = channel[..., width - 1 : across + width - 1][..., ::-1]
-    padded[:, :down] = padded[:, 2 * down : down : -1]
-    padded[:, down + height :] = padded[:, height - 1 : down + height - 1][:, ::-1]
-    return padded
+        height, width = images.shape[1:3]
+        reach = np.array([round(self.value * height), round(self.value * width)])
+        moves = (parameters * (2 * reach + 1)).astype(np.intp) - reach
+        for image, (down, across) in zip(images, moves.tolist(), strict=True):
+            top, bottom, left, right = (max(side, 0) for side in (-down, down, -across, across))
+            padded = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REFLECT_101)
+            image[...] = padded[bottom:, right:][:height, :width].reshape(image.shape)
+        return images

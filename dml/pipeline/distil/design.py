@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from dml import clock, data, logs
+from dml import clock, data, hardware, logs
 from dml.backend import tf
 from dml.config import Data
 from dml.data import Dataset
@@ -85,7 +85,7 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     spec = Data(source=request.data, test=request.test_data, unlabelled=request.unlabelled)
     with logs.quiet():  # the stages say it, for the size that they use
         dataset = data.prepare(spec, request.seed, need_test=True)
-    devices.set_up(devices.cores(), None if setup.workers else setup.gpus_per_worker)
+    devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
     costs = TeacherCosts(block, dataset, request.seed, setup.allow_code) if block else None
     search = StudentSearch(dataset, request.limits)
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
@@ -155,7 +155,7 @@ def _training_speed(setup: Setup) -> float:
     """Returns a guess at how much faster the stages will train than two of this machine's cores."""
     if gpus := _gpus(setup):
         return GPU_SPEED_UP * gpus * (setup.workers or 1)
-    return (devices.cores() / 2) ** 0.7
+    return (hardware.cores() / 2) ** 0.7
 
 
 def _gpus(setup: Setup) -> int:
