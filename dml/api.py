@@ -19,9 +19,8 @@ from dml.private_api import all_layers
 from dml.random_state import preserved_random_state
 from dml.report.messages import printed_messages
 from dml.report.progress import ProgressDisplay
-from dml.serving.locate import announced, run_of
 from dml.serving.model import Model
-from dml.tracking import registry
+from dml.tracking.loading import load_model
 
 __all__ = [
     "Config",
@@ -179,8 +178,7 @@ def load(
         allow_code: Whether the model may be rebuilt by the Python function that it names.
     """
     name = model.folder if isinstance(model, Run) else os.fspath(model)
-    name = registry.cached(name, tracking_uri)
-    return Model(announced(name, allow_code), allow_code, run_of(name))
+    return load_model(name, tracking_uri, allow_code)
 
 
 def _as_recipe(value: Any, function_names: set[str]) -> Any:

@@ -16,3 +16,6 @@ peers:
   - {net: resnet8, seed: 0, name: rkd, distill: rkd}
   - {net: resnet8, seed: 0, name: hint, distill: hint}
   - {net: resnet8, seed: 0, name: attention, distill: attention}
+  - {net: resnet8, seed: 0, name: embedding, distill: embedding}
+  - {net: resnet8, seed: 0, name: crd, distill: crd}
+  - {net: resnet8, seed: 0, name: review_kd, distill: review_kd}

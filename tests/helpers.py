@@ -63,7 +63,9 @@ def train(**keys):
     import dml
 
     length = {} if "epochs" in keys else {"steps": 6}
-    return dml.train(**{"tracking_uri": "none", "batch_size": 16} | length | keys)
+    return dml.train(
+        **{"tracking_uri": "none", "batch_size": 16, "keep_checkpoints": 3} | length | keys
+    )
 
 
 def planned(**keys):

@@ -58,3 +58,15 @@ def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them():
     flags = typer.main.get_command(app).commands[name].make_context(name, arguments).params
     gpus = workers["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
     assert (flags["workers"], flags["gpus_per_worker"]) == (workers["replicas"], int(gpus))
+
+
+def test_the_serving_replicas_are_valid_and_listen_where_the_service_looks():
+    deployment, service = yaml.safe_load_all((ROOT / "deploy/serve.yaml").read_text())
+    for resource in (deployment, service):
+        validate(resource, "1.32", strict=True)
+    pod = deployment["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    name, *arguments = container["args"]
+    flags = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    assert (flags["host"], flags["port"]) == ("0.0.0.0", container["ports"][0]["containerPort"])
+    assert service["spec"]["selector"] == pod["metadata"]["labels"]

@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from dml.cli import (
+    audit,
     cache,
     compat,
     data,
@@ -25,6 +26,7 @@ from dml.cli import (
     predict,
     report,
     run,
+    serve,
     submit,
     sync,
     train,
@@ -75,12 +77,14 @@ for _command in (
     evaluate.evaluate,
     predict.predict,
     embed.embed,
+    serve.serve,
     identify.identify,
     group.group,
     export.export,
     report.report,
     run.run,
     data.data,
+    audit.audit,
     nets.nets,
     submit.submit,
     ui.ui,

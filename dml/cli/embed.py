@@ -19,15 +19,15 @@ def embed(
     """Write an embedding of unit length for each image."""
     import numpy as np
 
-    from dml.api import load
     from dml.data import find_images
     from dml.errors import InputError
     from dml.runs.storage import storage_path
+    from dml.tracking.loading import load_model
 
     file, images = storage_path(out), find_images(paths)
     if not file.name.lower().endswith(".npz"):
         raise InputError(f"The name of the output must end in .npz, unlike {file}.")
-    loaded_model = load(model, tracking_uri=tracking_uri, allow_code=allow_code)
+    loaded_model = load_model(model, tracking_uri, allow_code)
     embeddings = loaded_model.embeddings(images, template=template)
     archive = io.BytesIO()
     np.savez(archive, paths=list(map(str, images)), embeddings=embeddings)

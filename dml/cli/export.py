@@ -9,9 +9,11 @@ from dml.cli.shared import AllowCode, Json, ModelArgument, TrackingUri, option
 
 def export(
     model: ModelArgument,
-    format_name: Annotated[str, option("keras, savedmodel, onnx or tflite.", "FORMAT", "--format")],
+    format_name: Annotated[
+        str, option("keras, savedmodel, onnx, tflite or phone.", "FORMAT", "--format")
+    ],
     out: Annotated[str, option("The file, or for a SavedModel the folder.", "PATH")],
-    int8: Annotated[bool, option("Quantise a tflite model.", None, "--int8")] = False,
+    int8: Annotated[bool, option("Quantise a tflite or phone model.", None, "--int8")] = False,
     native_size: Annotated[
         bool,
         option("Take images at the peer's own size, and not the run's.", None, "--native-size"),

@@ -1,25 +1,62 @@
 """`dml predict`."""
 
+import csv
 import json
+import re
+import sys
+from typing import Annotated, Any
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option
+from dml.errors import InputError
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 
 
 def predict(
     model: ModelArgument,
     paths: Paths,
+    top_k: Annotated[int | None, option("Also list the K most probable classes.", "K")] = None,
+    threshold: Annotated[
+        float | None, option("Answer 'unknown' below this probability, from 0 to 1.", "P")
+    ] = None,
+    as_csv: Annotated[bool, option("Print CSV with a header.", None, "--csv")] = False,
     as_json: Json = False,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
 ) -> None:
     """Label images: a line of path, label and probability for each."""
-    from dml.api import load
     from dml.data import find_images
+    from dml.serving.labelling import Labelling
+    from dml.tracking.loading import load_model
 
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+    Labelling.of([], top_k, threshold)  # a mistake should not wait for a long scan
     images = find_images(paths)
-    predictions = load(model, tracking_uri=tracking_uri, allow_code=allow_code).predict(images)
+    loaded = load_model(model, tracking_uri, allow_code)
+    predictions = loaded.predict(images, top_k=top_k, threshold=threshold)
     if as_json:
         print(json.dumps(predictions, indent=2))
         return
-    for prediction in predictions:
-        print(f"{prediction['path']}\t{prediction['label']}\t{prediction['probability']:.4f}")
+    rows = [_columns(prediction) for prediction in predictions]
+    if as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(rows[0])
+        writer.writerows(map(_as_text, row.values()) for row in rows)
+    else:
+        print(*("\t".join(row.values()) for row in rows), sep="\n")
+
+
+def _columns(prediction: dict[str, Any]) -> dict[str, str]:
+    """Returns one image's cells by their titles: the answer, and then each of the top classes."""
+    columns = {"path": prediction["path"]}
+    for rank, entry in enumerate([prediction, *prediction.get("top", [])]):
+        suffix = f"_{rank}" if rank else ""
+        columns[f"label{suffix}"] = entry["label"]
+        columns[f"probability{suffix}"] = f"{entry['probability']:.4f}"
+    return columns
+
+
+def _as_text(cell: str) -> str:
+    """Puts an apostrophe before a cell that a spreadsheet would take for a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell

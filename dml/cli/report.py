@@ -17,15 +17,14 @@ def report(
     from dml.errors import InputError
     from dml.report import report_data
     from dml.report.page import render
+    from dml.report.templates import page_file
     from dml.runs.folder import RunFolder
     from dml.runs.storage import storage_path
     from dml.runs.summary import PipelineSummary
     from dml.tracking.attach import attach
 
     folders = [RunFolder(storage_path(run)) for run in runs]
-    file = storage_path(out) if out else folders[0].report_file
-    if not file.name.lower().endswith((".html", ".htm")):
-        raise InputError(f"The name of the report must end in .html, unlike {file}.")
+    file = page_file(out) if out else folders[0].report_file
     if not any(folder.trainings() for folder in folders):
         raise InputError("No training has finished there yet.")
     reports = []
@@ -35,7 +34,7 @@ def report(
         reports += stage_reports
     first = folders[0].summary()
     delivery = first.result if isinstance(first, PipelineSummary) else None
-    file.write(render(reports, delivery).encode(errors="replace"))
+    file.write(render(reports, delivery, folders[0]))
     for folder in folders:
         attach(folder, file, tracking_uri)
     print(file)

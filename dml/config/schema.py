@@ -190,6 +190,7 @@ class Config(Options):
     sampler: Named = {}
     seed: NonNegativeInt = 0
     embedding: int | None = Field(None, ge=0, le=MAX_EMBEDDING)  # 0 is the net's own features
+    embedding_views: Literal[1, 4, 8] = 1
     siblings: Annotated[Siblings | None, BeforeValidator(_parse_switch)] = None
     align: bool = False
     shared_stages: NonNegativeInt = 0

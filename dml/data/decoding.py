@@ -39,6 +39,10 @@ pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class ImageTooLarge(InputError):
+    """An image has more pixels than are allowed."""
+
+
 class Decoded(NamedTuple):
     """A decoded image file.
 
@@ -55,12 +59,13 @@ class Decoded(NamedTuple):
     is_overlong: bool
 
 
-def decode(source: Path | bytes, at_least: int) -> Decoded:
+def decode(source: Path | bytes, at_least: int, max_pixels: int = MAX_PIXELS) -> Decoded:
     """Decodes an image file.
 
     Args:
         source: The file, or its bytes.
         at_least: A large JPEG is decoded at a fraction of its size, with no side shorter than this.
+        max_pixels: A larger image is refused by its header, with `ImageTooLarge`.
 
     Raises:
         InputError: The file is no image, is damaged or is too large.
@@ -68,7 +73,7 @@ def decode(source: Path | bytes, at_least: int) -> Decoded:
     """
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-            return _decode(file, at_least)
+            return _decode(file, at_least, max_pixels)
     except Exception as error:  # decoders raise nearly every type on damaged files
         name = "the given bytes" if isinstance(source, bytes) else source
         reason = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
@@ -79,7 +84,8 @@ def decode(source: Path | bytes, at_least: int) -> Decoded:
         if isinstance(error, UnidentifiedImageError):
             reason = "it is empty, or not a JPEG, PNG, HEIC, AVIF, WebP, BMP, GIF, TIFF or PGM file"
         if isinstance(error, Image.DecompressionBombError):
-            reason = f"it is over the limit of {MAX_PIXELS:,} pixels, so scale it down"
+            reason = f"it is over the limit of {max_pixels:,} pixels, so scale it down"
+            raise ImageTooLarge(f"Cannot read {name} as an image: {reason}.") from error
         raise InputError(f"Cannot read {name} as an image: {reason}.") from error
 
 
@@ -98,10 +104,10 @@ def as_shown(image: Image.Image) -> Image.Image | DeepPixels:
     return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
-def _decode(file: BinaryIO, at_least: int) -> Decoded:
+def _decode(file: BinaryIO, at_least: int, max_pixels: int) -> Decoded:
     image = Image.open(file, formats=FORMATS)
     width, height = image.size
-    if width * height > MAX_PIXELS:
+    if width * height > max_pixels:
         raise Image.DecompressionBombError
     is_overlong = _is_overlong(image, file)
     is_deep_colour = bool(_DEEP_COLOUR.search(repr(image.tile))) and "icc_profile" not in image.info

@@ -139,31 +139,32 @@ def oriented(train: Subset, orientations: int, preprocessing: Preprocessing) -> 
     for orientation in range(1, orientations):
         quarter_turns, mirrored = orientation % 4, orientation >= 4
         suffix = f"/{90 * quarter_turns}m" if mirrored else f"/{90 * quarter_turns}"
-        reader = _RotatedReader(train, preprocessing, quarter_turns, mirrored)
+        reader = _RotatedReader(train, preprocessing, orientation)
         copies.append(Subset.whole(reader, np.char.add(train.names, suffix)))
     return Subset.whole(ConcatReader(copies), np.concatenate([copy.names for copy in copies]))
+
+
+def turned(images: np.ndarray, orientation: int) -> np.ndarray:
+    """Returns images [..., h, w, c] turned left by so many quarters, and from 4 on mirrored."""
+    images = np.rot90(images, orientation % 4, axes=(-3, -2))
+    return np.ascontiguousarray(images[..., ::-1, :] if orientation >= 4 else images)
 
 
 class _RotatedReader(ConcatReader):
     """Reads a subset's images resized, turned anticlockwise, and then perhaps mirrored."""
 
-    def __init__(
-        self, subset: Subset, preprocessing: Preprocessing, quarter_turns: int, mirrored: bool
-    ) -> None:
+    def __init__(self, subset: Subset, preprocessing: Preprocessing, orientation: int) -> None:
         super().__init__([subset])
-        self._preprocessing = preprocessing
-        self._quarter_turns, self._mirrored = quarter_turns, mirrored
+        self._preprocessing, self._orientation = preprocessing, orientation
 
     def sizes(self) -> np.ndarray:
         return np.broadcast_to(self._preprocessing.shape[:2], (len(self), 2))
 
     def selection(self) -> bytes:
-        turned = self._preprocessing, self._quarter_turns, self._mirrored
-        return super().selection() + repr(turned).encode()
+        return super().selection() + repr((self._preprocessing, self._orientation)).encode()
 
     def raw(self, index: int) -> np.ndarray:
-        image = np.rot90(self._preprocessing.load(super().raw(index)), self._quarter_turns)
-        return np.ascontiguousarray(image[:, ::-1] if self._mirrored else image)
+        return turned(self._preprocessing.load(super().raw(index)), self._orientation)
 
 
 def _requirement(pattern: str | None) -> str:

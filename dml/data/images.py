@@ -17,6 +17,7 @@ Shape = tuple[int, int, int]  # height, width, channels
 ImageSource = Path | bytes | np.ndarray | Image.Image | DeepPixels
 
 CHANNELS = (1, 3, 4)
+DRAFT_MARGIN = 2  # a large JPEG is decoded at no less than this many times the input's size
 MAX_BILINEAR = 1.25  # shrinking by more than this needs antialiasing
 
 
@@ -43,6 +44,10 @@ class Preprocessing:
     def load(self, source: ImageSource) -> np.ndarray:
         """Returns an image as uint8 `shape`."""
         return load_image(source, self.shape, self.resize, self.pixel_range)
+
+    def load_file(self, content: bytes, max_pixels: int) -> np.ndarray:
+        """Does as `load` for a file's bytes, and refuses an image of more than `max_pixels`."""
+        return self.load(decode(content, DRAFT_MARGIN * max(self.shape[:2]), max_pixels).pixels)
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ def load_image(
 ) -> np.ndarray:
     """Prepares one image as a net's input, uint8 `shape`. `Preprocessing` has the arguments."""
     height, width, channels = shape
-    image = open_image(source, 2 * max(height, width), pixel_range)
+    image = open_image(source, DRAFT_MARGIN * max(height, width), pixel_range)
     image = image.convert("L" if channels == 1 else "RGB")
     # Pillow widens the filter when it shrinks, so this is antialiased.
     scale = ImageOps.fit if resize == "crop" else Image.Image.resize

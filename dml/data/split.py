@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dml.data.images import CopyForCrops, Preprocessing, Shape
+from dml.data.images import CopyForCrops, ImageSource, Preprocessing, Shape
 from dml.data.prepared import PreparedImages
 from dml.data.readers import ArrayReader
 from dml.data.seeds import stream
@@ -73,6 +73,10 @@ class Split:
     def name(self, index: int) -> str:
         """Returns an image's path, or its place in an array, such as `x_test[12]`."""
         return self._reader.name(int(self._rows[index]))
+
+    def stored(self, index: int) -> ImageSource:
+        """Returns an image as it is stored, or raises `DataChanged`."""
+        return self._reader.raw(int(self._rows[index]))
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         """Returns a new array uint8 [k, h, w, c] for `indices` [k]. Threads may call it at once."""

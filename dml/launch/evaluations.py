@@ -36,7 +36,7 @@ def record(run: RunFolder, model: str, result: Result, tracking_uri: str | None)
     contents = {
         f"{name}.json": json.dumps({"format": EVALUATION_FORMAT} | result, indent=2).encode()
     }
-    if plot := plots.matching([result]):
+    if plot := plots.matching_png(result):
         contents[f"{name}.png"] = plot
     try:
         for file_name, content in contents.items():

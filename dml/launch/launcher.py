@@ -16,6 +16,7 @@ from dml.paths import escaped, naming_a_full_disk
 from dml.plan import DatasetCache, Plan, resolve
 from dml.plan.resume import request_of
 from dml.report.plan import plan_lines
+from dml.runs.checkpoint_files import keep_only_results
 from dml.runs.events import Event, Listener, Saved, Started
 from dml.runs.folder import RUNS, RunFolder
 from dml.runs.storage import storage_path
@@ -72,7 +73,8 @@ def launch(
                 if writer.summary.status == "finished" and _has_models(run, plan):
                     logger.info(f"{run} has already finished, so nothing is trained.")
                 else:
-                    _train(plan, run, setup, writer, signals, listener)
+                    keeps = "keep_checkpoints" in config.model_fields_set
+                    _train(plan, run, setup, writer, signals, listener, keeps)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     if signals.received:  # too late to stop this run, but not what would follow it
@@ -107,8 +109,12 @@ def _train(
     writer: SummaryWriter[Summary],
     signals: Signals,
     listener: Listener,
+    keeps_checkpoints: bool,
 ) -> None:
-    """Trains, and keeps the summary true to how far the run has come and to how it ends."""
+    """Trains, and keeps the summary true to how far the run has come and to how it ends.
+
+    A finished run keeps its whole checkpoints only if the user has said how many.
+    """
     started = False
 
     def on_event(event: Event) -> None:
@@ -169,6 +175,8 @@ def _train(
             f"Images were deleted or changed while the run trained: {format_list(changed, 5)}. "
             "It had read them before that, so its results are for the images as they were."
         )
+    if not keeps_checkpoints:
+        keep_only_results(run)
     writer.update(status="finished", warnings=warnings, **dict(results))
     run.same_time_twins.remove()
 

@@ -17,7 +17,7 @@ def _attention_map(stage: Tensor) -> Tensor:
 class AttentionOptions(TransferOptions):
     """The options of `attention`."""
 
-    weight: NonNegativeFloat = 1000.0
+    weight: NonNegativeFloat = 30.0  # the published 1,000 drowns the labels in a short run
 
     def build(self, context: LossContext, target: Outputs) -> TransferLoss:
         if not (context.outputs.stages and target.stages):

@@ -11,7 +11,7 @@ much of a short run.
 import math
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dml.backend import Tensor, Variable, tf
 from dml.losses.base import LossBatch, LossContext, Outputs, Rows
@@ -32,6 +32,7 @@ class CRDOptions(TransferOptions):
         momentum: The part of an image's vector in the bank that an update keeps.
     """
 
+    weight: NonNegativeFloat = 0.03
     size: PositiveInt = 128
     temperature: PositiveFloat = 0.07
     negatives: PositiveInt = 4096
@@ -119,5 +120,5 @@ class CRD(TransferLoss):
 
 
 def _set_rows(variable: Variable, indices: Tensor, rows: Tensor) -> None:
-    """Writes rows of this tower's copy of a variable. A mirrored variable has no method for that."""
+    """Writes rows of this tower's copy of a variable. Mirrored variables have no such method."""
     tf.raw_ops.ResourceScatterNdUpdate(ref=variable.handle, indices=indices, updates=rows)

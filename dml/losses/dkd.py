@@ -43,7 +43,7 @@ class DKDOptions(SoftenedOptions):
 
     @classmethod
     def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
-        return {"weight": 1, "ramp_up": 3}
+        return {"weight": 0.25, "ramp_up": 1}
 
     def build(self, context: LossContext, target: Outputs) -> TransferLoss:
         return DKD(self, context, target)

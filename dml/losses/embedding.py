@@ -1,5 +1,8 @@
 """Regression of a target's embedding, which needs neither classes nor feature maps."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from dml.backend import Tensor, tf
@@ -10,6 +13,10 @@ from dml.losses.transfer import TransferLoss, TransferOptions
 
 class EmbeddingOptions(TransferOptions):
     """The options of `embedding`."""
+
+    @classmethod
+    def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
+        return {"weight": 4}
 
     def build(self, context: LossContext, target: Outputs) -> TransferLoss:
         return EmbeddingRegression(self, context, target)

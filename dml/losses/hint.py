@@ -1,6 +1,7 @@
 """FitNets' hints (Romero et al. 2015), trained together with the task and not before it."""
 
 import numpy as np
+from pydantic import NonNegativeFloat
 
 from dml.backend import Tensor, tf
 from dml.losses.base import LossBatch, LossContext, Outputs
@@ -17,6 +18,8 @@ def _features(student: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
 
 class HintOptions(TransferOptions):
     """The options of `hint`."""
+
+    weight: NonNegativeFloat = 0.3
 
     def build(self, context: LossContext, target: Outputs) -> TransferLoss:
         return Hint(self, context, target)

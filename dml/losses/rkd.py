@@ -57,7 +57,7 @@ class RKDOptions(TransferOptions):
 
     @classmethod
     def distill_defaults(cls, raw: Mapping[str, Any]) -> dict[str, Any]:
-        return {"weight": 1}
+        return {"weight": 0.05}  # the published 1 drowns the labels in a short run
 
     def build(self, context: LossContext, target: Outputs) -> TransferLoss:
         return RKD(self, context, target)

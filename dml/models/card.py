@@ -11,7 +11,7 @@ from dml.data import Origin, Preprocessing
 from dml.errors import InputError
 from dml.runs.folder import check_format
 
-FORMAT = 2  # format 1 has no `resize`, `pixel_range` or `frame.antialias`
+FORMAT = 2  # format 1 lacks the keys that say how images are prepared and answers are made
 FILE = "dml.json"
 ENSEMBLE_NET = "ensemble"  # the `net` of several peers in one model
 
@@ -51,6 +51,8 @@ class Card(Options):
         frame: The layers around the backbone.
         hold_out: Whether the run held out images, or whole identities.
         has_sibling: Whether the model is only for probes, and a sibling net embeds templates.
+        temperature: What the model divides its logits by, which was fitted on validation data.
+        embedding_views: The orientations of an image whose embeddings `dml.Model` joins.
     """
 
     format: int = FORMAT
@@ -67,6 +69,8 @@ class Card(Options):
     frame: HeadSpec = HeadSpec()
     hold_out: Literal["images", "identities"] = "images"
     has_sibling: bool = False
+    temperature: float = 1.0
+    embedding_views: Literal[1, 4, 8] = 1
 
     @property
     def preprocessing(self) -> Preprocessing:

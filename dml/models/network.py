@@ -14,6 +14,8 @@ from dml.nets.resize import INPUT_RESIZE, resize
 from dml.private_api import call_named, call_that_made
 from dml.random_state import seeded
 
+CALIBRATED = "calibrated_logits"
+
 
 def build_network(
     net: str,
@@ -70,6 +72,26 @@ def for_serving(network: Model) -> Model:
         "embedding": network.output["embedding"],
     }
     return keras.Model(network.input, outputs, name="peer")
+
+
+def calibrated(served: Model, temperature: float) -> Model:
+    """Returns a served model whose probabilities come from its logits over a temperature.
+
+    The layer `logits` stays as it was trained, for runs that start or learn from the model.
+    """
+    if temperature == 1:
+        return served
+    layers = keras.layers
+    scale = layers.Rescaling(1 / temperature, name=CALIBRATED, dtype="float32")
+    softmax = layers.Softmax(name="probabilities", dtype="float32")
+    probabilities = softmax(scale(served.get_layer("logits").output))
+    return keras.Model(served.input, served.output | {"probabilities": probabilities}, name="peer")
+
+
+def final_logits(served: Model) -> Tensor:
+    """Returns the symbolic tensor whose softmax a served model's probabilities are."""
+    is_calibrated = any(layer.name == CALIBRATED for layer in served.layers)
+    return served.get_layer(CALIBRATED if is_calibrated else "logits").output
 
 
 def stage_ends(network: Model) -> list[tuple[str, int]]:

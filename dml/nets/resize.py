@@ -32,11 +32,15 @@ def resize(images: Tensor, size: tuple[int, int], name: str, antialias: bool = T
     if not antialias or (height <= size[0] and width <= size[1]):
         return keras.layers.Resizing(*size, name=name)(images)
     inputs = keras.Input(images.shape[1:], dtype=images.dtype)
+    return keras.Model(inputs, antialiased(inputs, size), name=name)(images)
+
+
+def antialiased(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resizes float images [batch, height, width, channels], with ops that GPUs have too."""
     # A gather is fast on whole rows, so the columns are resized as the rows of the transpose.
-    resized = inputs
     for length in size:
-        resized = keras.ops.transpose(_resize_rows(resized, length), (0, 2, 1, 3))
-    return keras.Model(inputs, resized, name=name)(images)
+        images = keras.ops.transpose(_resize_rows(images, length), (0, 2, 1, 3))
+    return images
 
 
 def _resize_rows(images: Tensor, height: int) -> Tensor:

@@ -129,7 +129,7 @@ class _Work:
         if teacher := self._export_teacher(best):
             shipped, exported = teacher
         else:
-            exported = self._export(shipped, "tflite")
+            exported = self._export(shipped, "phone")
         warnings = [*self._summary.warnings, *self._check_limits(exported), *self._doubts(exported)]
         if not teacher:
             self._export(shipped, "onnx")
@@ -140,14 +140,16 @@ class _Work:
         with logs.quiet():
             runs = (self._run, self._baseline_run)
             reports = [report_data.gather(run, self._context.setup.allow_code) for run in runs]
-        alone_correct = (
-            reports[1].predictions[alone.name] if self._is_same_data else self._retested(alone)
-        ).correct
+        if self._is_same_data:
+            alone_correct = reports[1].predictions["test"].by_member[alone.name].correct
+        else:
+            alone_correct = self._retested(alone).correct
         gain, (low, high) = paired_gain(predictions.correct, alone_correct)
         delivery = Delivery(
             file=TFLITE_FILE,
             size_bytes=exported["bytes"],
             latency_ms=exported["latency_ms"],
+            latency_range_ms=exported["latency_range_ms"],
             validation=exported["validation"],
             test=predictions.metrics(),
             shipped=shipped.role,
@@ -161,17 +163,17 @@ class _Work:
             imbalanced=self._summary.imbalanced,
             warnings=warnings,
         )
-        html = page.render(reports, delivery)
-        (self._scratch / REPORT_FILE).write_bytes(html.encode(errors="replace"))
+        html = page.render(reports, delivery, self._context.pipeline)
+        (self._scratch / REPORT_FILE).write_bytes(html)
         return delivery
 
     def _export(self, candidate: _Candidate, file_format: str) -> dict[str, Any]:
-        name = TFLITE_FILE if file_format == "tflite" else ONNX_FILE
+        name = TFLITE_FILE if file_format == "phone" else ONNX_FILE
         logger.log(logs.PROGRESS, f"Converting the {candidate.role} to {name}.")
         with locate(candidate.path)[0].local() as path:
             splits = self._splits(formats.card_of(path).preprocessing)
         del splits["test"]
-        options = Export(model=candidate.path, format=file_format, int8=file_format == "tflite")
+        options = Export(model=candidate.path, format=file_format, int8=file_format == "phone")
         return export(options, self._scratch / name, self._context.setup.allow_code, splits)
 
     def _export_teacher(self, accuracy: float) -> tuple[_Candidate, dict[str, Any]] | None:
@@ -189,7 +191,7 @@ class _Work:
         as_model.write_model(block, self._dataset, self._config.split_seed, path)
         candidate = _Candidate("teacher", str(path), f"{self._folder}/{TEACHER_FILE}")
         try:
-            exported = self._export(candidate, "tflite")
+            exported = self._export(candidate, "phone")
             fits = limits.allows_size(exported["bytes"]) and not self._check_limits(exported)
             if fits and exported["validation"]["accuracy"] > accuracy:
                 self._export(candidate, "onnx")

@@ -1,16 +1,18 @@
-"""The defaults that follow from other keys of a recipe. None of them needs the data."""
+"""The defaults that follow from other keys of a recipe, and from the number of images."""
 
 import logging
 from collections.abc import Mapping
 from typing import Any
 
 from dml import hardware, losses
-from dml.config import Config, Peer
+from dml.config import Config, Peer, plugins
 from dml.nets import hub
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 30
+FEW_IMAGES, EPOCHS_ON_FEW = 20_000, 60  # new nets are still improving fast after 30 epochs on these
+MAX_DECAY, DECAY_PER_EPOCH = 0.3, 17.0  # AdamW's weight decay, and that times the steps of an epoch
 DEFAULT_EMBEDDING = 128
 PRETRAINED_RATE = 3e-4
 TRANSFORMER_RATE = 2e-5
@@ -20,7 +22,7 @@ RawSampler = dict[str, Any]
 
 
 def apply_defaults(config: Config) -> Config:
-    """Returns `config` with its length, and with what its losses and its peers' starts imply."""
+    """Returns `config` with what its losses and its peers' starts imply."""
     config = apply_loss_defaults(config)
     peers = [
         peer.model_copy(
@@ -31,10 +33,34 @@ def apply_defaults(config: Config) -> Config:
         )
         for index, peer in enumerate(config.peers)
     ]
-    epochs = None if config.steps or config.time else config.epochs or DEFAULT_EPOCHS
-    update: dict[str, Any] = {"peers": peers, "epochs": epochs, "baseline": config.has_twins}
+    update: dict[str, Any] = {"peers": peers, "baseline": config.has_twins}
     if config.precision == "auto":
         update["precision"] = "bfloat16" if hardware.has_fast_bfloat16() else "float32"
+    return config.model_copy(update=update)
+
+
+def apply_data_defaults(config: Config, images: int) -> Config:
+    """Returns `config` with the length and the optimizer that suit so many training images.
+
+    Built-in nets that start from random weights get AdamW. Its decay falls as an epoch grows, so
+    that weights fade over the same number of epochs on any data (Wang and Aitchison 2024). A
+    recipe that names a rule or a weight decay means what it says, and is left alone.
+    """
+    from_scratch = not any(
+        peer.init or is_pretrained(peer) or plugins.is_reference(peer.net) for peer in config.peers
+    )
+    update: dict[str, Any] = {}
+    if not (config.steps or config.time or config.epochs):
+        update["epochs"] = (
+            EPOCHS_ON_FEW if from_scratch and images <= FEW_IMAGES else DEFAULT_EPOCHS
+        )
+    blocks = [config.optimizer, *(peer.optimizer for peer in config.peers)]
+    if from_scratch and not any({"name", "weight_decay"} & set(block) for block in blocks):
+        decay = min(MAX_DECAY, DECAY_PER_EPOCH / (images // config.batch_size))
+        update["optimizer"] = {
+            "name": "adamw",
+            "weight_decay": float(f"{decay:.2g}"),
+        } | config.optimizer
     return config.model_copy(update=update)
 
 

@@ -98,6 +98,7 @@ class Plan:
         may_overrun: Whether the run goes on even if its teachers' pass would use up the budget.
         select: Which step's weights each member ends with. See `training/selection.py`.
         class_weights: The factor of each class's loss, if the classes are weighted.
+        embedding_views: The orientations of an image whose embeddings the saved models join.
         deterministic: Whether GPUs too must give the same bits every time.
         seed: Draws the batches and their augmentation.
         split_seed: Drew the splits that the data lacked.
@@ -126,6 +127,7 @@ class Plan:
     may_overrun: bool
     select: Literal["auto", "best", "last"]
     class_weights: tuple[float, ...] | None
+    embedding_views: Literal[1, 4, 8]
     deterministic: bool
     seed: int
     split_seed: int

@@ -11,7 +11,7 @@ from dml.plan import checks, inputs
 from dml.plan.blocks import Blocks
 from dml.plan.class_weights import class_weights
 from dml.plan.datasets import DatasetCache
-from dml.plan.defaults import apply_defaults
+from dml.plan.defaults import apply_data_defaults, apply_defaults
 from dml.plan.members import choose_nets_and_names, plan_members, plan_same_time_twins
 from dml.plan.plan import Plan
 from dml.plan.schedule import StepSchedule
@@ -62,6 +62,8 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
     if batch_size < config.batch_size:
         logger.info(f"There are only {batch_size} training images, so that is the batch size.")
     config = config.model_copy(update={"data": dataset.spec, "batch_size": batch_size})
+    config = apply_data_defaults(config, len(dataset.train))
+    blocks = Blocks.parse(config)
     checks.check_against_data(config, blocks, dataset)
     config = choose_nets_and_names(config, dataset)
 
@@ -81,6 +83,7 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         may_overrun=False,
         select=config.select,
         class_weights=class_weights(config, blocks, dataset),
+        embedding_views=config.embedding_views,
         deterministic=config.deterministic,
         seed=config.seed,
         split_seed=config.split_seed,

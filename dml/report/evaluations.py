@@ -19,13 +19,13 @@ class TaskSection:
         result: One model's result, from which the page takes the protocol, data and notes.
         setting: The task in words.
         models: The table's row for each model, by name.
-        plot: The CMC or ROC curves as a data URI, if the protocol has any.
+        plot: The CMC or ROC curves, if the protocol has any.
     """
 
     result: Result
     setting: str
     models: dict[str, Any]
-    plot: str | None
+    plot: plots.Charts | None
 
 
 def sections(results: list[Result]) -> list[TaskSection]:
@@ -37,12 +37,11 @@ def sections(results: list[Result]) -> list[TaskSection]:
 
 
 def _section(results: list[Result]) -> TaskSection:
-    png = plots.matching(results)
     return TaskSection(
         result=results[0],
         setting=figures.setting(results[0]),
         models={figures.subject(result): figures.rows(result) for result in results},
-        plot=plots.data_uri(png) if png else None,
+        plot=plots.matching(results),
     )
 
 

@@ -1,30 +1,35 @@
-"""Renders the HTML report, one file with its pictures inside, from the template `page.html`."""
+"""Renders the HTML report on finished runs, from the template `page.html`."""
 
-from collections import Counter
+import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from dml.data import Split
+from dml.errors import InputError
+from dml.evaluation.calibration import coverage
 from dml.evaluation.classify import Predictions
-from dml.report import delivery, evaluations, plots
-from dml.report.report_data import ReportData
-from dml.report.tables import comparisons, gain_text, percent, same_time_notes, verdict
+from dml.report import delivery, evaluations, plots, templates
+from dml.report.decision import decide
+from dml.report.report_data import ReportData, name_apart
+from dml.report.tables import comparisons, same_time_notes
+from dml.runs.folder import RunFolder
 from dml.runs.summary import Delivery
 
 MAX_CLASSES_IN_A_MATRIX = 20
 MAX_LISTED_CLASSES = 15
 MAX_MISTAKES = 24
+THRESHOLDS = (0, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True)
 class Mistake:
-    """An image that got the wrong class. `picture` is its thumbnail, and `source` its name."""
+    """An image that got the wrong class. `picture` is None if its file is gone."""
 
-    picture: str
+    picture: str | None
     source: str
     label: str
     predicted: str
@@ -40,52 +45,96 @@ class Confusion:
     images: int
 
 
-def render(reports: Sequence[ReportData], delivered: Delivery | None = None) -> str:
-    """Returns the page: any delivered model, a comparison of all, and a section for each run."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("dml.report", "."), autoescape=True)
-    templates.filters |= {"percent": percent, "gain": gain_text, "verdict": verdict}
-    templates.filters |= {"comparisons": comparisons, "same_time_notes": same_time_notes}
-    models = [model for report in reports for model in report.models]
-    return templates.get_template("page.html").render(
+def render(
+    reports: list[ReportData], delivered: Delivery | None = None, pipeline: RunFolder | None = None
+) -> bytes:
+    """Returns the page: what to ship, a comparison on each data set, and a section for each run.
+
+    Args:
+        reports: The runs.
+        delivered: What a pipeline has shipped, which then is the decision on the first run's data.
+        pipeline: That pipeline's folder.
+    """
+    name_apart(reports)
+    by_data = defaultdict(list)
+    for report in reports:
+        by_data[report.summary.fingerprint].append(report)
+    groups = [_comparison(group, len(reports) > 1) for group in by_data.values()]
+    shipped = {(str(g["decision"].report.run), g["decision"].model.name) for g in groups}
+    delivery_section = None
+    if delivered and pipeline:
+        replaced = groups[0].pop("decision")
+        shipped.remove((str(replaced.report.run), replaced.model.name))
+        stage, _, member = delivered.model.partition(":")
+        shipped.add((str(pipeline.stage(stage)), member))
+        delivery_section = {
+            "result": delivered,
+            "file": str(pipeline.root / delivered.file),
+            "rows": delivery.rows(delivered),
+            "text": delivery.sentences(delivered),
+        }
+    return templates.render(
+        "page.html",
         runs=[_run_section(report) for report in reports],
-        delivery=delivered
-        and {"rows": delivery.rows(delivered), "text": delivery.sentences(delivered)},
-        models=models,
-        trade_off=plots.trade_off(models),
-        comparable=len({report.summary.fingerprint for report in reports}) == 1,
+        groups=groups,
+        delivery=delivery_section,
+        is_shipped=lambda report, name: (str(report.run), name) in shipped,
     )
 
 
+def _comparison(reports: Sequence[ReportData], names_runs: bool) -> dict[str, Any]:
+    """Returns the template's variables for runs that have the same images and splits."""
+    rows = [(report, model) for report in reports for model in report.models]
+    names = [f"{report.name}: {model.name}" if names_runs else model.name for report, model in rows]
+    charts = plots.trade_off([model for _, model in rows], names)
+    return {"reports": reports, "rows": rows, "charts": charts, "decision": decide(reports)}
+
+
 def _run_section(report: ReportData) -> dict[str, Any]:
-    """Returns the template's variables for one run. Some of them need the run's images."""
+    """Returns the template's variables for one run. Some of them need its predictions."""
+    summary = report.summary
     section = {
         "report": report,
-        "name": report.run.root.name,
         "curves": plots.curves(report),
         "evaluations": evaluations.sections(report.evaluations),
+        "gains": comparisons(summary),
+        "same_time_notes": same_time_notes(summary),
     }
-    if not report.images:
+    if not report.predictions:
         return section
-    best, classes = report.predictions[report.summary.best_peer.name], report.summary.classes
-    section["mistakes"] = _worst_mistakes(best, report.images, classes)
-    section["agreement"] = _agreement(report.predictions)
-    return section | _confusions(best, classes)
+    by_member = report.predictions[summary.final_split].by_member
+    best = by_member[summary.best_peer.name]
+    validation = report.predictions["validation"].by_member[summary.best_peer.name]
+    return (
+        section
+        | _confusions(best, summary.classes)
+        | {
+            "mistakes": _worst_mistakes(report, best),
+            "mistake_count": int((~best.correct).sum()),
+            "agreement": _agreement({peer.name: by_member[peer.name] for peer in summary.peers}),
+            "coverage": [coverage(validation, threshold) for threshold in THRESHOLDS],
+            "coverage_chart": plots.accuracy_by_coverage(validation),
+        }
+    )
 
 
-def _worst_mistakes(predictions: Predictions, images: Split, classes: list[str]) -> list[Mistake]:
+def _worst_mistakes(report: ReportData, predictions: Predictions) -> list[Mistake]:
     """Returns the misclassified images with the highest loss."""
+    split, classes = report.summary.final_split, report.summary.classes
+    images = report.dataset.splits()[split] if report.dataset else None
+    pixel_range = report.run.config().data.pixel_range
     wrong = np.flatnonzero(~predictions.correct)
-    worst = wrong[np.argsort(-predictions.loss[wrong], kind="stable")[:MAX_MISTAKES]]
-    return [
-        Mistake(
-            picture=plots.thumbnail(images.read(np.array([index]))[0]),
-            source=images.name(index),
-            label=classes[predictions.labels[index]],
-            predicted=classes[predictions.predicted[index]],
-            confidence=predictions.confidence[index],
-        )
-        for index in worst
-    ]
+    mistakes = []
+    for index in wrong[np.argsort(-predictions.loss[wrong], kind="stable")[:MAX_MISTAKES]]:
+        name, picture = report.predictions[split].names[index], None
+        with contextlib.suppress(InputError):
+            if images or Path(name).is_file():
+                picture = templates.picture(
+                    images.stored(index) if images else Path(name), pixel_range
+                )
+        label, predicted = (classes[c[index]] for c in (predictions.labels, predictions.predicted))
+        mistakes.append(Mistake(picture, name, label, predicted, predictions.confidence[index]))
+    return mistakes
 
 
 def _agreement(by_peer: dict[str, Predictions]) -> dict[str, list[float]]:

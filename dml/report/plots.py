@@ -1,133 +1,162 @@
-"""Draws the report's pictures. Class names stay out of them, and in the page's text."""
+"""Draws the report's charts. Each fits a phone, and a wider page sets them side by side.
 
-import base64
+Names stay out of them. They are in a key in the page's text, where they cannot overprint.
+"""
+
 import io
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    FuncFormatter,
-    LogLocator,
-    MaxNLocator,
-    NullFormatter,
-    PercentFormatter,
-)
-from PIL import Image
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from dml.evaluation.calibration import coverage
+from dml.evaluation.classify import Predictions
 from dml.evaluation.figures import subject
 from dml.evaluation.protocols.base import Result
 from dml.report.report_data import ModelRow, ReportData
+from dml.report.templates import data_uri
 
-THUMBNAIL_SIDE = 96
+CHART_INCHES = (3.5, 2.6)
+_COLOURS = list(map(str, TABLEAU_COLORS.values()))
+_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖"}
 _CURVE_TITLES = {
-    "train/task_loss": "training loss",
-    "val/loss": "validation loss",
-    "val/accuracy": "validation accuracy",
+    "train/task_loss": "Training loss",
+    "val/loss": "Validation loss",
+    "val/accuracy": "Validation accuracy",
 }
-_MARKERS = {"peer": "o", "alone": "x", "teacher": "s", "export": "^"}
 
 
-def curves(report: ReportData) -> str:
-    """Returns a run's curves of loss and accuracy as a data URI. Twins are dashed."""
-    figure, records = Figure((11, 3.2), layout="constrained"), report.run.history()
-    for axes, (metric, title) in zip(figure.subplots(1, 3), _CURVE_TITLES.items(), strict=True):
+class KeyEntry(NamedTuple):
+    """What stands for one model in a chart, as a character and its colour."""
+
+    symbol: str
+    colour: str
+    name: str
+
+
+class Charts(NamedTuple):
+    """Some charts as data URIs by their titles, and the key that they share."""
+
+    images: dict[str, str]
+    key: list[KeyEntry]
+
+
+def curves(report: ReportData) -> Charts:
+    """Returns a run's curves of loss and accuracy. A twin has its peer's colour, and is dashed."""
+    lines = {}
+    for index, peer in enumerate(report.summary.peers):
+        lines[peer.name] = _colour(index), "-"
+        if peer.baseline:
+            lines[peer.baseline.name] = _colour(index), "--"
+    records, images = report.run.history(), {}
+    for metric, title in _CURVE_TITLES.items():
         if metric == "train/task_loss" and not any(metric in row["metrics"] for row in records):
             metric = "train/loss"  # all that release 1 recorded
-        for index, peer in enumerate(report.summary.peers):
-            _draw_curve(axes, records, peer.name, metric, color=f"C{index}")
-            if twin := peer.baseline:
-                _draw_curve(axes, records, twin.name, metric, color=f"C{index}", linestyle="--")
-        _label(axes, title, "step", y_in_percent="accuracy" in metric)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    return data_uri(_png(figure))
+        axes = _new_axes(title, "step", y_in_percent="accuracy" in metric)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        for member, (colour, style) in lines.items():
+            own = [row for row in records if row["member"] == member and metric in row["metrics"]]
+            points = [row["step"] for row in own], [row["metrics"][metric] for row in own]
+            axes.plot(*points, style, color=colour, marker="o" if len(own) == 1 else "")
+        images[title] = _svg(axes)
+    symbols = {"-": "━━", "--": "╍╍"}
+    return Charts(images, [KeyEntry(symbols[s], colour, n) for n, (colour, s) in lines.items()])
 
 
-def _draw_curve(
-    axes: Axes, history: list[dict[str, Any]], member: str, metric: str, **style: Any
-) -> None:
-    records = [row for row in history if row["member"] == member and metric in row["metrics"]]
-    steps = [record["step"] for record in records]
-    values = [record["metrics"][metric] for record in records]
-    marker = "o" if len(records) == 1 else ""  # one point makes no line
-    axes.plot(steps, values, marker=marker, label=_legend_text(member), **style)
+def trade_off(models: Sequence[ModelRow], names: Sequence[str]) -> Charts:
+    """Returns validation accuracy against parameters and latency, for models of one data set."""
+    markers = [list(_MARKERS)[index % len(_MARKERS)] for index in range(len(models))]
+    costs: dict[str, list[float | None]] = {
+        "parameters": [model.parameters for model in models],
+        "milliseconds for one image": [model.timing.latency_ms for model in models],
+    }
+    images = {}
+    for x_label, values in costs.items():
+        axes = _new_axes("Validation accuracy", x_label, y_in_percent=True)
+        for index, (model, cost) in enumerate(zip(models, values, strict=True)):
+            if not cost:
+                continue
+            accuracy, spread = model.validation["accuracy"], model.timing.latency_range_ms
+            axes.plot(cost, accuracy, markers[index], color=_colour(index), alpha=0.8, ms=8)
+            if spread and x_label != "parameters":
+                axes.plot(spread, [accuracy] * 2, color=_colour(index), linewidth=1)
+        known = [cost for cost in values if cost] or [1]
+        _log_x(axes, min(known) / 2, max(known) * 2)
+        axes.margins(y=0.15)
+        images[f"Validation accuracy against {x_label}"] = _svg(axes)
+    key = [KeyEntry(_MARKERS[markers[i]], _colour(i), name) for i, name in enumerate(names)]
+    return Charts(images, key)
 
 
-def trade_off(models: Sequence[ModelRow]) -> str:
-    """Returns the plots of accuracy against parameters and against latency, as a data URI."""
-    figure = Figure((11, 3.6), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw_costs(left, models, [model.parameters for model in models], "parameters")
-    _draw_costs(right, models, [model.latency_ms for model in models], "milliseconds for one image")
-    return data_uri(_png(figure))
-
-
-def _draw_costs(axes: Axes, models: Sequence[ModelRow], costs: list[float], x_label: str) -> None:
-    """Draws a point for each model, with its row number in the table since names would overlap."""
-    row_numbers = defaultdict(list)
-    for index, (model, cost) in enumerate(zip(models, costs, strict=True)):
-        point = cost, round(model.accuracy, 3)
-        axes.plot(*point, _MARKERS[model.role], color=f"C{index}")
-        row_numbers[point].append(str(index + 1))
-    for point, numbers in row_numbers.items():
-        axes.annotate(",".join(numbers), point, (5, 3), textcoords="offset points")
-    axes.set(xscale="log", xlim=(min(costs) / 2, max(costs) * 2))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short_number(value)))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.margins(y=0.15)
-    _label(axes, "accuracy", x_label, y_in_percent=True)
+def accuracy_by_coverage(predictions: Predictions) -> str:
+    """Returns the accuracy on the images that are answered, as the threshold falls."""
+    thresholds = np.unique(np.quantile(predictions.confidence, np.linspace(0, 0.95, 60)))
+    points = [coverage(predictions, threshold) for threshold in thresholds]
+    axes = _new_axes("Validation accuracy of the answers", "images answered", y_in_percent=True)
+    axes.plot([point.answered for point in points], [point.accuracy or 0 for point in points], ".-")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(axes)
 
 
 def recalls(class_recalls: np.ndarray) -> str:
-    """Returns the recalls of all classes, `[classes]`, in rising order, as a data URI."""
-    figure = Figure((11, 2.4), layout="constrained")
-    axes = figure.subplots()
+    """Returns the recalls of all classes, `[classes]`, in rising order."""
+    axes = _new_axes("Recall", "classes, from the weakest up", y_in_percent=True)
     axes.stairs(np.sort(class_recalls), fill=True)
-    _label(axes, "recall", "classes, from the weakest to the strongest", y_in_percent=True)
-    return data_uri(_png(figure))
+    return _svg(axes)
 
 
-def matching(results: list[Result]) -> bytes | None:
-    """Returns a PNG file with the CMC or ROC curves of models on one task, if it has any."""
-    figure = Figure((11, 3.2), layout="constrained")
-    axes = figure.subplots()
-    for result in results:
-        label = _legend_text("all, concatenated" if result["concatenated"] else subject(result))
-        if cmc := result.get("cmc"):
-            axes.plot(range(1, len(cmc) + 1), cmc, ".-", label=label)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            _label(axes, "CMC: matched by this rank", "rank", y_in_percent=True)
-        elif roc := result.get("roc"):
-            axes.semilogx(roc["far"], roc["tar"], label=label)
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda far, _: f"{100 * far:g}%"))
-            axes.xaxis.set_minor_formatter(NullFormatter())
-            _label(axes, "ROC: true accept rate", "false accept rate", y_in_percent=True)
-        else:
-            return None
-    axes.legend(loc="lower right", frameon=False)
-    return _png(figure)
+def matching(results: list[Result]) -> Charts | None:
+    """Returns the CMC or ROC curves of models on one task, if it has any."""
+    if not (axes := _matching_axes(results)):
+        return None
+    names = ["all, concatenated" if r["concatenated"] else subject(r) for r in results]
+    key = [KeyEntry("━━", _colour(index), name) for index, name in enumerate(names)]
+    return Charts({axes.get_title("left"): _svg(axes)}, key)
 
 
-def thumbnail(pixels: np.ndarray) -> str:
-    """Returns a small copy of an image, uint8 `[height, width, channels]`, as a data URI."""
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    image.save(buffer := io.BytesIO(), "png")
-    return data_uri(buffer.getvalue())
+def matching_png(result: Result) -> bytes | None:
+    """Returns a PNG file with the CMC or ROC curve of one result, if it has any."""
+    axes = _matching_axes([result])
+    return _saved(axes, format="png", dpi=200) if axes else None
 
 
-def data_uri(png: bytes) -> str:
-    """Returns a PNG file as text that can be the `src` of an image in the page."""
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def _matching_axes(results: list[Result]) -> Axes | None:
+    if all(result.get("cmc") for result in results):
+        axes = _new_axes("CMC: matched by this rank", "rank", y_in_percent=True)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        for index, cmc in enumerate(result["cmc"] for result in results):
+            axes.plot(range(1, len(cmc) + 1), cmc, ".-", color=_colour(index))
+        return axes
+    if all(result.get("roc") for result in results):
+        axes = _new_axes("ROC: true accept rate", "false accept rate", y_in_percent=True)
+        for index, roc in enumerate(result["roc"] for result in results):
+            axes.semilogx(roc["far"], roc["tar"], color=_colour(index))
+        axes.xaxis.get_major_locator().set_params(numticks=4)  # type: ignore[call-arg]
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda far, _: f"{100 * far:g}%"))
+        axes.xaxis.set_minor_locator(NullLocator())
+        return axes
+    return None
 
 
-def _legend_text(name: str) -> str:
-    """Puts a space first, since Matplotlib leaves out a label that starts with an underscore."""
-    return f" {name}"
+def _colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def _log_x(axes: Axes, low: float, high: float) -> None:
+    """Makes the x axis logarithmic, with so few round ticks that their labels have room."""
+    powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high))
+    for steps in ((1, 2, 5), (1, 3), (1,)):
+        ticks = [tick for tick in np.outer(powers, steps).ravel() if low <= tick <= high]
+        if len(ticks) <= 5:
+            break
+    axes.set(xscale="log", xlim=(low, high))
+    axes.set_xticks(ticks, map(_short_number, ticks))
+    axes.xaxis.set_minor_locator(NullLocator())
 
 
 def _short_number(value: float) -> str:
@@ -136,16 +165,24 @@ def _short_number(value: float) -> str:
     return f"{value / 1e3:g}k" if value >= 1e3 else f"{value:g}"
 
 
-def _label(axes: Axes, title: str, x_label: str, y_in_percent: bool) -> None:
-    """Labels a plot, and gives it the look that all of them have."""
+def _new_axes(title: str, x_label: str, y_in_percent: bool) -> Axes:
+    """Returns an empty chart with the look that all of them have."""
+    axes = Figure(CHART_INCHES, layout="constrained").subplots()
     axes.set_title(title, loc="left", fontsize=11)
     axes.set_xlabel(x_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if y_in_percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda y, _: f"{100 * y:.4g}%" if y < 1.0001 else "")
+    return axes
 
 
-def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+def _svg(axes: Axes) -> str:
+    with matplotlib.rc_context({"svg.fonttype": "none"}):  # text stays text
+        return data_uri(_saved(axes, format="svg", metadata={"Date": None}), "image/svg+xml")
+
+
+def _saved(axes: Any, **options: Any) -> bytes:
+    axes.figure.savefig(buffer := io.BytesIO(), **options)
     return buffer.getvalue()

@@ -1,27 +1,27 @@
-"""Gathers what the HTML report shows. It runs a run's models again, for what its summary lacks."""
+"""Gathers what the HTML report shows, from a run's summary and its stored predictions.
+
+Only a run from before those were stored has its models run again.
+"""
 
 import logging
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Literal
 
-import numpy as np
-
-from dml import data, logs, teachers
-from dml.backend import tf
-from dml.config import Teacher
+from dml import data
 from dml.errors import InputError
-from dml.evaluation.classify import Predictions
+from dml.evaluation import stored_predictions
 from dml.evaluation.protocols.base import Result
+from dml.evaluation.stored_predictions import SplitPredictions
 from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
-from dml.runs.summary import PeerSummary, PipelineSummary, Summary, TeacherSummary, TwinSummary
-from dml.serving import latency
+from dml.runs.summary import Metrics, PeerSummary, PipelineSummary, Summary, Timed
 from dml.serving.locate import locate
 from dml.serving.model import Model
 
 logger = logging.getLogger(__name__)
 
-Role = Literal["peer", "alone", "teacher", "export"]
+Role = Literal["model", "peer", "student", "trained alone", "ensemble", "teacher", "export"]
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,24 @@ class ModelRow:
     """One model in the report's table of accuracy against size and latency.
 
     Attributes:
-        run: The name of its run's folder.
-        name: The name of the peer, twin or teacher, or of the stage that exported it.
-        net: The name of its net, or the format of an export.
-        role: What it is in the run. A twin's role is `alone`.
-        split: The split that `accuracy` is on.
-        latency_ms: The median time for one image.
+        name: The name of the member or teacher, or of the stage that exported it.
+        role: What it is in the run.
+        source: Its net and the weights that it started from, or the model that it is.
+        timing: Its time for one image, which may be unknown.
+        file: Where it is saved, if it is one file.
+        made_from: The peer that an export was made from.
     """
 
-    run: str
     name: str
-    net: str
     role: Role
-    split: str
-    accuracy: float
+    source: str
+    validation: Metrics
+    test: Metrics
     parameters: int
-    latency_ms: float
+    size_bytes: int | None
+    timing: Timed
+    file: str | None = None
+    made_from: str | None = None
 
 
 @dataclass
@@ -52,24 +54,26 @@ class ReportData:
     """All that the report shows of one finished run.
 
     Attributes:
-        models: Its peers, twins, teachers and exports.
-        images: The images of the summary's final split, if they are there and of known classes.
-        predictions: What each peer says of `images`, by name.
+        name: The end of its folder's path, with as many parts as tell it from the other runs.
+        models: Its peers, twins, ensemble, teachers and exports.
+        dataset: Its images, if they are all still there.
+        predictions: What its members said of the held-out images, by split.
         evaluations: The stored results of `dml evaluate`.
         caveats: What may mislead, and what is left out and why, in sentences.
     """
 
     run: RunFolder
     summary: Summary
+    name: str
     models: list[ModelRow] = field(default_factory=list)
-    images: data.Split | None = None
-    predictions: dict[str, Predictions] = field(default_factory=dict)
+    dataset: data.Dataset | None = None
+    predictions: dict[str, SplitPredictions] = field(default_factory=dict)
     evaluations: list[Result] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
 
 def gather(run: RunFolder, allow_code: bool) -> ReportData:
-    """Measures the models of a run.
+    """Reads what is known of a run.
 
     Args:
         run: A finished run. Any other is refused.
@@ -84,13 +88,30 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
             f"{run} has no results yet: its status is '{summary.status}'. "
             "The command that started it, with this folder as --out, resumes it."
         )
-    report = ReportData(run, summary, caveats=list(summary.warnings))
-    dataset = _add_images(report)
+    report = ReportData(run, summary, run.root.name, caveats=list(summary.warnings))
+    report.predictions = stored_predictions.read(run)
+    if "map" in summary.best_peer.validation:
+        report.predictions = {}
+        report.caveats.append(
+            "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
+        )
+    else:
+        _add_images(report)
     _add_evaluations(report)
-    _add_peers(report, allow_code)
-    if dataset:
-        _add_teachers(report, dataset, allow_code)
+    if summary.peers[0].latency_ms is None or (report.dataset and not report.predictions):
+        _measure_peers(report, allow_code)
+    _add_members(report)
+    _add_teachers(report)
     return report
+
+
+def name_apart(reports: list[ReportData]) -> None:
+    """Lengthens the names of runs whose folders are called alike, until all of them differ."""
+    paths = [PurePosixPath(str(report.run)).parts for report in reports]
+    for report, parts in zip(reports, paths, strict=True):
+        others = [other for other in paths if other != parts]
+        unique = (n for n in range(1, len(parts)) if all(o[-n:] != parts[-n:] for o in others))
+        report.name = str(PurePosixPath(*parts[-next(unique, len(parts)) :]))
 
 
 def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
@@ -103,45 +124,39 @@ def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
     summary = pipeline.summary()
     if not isinstance(summary, PipelineSummary):
         return
+    by_stage = {report.run.root.name: report for report in reports}
     for record in summary.stages:
-        if record.kind != "export" or record.folder not in summary.current:
-            continue
         export = record.result
-        for report in reports:
-            run_name, split = report.run.root.name, report.summary.final_split
-            parameters = {peer.name: peer.parameters for peer in report.summary.peers}
-            if (
-                run_name == export.get("stage")
-                and export["model"] in parameters
-                and split in export
-            ):
-                row = ModelRow(
-                    run=run_name,
-                    name=record.name,
-                    net=format_text(export),
-                    role="export",
-                    split=split,
-                    accuracy=export[split]["accuracy"],
-                    parameters=parameters[export["model"]],
-                    latency_ms=export["latency_ms"],
-                )
-                report.models.append(row)
+        is_current = record.kind == "export" and record.folder in summary.current
+        if not is_current or "validation" not in export or export.get("stage") not in by_stage:
+            continue
+        report = by_stage[export["stage"]]
+        if peer := next((p for p in report.summary.peers if p.name == export["model"]), None):
+            row = ModelRow(
+                name=record.name,
+                role="export",
+                source=f"{peer.name} as {format_text(export)}",
+                validation=export["validation"],
+                test=export.get("test", {}),
+                parameters=peer.parameters,
+                size_bytes=export["bytes"],
+                timing=Timed(**{key: export.get(key) for key in Timed.model_fields}),
+                file=str(pipeline.root / record.folder / export["file"]),
+                made_from=peer.name,
+            )
+            report.models.append(row)
 
 
-def _add_images(report: ReportData) -> data.Dataset | None:
-    """Finds the images that the results are on. Returns the data set, if it is still there."""
+def _add_images(report: ReportData) -> None:
     try:
-        dataset = data.of_run(report.run)
+        report.dataset = data.of_run(report.run)
     except InputError as error:
-        report.caveats.append(f"Agreement, confusion and mistakes need the run's images. {error}")
-        return None
-    if dataset.validation.unseen:
-        report.caveats.append(
-            "Identities were held out, so accuracy is rank-1 and loss is 1 − mAP."
-        )
-    else:
-        report.images = dataset.splits()[report.summary.final_split]
-    return dataset
+        if report.predictions:
+            report.caveats.append(f"{error} The figures are for the images as they were.")
+        else:
+            report.caveats.append(
+                f"Agreement, confusion and mistakes need the run's images. {error}"
+            )
 
 
 def _add_evaluations(report: ReportData) -> None:
@@ -154,58 +169,78 @@ def _add_evaluations(report: ReportData) -> None:
             report.caveats.append(f"An evaluation is left out. {error}")
 
 
-def _add_peers(report: ReportData, allow_code: bool) -> None:
-    """Times each peer and runs it on the images. A twin has its peer's net, and so its latency."""
+def _measure_peers(report: ReportData, allow_code: bool) -> None:
+    """Times each peer and runs it on the held-out images, as training now does at its end."""
+    splits = report.dataset.splits() if report.dataset else {}
+    splits.pop("train", None)
+    answers: dict[str, dict] = {name: {} for name in splits}
+    peers = []
     for peer in report.summary.peers:
-        logger.info(f"Measuring {peer.name} of {report.run.root.name}.")
+        logger.info(f"Measuring {peer.name} of {report.name}, which has no stored predictions.")
         model = Model(locate(f"{report.run}:{peer.name}", allow_code), allow_code)
-        latency_ms = model.latency_ms()
-        _add_row(report, "peer", peer, latency_ms)
-        for twin in peer.twins():
-            if all(row.name != twin.name for row in report.models):
-                _add_row(report, "alone", peer, latency_ms, twin=twin)
-        if report.images:
-            report.predictions[peer.name] = model.answers(report.images)
+        peers.append(peer.model_copy(update=model.latency()._asdict()))
+        for name, split in splits.items():
+            answers[name][peer.name] = model.answers(split)
+    report.summary = report.summary.model_copy(update={"peers": peers})
+    for name, split in splits.items():
+        names = [split.name(index) for index in range(len(split))]
+        report.predictions[name] = SplitPredictions(names, answers[name])
 
 
-def _add_teachers(report: ReportData, dataset: data.Dataset, allow_code: bool) -> None:
+def _add_members(report: ReportData) -> None:
+    """Adds the peers, their twins and their ensemble. A twin has its peer's net and latency."""
+    summary, run = report.summary, report.run
+    role: Role = "student" if summary.teachers else "peer" if len(summary.peers) > 1 else "model"
+    rows: dict[str, ModelRow] = {}
+    for peer, block in zip(summary.peers, run.config().peers, strict=True):
+        for member in [peer, *peer.twins()]:
+            file = run.model_file(member.name)
+            rows[member.name] = ModelRow(
+                name=member.name,
+                role=role if member is peer else "trained alone",
+                source=f"{peer.net} from {block.init}" if block.init else peer.net,
+                validation=member.validation,
+                test=member.test,
+                parameters=peer.parameters,
+                size_bytes=member.size_bytes or file.size(),
+                timing=peer,
+                file=str(file),
+            )
+    report.models += rows.values()
+    if ensemble := summary.ensemble:
+        peers = [rows[peer.name] for peer in summary.peers]
+        row = ModelRow(
+            name="all",
+            role="ensemble",
+            source=f"the {len(peers)} peers together",
+            validation=ensemble.validation,
+            test=ensemble.test,
+            parameters=sum(peer.parameters for peer in peers),
+            size_bytes=sum(peer.size_bytes or 0 for peer in peers),
+            timing=_in_turn(summary.peers),
+        )
+        report.models.append(row)
+
+
+def _in_turn(peers: list[PeerSummary]) -> Timed:
+    """Returns the time of running every peer, as the sum of theirs."""
+    lows, highs = zip(*(peer.latency_range_ms or (0, 0) for peer in peers), strict=True)
+    median = sum(peer.latency_ms or 0 for peer in peers)
+    return Timed(latency_ms=median, latency_range_ms=(sum(lows), sum(highs)))
+
+
+def _add_teachers(report: ReportData) -> None:
     for teacher, block in zip(report.summary.teachers, report.run.config().teachers, strict=True):
         report.caveats += teacher.sample_note()
-        if teachers.is_stored(block) and teacher.latency_ms is None:
-            report.caveats.append(f"The teacher {block.name} is a table, and has no latency.")
-            continue
-        try:
-            latency_ms = teacher.latency_ms or _teacher_latency_ms(block, dataset, allow_code)
-            _add_row(report, "teacher", teacher, latency_ms)
-        except InputError as error:
-            report.caveats.append(f"The teacher {block.name} could not be timed. {error}")
-
-
-def _add_row(
-    report: ReportData,
-    role: Role,
-    model: PeerSummary | TeacherSummary,
-    latency_ms: float,
-    twin: TwinSummary | None = None,
-) -> None:
-    """Adds the row of `model`, or of its twin, which has a name and scores of its own."""
-    split = report.summary.final_split
-    row = ModelRow(
-        run=report.run.root.name,
-        name=(twin or model).name,
-        net=model.net,
-        role=role,
-        split=split,
-        accuracy=(twin or model).splits()[split]["accuracy"],
-        parameters=model.parameters,
-        latency_ms=latency_ms,
-    )
-    report.models.append(row)
-
-
-def _teacher_latency_ms(teacher: Teacher, dataset: data.Dataset, allow_code: bool) -> float:
-    with logs.quiet():
-        model = teachers.load(teacher, dataset, allow_code, needs_classes=False)
-    graph = tf.function(lambda image: model.infer(image).logits, autograph=False)
-    image = np.zeros((1, *dataset.shape), np.uint8)
-    return latency.median_ms(lambda: graph(image).numpy())
+        source = block.path if teacher.net in block.path else f"{teacher.net} from {block.path}"
+        row = ModelRow(
+            name=teacher.name,
+            role="teacher",
+            source=source,
+            validation=teacher.validation,
+            test=teacher.test,
+            parameters=teacher.parameters,
+            size_bytes=None,
+            timing=teacher,
+        )
+        report.models.append(row)

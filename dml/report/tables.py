@@ -44,6 +44,27 @@ def gain_text(comparison: TwinSummary | MeanGain) -> str:
     return f"{100 * comparison.gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
+def gain_sentences(peer: PeerSummary) -> list[str]:
+    """Returns a sentence on a peer's gain over each of its twins, or on why there is none."""
+    if not peer.baseline:
+        return ["Its gain over training alone was not measured, as the run had no --baseline."]
+    findings = {"gain": "a clear gain", "worse": "clearly worse"}
+    return [
+        f"Against the same net trained alone for the same {alike}, its test accuracy differs by "
+        f"{gain_text(twin)} points, which is {findings.get(verdict(twin), 'no clear gain')}."
+        for alike, twin in (("steps", peer.baseline), ("time", peer.baseline_time))
+        if twin
+    ]
+
+
+def selection_metric(summary: Summary) -> tuple[str, str]:
+    """Returns the key and the name of the validation metric that chose a run's best peer."""
+    if "map" in summary.best_peer.validation:
+        return "map", "mAP"
+    key = summary.selected_by or "accuracy"
+    return key, key.replace("_", " ")
+
+
 def format_text(export: dict[str, Any]) -> str:
     """Returns the format in an export's result, as in `tflite` or `tflite int8`."""
     return f"{export['format']} int8" if export["int8"] else export["format"]

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 FORMAT = 2
 MANIFEST = "checkpoint.json"
 MODELS = "models.json"  # the layers and the card of each member's model
+RESULT_GROUPS = ("best/", "masks/")  # the arrays that a finished run keeps
 
 
 class _Damaged(Exception):
@@ -71,3 +72,27 @@ def _read(folder: StoragePath) -> Checkpoint:
         if zlib.crc32(content) != manifest["crc32"][name]:
             raise _Damaged(f"{name}.npz has the wrong checksum")
     return Checkpoint(folder, manifest, files)
+
+
+def keep_only_results(run: RunFolder) -> None:
+    """Cuts the checkpoints of a run that has trained to its end down to what rebuilds its models.
+
+    That is the newest one's chosen weights and pruning masks. The older ones go last, so that a
+    crash in between leaves one to resume from.
+    """
+    checkpoint = newest_checkpoint(run)
+    if checkpoint is None or checkpoint.manifest["format"] == 1:  # its arrays have no names
+        return
+    if not checkpoint.manifest.get("results_only"):
+        checksums = {}
+        for member in checkpoint.files:
+            arrays = checkpoint.arrays(member).items()
+            kept = {key: array for key, array in arrays if key.startswith(RESULT_GROUPS)}
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **kept)
+            checksums[member] = zlib.crc32(buffer.getbuffer())
+            (checkpoint.folder / f"{member}.npz").write(buffer.getvalue())
+        manifest = checkpoint.manifest | {"crc32": checksums, "results_only": True}
+        (checkpoint.folder / MANIFEST).write(json.dumps(manifest).encode())
+    for name in run.checkpoint_names():
+        if name != checkpoint.folder.name:
+            (run.checkpoints / name).remove()

@@ -51,6 +51,7 @@ class RunFolder:
         self.summary_file = root / "summary.json"
         self.history_file = root / "history.jsonl"
         self.index_file = root / "images.npz"
+        self.predictions_file = root / "predictions.npz"
         self.pipeline_file = root / "pipeline.yaml"  # written by `dml distil`
         self.report_file = root / "report.html"
         self.checkpoints = root / "checkpoints"

@@ -41,10 +41,12 @@ class Scores(Entry):
 
 
 class MemberSummary(Scores):
-    """A trained network, as it was at its best step on validation data."""
+    """A trained network as it was saved: its step, its temperature and the size of its file."""
 
     name: str
     best_step: int = 0
+    temperature: float | None = None
+    size_bytes: int | None = None
 
 
 class TwinSummary(MemberSummary):
@@ -76,7 +78,14 @@ class PruningSummary(Entry):
     compressed_bytes_before: int
 
 
-class PeerSummary(MemberSummary):
+class Timed(Entry):
+    """The median time for one image, and the 10th and 90th percentile, if they were measured."""
+
+    latency_ms: float | None = None
+    latency_range_ms: tuple[float, float] | None = None
+
+
+class PeerSummary(Timed, MemberSummary):
     net: str
     parameters: int
     baseline: TwinSummary | None = None
@@ -88,18 +97,16 @@ class PeerSummary(MemberSummary):
         return [twin for twin in (self.baseline, self.baseline_time) if twin]
 
 
-class TeacherSummary(Scores):
+class TeacherSummary(Timed, Scores):
     """A frozen model.
 
     Attributes:
-        latency_ms: Its time for one image, which is known where its outputs were stored.
         test_images: The size of the sample that `test` is on, if that is not the whole split.
     """
 
     name: str
     net: str
     parameters: int
-    latency_ms: float | None = None
     test_images: int | None = None
 
     def sample_note(self) -> list[str]:
@@ -255,6 +262,7 @@ class Delivery(Scores):
     file: str
     size_bytes: int
     latency_ms: float
+    latency_range_ms: tuple[float, float] | None = None
     shipped: Literal["student", "baseline", "teacher"]
     model: str
     image_size: tuple[int, int]

@@ -74,6 +74,8 @@ def export(
     source = Model(files, allow_code)
     peers = [load_graph(file, allow_code) for file in files]
     source_card = peers[0].card
+    if options.format == "phone" and source_card.hold_out == "identities":
+        raise InputError("The phone format has no embedding, which this model is for. Use tflite.")
     if options.native_size:
         peers = at_native_size(peers)
     is_resized = peers[0].card.shape != source.shape
@@ -185,7 +187,7 @@ def _warn_of_lost_accuracy(result: dict[str, Any]) -> None:
         loss = result["source"]["validation"]["accuracy"] - result["validation"]["accuracy"]
         if loss > MAX_ACCURACY_LOSS:
             logger.warning(f"the export has lost {100 * loss:.1f} points of validation accuracy.")
-    if (cosine := result["embedding_cosine"]) < GOOD_INT8_COSINE:
+    if (cosine := result.get("embedding_cosine", 1)) < GOOD_INT8_COSINE:
         logger.warning(
             f"the export's embeddings have a mean cosine of {cosine:.3f} to the model's."
         )

@@ -35,8 +35,8 @@ def compare(reference: Model, exported: Model, validation: Split | None) -> dict
     Returns:
         How many images were `compared`, the largest `difference` in a probability, the mean
         `probability_shift` to other classes, and as `agreement` the fraction of the images that get
-        the same label. For the two unit embeddings of an image, it has their largest distance as
-        `embedding_difference`, and their mean `embedding_cosine`.
+        the same label. If the export embeds, it has the largest distance between
+        two unit embeddings as `embedding_difference`, and their mean `embedding_cosine`.
     """
     if validation is None:
         random = np.random.default_rng(0)
@@ -45,16 +45,22 @@ def compare(reference: Model, exported: Model, validation: Split | None) -> dict
         images = sample(validation, COMPARED_IMAGES)
     with tf.device("/CPU:0"):  # a GPU's TF32 moves probabilities by more than an export may
         expected, actual = reference.probabilities(images), exported.probabilities(images)
-        try:
-            differences = reference.embeddings(images) - exported.embeddings(images)
-            distances = np.linalg.norm(differences, axis=1)
-        except InputError:  # some are not finite
-            distances = np.array([np.nan])
+        embeddings = _compare_embeddings(reference, exported, images) if exported.embeds else {}
     return {
         "compared": len(images),
         "difference": float(np.abs(expected - actual).max()),
         "probability_shift": float(np.abs(expected - actual).sum(axis=1).mean() / 2),
         "agreement": float((expected.argmax(axis=1) == actual.argmax(axis=1)).mean()),
+    } | embeddings
+
+
+def _compare_embeddings(reference: Model, exported: Model, images: np.ndarray) -> dict[str, float]:
+    try:
+        differences = reference.embeddings(images) - exported.embeddings(images)
+        distances = np.linalg.norm(differences, axis=1)
+    except InputError:  # some are not finite
+        distances = np.array([np.nan])
+    return {
         "embedding_difference": float(distances.max()),
         "embedding_cosine": float(1 - np.mean(distances**2) / 2),
     }
@@ -67,9 +73,9 @@ def fault(comparison: dict[str, Any], int8: bool, classifies: bool) -> str | Non
     """
     if not comparison["difference"] <= (1 if int8 else MAX_DIFFERENCE):
         return f"differs by {comparison['difference']:.2g} in a probability"
-    if not comparison["embedding_difference"] <= (2 if int8 else MAX_EMBEDDING_DIFFERENCE):
+    if not comparison.get("embedding_difference", 0) <= (2 if int8 else MAX_EMBEDDING_DIFFERENCE):
         return f"differs by {comparison['embedding_difference']:.2g} in a unit embedding"
-    if comparison["embedding_cosine"] < MIN_INT8_COSINE:
+    if comparison.get("embedding_cosine", 1) < MIN_INT8_COSINE:
         return f"has embeddings at a cosine of only {comparison['embedding_cosine']:.2f} to its own"
     if classifies and comparison["probability_shift"] > MAX_INT8_SHIFT:
         return f"moves {comparison['probability_shift']:.0%} of the probability to other classes"
@@ -79,4 +85,4 @@ def fault(comparison: dict[str, Any], int8: bool, classifies: bool) -> str | Non
 def measure(model: Model, splits: dict[str, Split]) -> dict[str, Any]:
     """Returns a model's size, its latency, and its metrics on each of `splits` but `train`."""
     metrics = {name: model.metrics(split) for name, split in splits.items() if name != "train"}
-    return {"bytes": model.bytes, "latency_ms": model.latency_ms()} | metrics
+    return {"bytes": model.bytes} | model.latency()._asdict() | metrics

@@ -7,6 +7,7 @@ from dml.backend import Model, Tensor, keras
 from dml.errors import InputError, format_list
 from dml.evaluation.ensemble import ensemble_embeddings, ensemble_log_probabilities
 from dml.models.card import ENSEMBLE_NET, Card
+from dml.models.network import final_logits
 from dml.nets.resize import INPUT_RESIZE
 from dml.runs.storage import StoragePath
 from dml.serving import formats
@@ -52,7 +53,7 @@ def as_ensemble(peers: Sequence[Graph]) -> Graph:
     images = keras.Input(card.shape, dtype="uint8", name="images")
     log_probabilities, unit_embeddings = [], []
     for index, peer in enumerate(peers):
-        ends = [peer.model.get_layer(name).output for name in ("logits", "embedding")]
+        ends = [final_logits(peer.model), peer.model.get_layer("embedding").output]
         logits, embedding = keras.Model(peer.model.input, ends, name=f"peer{index}")(images)
         log_probabilities.append(keras.ops.log_softmax(logits))
         unit_embeddings.append(layers.UnitNormalization()(embedding))
@@ -68,6 +69,7 @@ def as_ensemble(peers: Sequence[Graph]) -> Graph:
         "net": ENSEMBLE_NET,
         "image_size": image_sizes.pop() if len(image_sizes) == 1 else card.shape[:2],
         "stages": [],
+        "temperature": 1.0,  # each peer has its own
     }
     return Graph(keras.Model(images, outputs), card.model_copy(update=description))
 

@@ -10,6 +10,7 @@ from dml.backend import keras
 from dml.data.cache import cache_path
 from dml.errors import InputError
 from dml.models.card import Card
+from dml.models.network import calibrated
 from dml.runs.checkpoint_files import MODELS, Checkpoint, newest_checkpoint
 from dml.runs.folder import RunFolder
 from dml.runs.storage import LocalPath, StoragePath
@@ -47,7 +48,7 @@ def best_so_far(
         folder = LocalPath(cache_path("models", digest))
         files.append(folder / f"{name}.keras")
         if not files[-1].exists():
-            _write(checkpoint, name, folder, allow_code)
+            _write(checkpoint, name, folder, allow_code, summary)
     return files
 
 
@@ -60,7 +61,7 @@ def restored(run: RunFolder, name: str, allow_code: bool) -> StoragePath:
         raise _needs_training(run, f"has lost its model {name}, and its last checkpoint too")
     logger.info(f"{run.model_file(name)} is gone, so it is rebuilt from the last checkpoint.")
     with contextlib.suppress(OSError):  # the folder may be read-only
-        _write(checkpoint, name, run.models, allow_code)
+        _write(checkpoint, name, run.models, allow_code, run.run_summary())
         return run.model_file(name)
     return best_so_far(run, run.run_summary(), [name], allow_code)[0]
 
@@ -78,9 +79,12 @@ def _needs_training(run: RunFolder, problem: str) -> InputError:
     )
 
 
-def _write(checkpoint: Checkpoint, member: str, folder: StoragePath, allow_code: bool) -> None:
+def _write(
+    checkpoint: Checkpoint, member: str, folder: StoragePath, allow_code: bool, summary: Summary
+) -> None:
     """Writes the member's model, after that of its sibling if it has one."""
     file, arrays = checkpoint.folder / MODELS, checkpoint.arrays(member)
+    temperature = next(m.temperature for m in summary.members if m.name == member) or 1.0
     # Until the first validation, the best weights are still the initial ones.
     group = "best" if member in checkpoint.manifest["progress"].get("best", {}) else "weights"
     try:
@@ -97,7 +101,9 @@ def _write(checkpoint: Checkpoint, member: str, folder: StoragePath, allow_code:
                 file,
             )
             model.set_weights([arrays[f"{group}/{name}"] for name in description["weights"]])
-            (folder / f"{member}{suffix}.keras").write(keras_file.to_bytes(model, card))
+            card = card.model_copy(update={"temperature": temperature})
+            content = keras_file.to_bytes(calibrated(model, temperature), card)
+            (folder / f"{member}{suffix}.keras").write(content)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dml import data, logs
 from dml.data import doubts
+from dml.data.identities import turned
 from dml.data.subset import Subset
 from dml.errors import InputError, format_list
 from dml.evaluation import protocols
@@ -19,8 +20,11 @@ from dml.evaluation.similarity import l2_normalise
 from dml.models.card import ENSEMBLE_NET
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
-from dml.serving import latency, training_images
+from dml.serving import training_images
 from dml.serving.inputs import BATCH_SIZE, Image, Inputs, list_images
+from dml.serving.labelling import Labelling
+from dml.serving.latency import Latency
+from dml.serving.latency import measure as measure_latency
 from dml.serving.model_file import ModelFile
 
 logger = logging.getLogger(__name__)
@@ -64,25 +68,30 @@ class Model:
         no_rows = np.zeros((0, len(self.classes)), np.float32)
         return np.exp(np.concatenate([no_rows, *batches]))
 
-    def predict(self, images: Image | Sequence[Image]) -> list[dict[str, Any]]:
+    def predict(
+        self,
+        images: Image | Sequence[Image],
+        *,
+        top_k: int | None = None,
+        threshold: float | None = None,
+    ) -> list[dict[str, Any]]:
         """Labels images.
 
         Args:
             images: One image or several. Folders are searched recursively, and unreadable files in
                 them are skipped with a warning. A lone array is a batch, [n, H, W] or [n, H, W, C].
+            top_k: Also lists so many of the most probable classes, as `top`.
+            threshold: Where the best class has a lower probability, the label is "unknown".
 
         Returns:
             The `path`, `label` and `probability` of each image. Only files have a path.
         """
+        labelling = Labelling.of(self.classes, top_k, threshold)
         images = list_images(images)
         batches = self._log_probabilities(Inputs.from_images(images, self.preprocessing))
         rows = (row for batch in batches for row in batch)
         return [
-            {
-                "path": str(image) if isinstance(image, str | os.PathLike) else None,
-                "label": self.classes[row.argmax()],
-                "probability": float(np.exp(row.max())),
-            }
+            {"path": str(image) if isinstance(image, str | os.PathLike) else None} | labelling(row)
             for image, row in zip(images, rows, strict=True)
         ]
 
@@ -170,8 +179,22 @@ class Model:
 
     def latency_ms(self) -> float:
         """Returns the median time for one prepared image on this machine, in milliseconds."""
+        return self.latency().latency_ms
+
+    def latency(self) -> Latency:
+        """Returns that median with its spread."""
         image = np.zeros((1, *self.shape), np.uint8)
-        return latency.median_ms(lambda: [member.run(image) for member in self._members])
+        return measure_latency(lambda: [member.run(image) for member in self._members])
+
+    def run_prepared(self, images: np.ndarray) -> np.ndarray:
+        """Returns the log-probabilities, float32 [b, classes], of uint8 images [b, *shape]."""
+        by_member = [member.log_probabilities(images) for member in self._members]
+        return ensemble_log_probabilities(by_member).astype(np.float32)
+
+    @property
+    def embeds(self) -> bool:
+        """Whether the model gives embeddings. A file in the `phone` format does not."""
+        return "embedding" in self._members[0].run(np.zeros((1, *self.shape), np.uint8))
 
     def _warnings(self, split: data.Split, source: str) -> list[str]:
         warnings = training_images.warnings(split, source, self._card, self._run)
@@ -188,16 +211,15 @@ class Model:
     def _log_probabilities(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """Yields float32 [batch, classes] for each batch."""
         with inputs.batches() as batches:
-            for images in batches:
-                by_member = [member.log_probabilities(images) for member in self._members]
-                yield ensemble_log_probabilities(by_member).astype(np.float32)
+            yield from map(self.run_prepared, batches)
 
     def _embed(self, inputs: Inputs, template: bool) -> np.ndarray:
         members = [member.for_templates if template else member for member in self._members]
 
         def embed(images: np.ndarray) -> np.ndarray:
             with np.errstate(invalid="ignore"):  # NaNs are reported below
-                joined = ensemble_embeddings([member.embeddings(images) for member in members])
+                views = (turned(images, view) for view in range(self._card.embedding_views))
+                joined = ensemble_embeddings([m.embeddings(v) for v in views for m in members])
                 return l2_normalise(joined)  # it is shorter where a peer gives only zeros
 
         width = embed(np.zeros((1, *self.shape), np.uint8)).shape[1]

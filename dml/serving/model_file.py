@@ -43,7 +43,12 @@ class ModelFile:
 
     def embeddings(self, images: np.ndarray) -> np.ndarray:
         """Returns the embeddings [batch, d], scaled to unit length."""
-        return l2_normalise(self.run(images)["embedding"])
+        if "embedding" not in (outputs := self.run(images)):
+            raise InputError(
+                f"{self.file} is in the phone format, which gives only probabilities. For "
+                "embeddings, use the run folder or an export in another format."
+            )
+        return l2_normalise(outputs["embedding"])
 
     @property
     def has_sibling(self) -> bool:

@@ -16,6 +16,7 @@ from dml.models.network import build_network, read_outputs
 from dml.teachers.base import LoadedTeacher
 from dml.teachers.view import cast_pixels, resize_for_teacher
 
+DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 MIN_DEFAULT_SIDE = 140  # at 112, DINOv2's features of small images are far worse
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from dml.backend import silenced, tf
+from dml.backend import silenced
 from dml.config import Teacher
 from dml.data import Dataset
 from dml.errors import InputError, cause_text
@@ -152,7 +152,8 @@ def _open_onnx(path: Path) -> _File:
 
 
 def _open_tflite(path: Path) -> _File:
-    from tensorflow.lite.python.schema_py_generated import Model as FlatModel
+    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.schema_py_generated import Model as FlatModel
 
     content, threads = path.read_bytes(), threading.local()
 
@@ -160,7 +161,7 @@ def _open_tflite(path: Path) -> _File:
         """Returns this thread's interpreter, since one cannot be shared."""
         if not hasattr(threads, "interpreter"):
             with opening, silenced(), warnings.catch_warnings(action="ignore"):
-                threads.interpreter = tf.lite.Interpreter(model_content=content)
+                threads.interpreter = Interpreter(model_content=content)
                 threads.interpreter.allocate_tensors()
         return threads.interpreter
 

@@ -27,6 +27,7 @@ class StoredTeacher:
         classes: The number of the data's classes.
         width: The length of an embedding.
         latency_ms: The median time that the teacher took for one image, if it is a model.
+        latency_range_ms: The 10th and 90th percentile of that time.
         test: The test images that it has outputs for, which may be a sample.
         by_split: The records, by the digest of their split.
     """
@@ -40,6 +41,7 @@ class StoredTeacher:
     classes: int
     width: int
     latency_ms: float | None
+    latency_range_ms: tuple[float, float] | None
     test: Split | None
     by_split: dict[str, SplitOutputs]
 

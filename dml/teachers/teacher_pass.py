@@ -40,6 +40,7 @@ class Description(Options):
         classes: The name of each of its logits. Without any, it has only an embedding.
         preprocessing: How it takes an image from a file.
         latency_ms: The median time for one image. A table has none.
+        latency_range_ms: Its 10th and 90th percentile.
     """
 
     net: str
@@ -47,6 +48,7 @@ class Description(Options):
     classes: list[str]
     preprocessing: Preprocessing
     latency_ms: float | None
+    latency_range_ms: tuple[float, float] | None = None
 
 
 class TeacherPass:
@@ -129,16 +131,19 @@ class TeacherPass:
             classes=len(dataset.classes),
             width=records["embedding"].shape[1],
             latency_ms=description.latency_ms,
+            latency_range_ms=description.latency_range_ms,
             test=dataset.test,
             by_split=by_split,
         )
 
+    def embeddings(self, split: Split) -> np.ndarray:
+        """Returns those of a split's whole images, float16 [n, d], and computes any missing."""
+        return self._completed(split, 0, self._array(split, 0))["embedding"]
+
     @functools.cached_property
     def head(self) -> LinearHead:
         """The classifier that is fitted to the embeddings of the whole training images."""
-        split = self._dataset.train
-        records = self._completed(split, 0, self._array(split, 0))
-        return LinearHead(records["embedding"], split.labels)
+        return LinearHead(self.embeddings(self._dataset.train), self._dataset.train.labels)
 
     def _arrays(self) -> Iterator[tuple[Split, int, store.StoredArray]]:
         for split, views in self._views.items():
@@ -202,7 +207,7 @@ class TeacherPass:
                 parameters=model.parameters,
                 classes=model.classes,
                 preprocessing=model.preprocessing,
-                latency_ms=latency.median_ms(lambda: model.run(image)),
+                **latency.measure(lambda: model.run(image))._asdict(),
             )
         with atomic_write(file) as content:
             content.write(description.model_dump_json().encode())

@@ -4,6 +4,7 @@ import numpy as np
 
 from dml.backend import Tensor, tf
 from dml.data import Dataset, Preprocessing, Shape
+from dml.nets.resize import antialiased
 
 _IMAGENET_MEAN_RGB = (123.68, 116.779, 103.939)
 _TORCH_MEAN, _TORCH_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -60,7 +61,7 @@ def resize_for_teacher(images: Tensor, shape: Shape) -> Tensor:
     images = tf.cast(images, tf.float32)
     if tuple(images.shape[1:3]) != (height, width):
         shrinks = images.shape[1] > height or images.shape[2] > width
-        images = tf.image.resize(images, (height, width), antialias=shrinks)
+        images = (antialiased if shrinks else tf.image.resize)(images, (height, width))
     if images.shape[3] == channels:
         return images
     return tf.image.rgb_to_grayscale(images) if channels == 1 else tf.tile(images, (1, 1, 1, 3))

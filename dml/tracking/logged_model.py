@@ -1,8 +1,12 @@
 """Logs a trained network as an MLflow model, which takes image files and gives labels."""
 
 import importlib.metadata
+import re
 import shutil
 import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +21,51 @@ _REQUIREMENTS = (
 )
 
 
-def log(mlflow_run: MlflowRun, file: StoragePath, step: int = 0) -> str:
+@dataclass(frozen=True)
+class Details:
+    """What MLflow's list of models shows of one, besides its run's params.
+
+    Attributes:
+        measured: When the metrics were logged to the run, in seconds since 1970. The run's copies
+            are then not doubled.
+    """
+
+    name: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    measured: float | None = None
+
+
+def log(
+    mlflow_run: MlflowRun, file: StoragePath, step: int = 0, details: Details | None = None
+) -> str:
     """Logs a model as the output of an MLflow run, unless that run has one already.
 
     Args:
         mlflow_run: The run that made the model.
         file: The model, in any format that dml can load.
         step: The training step that the model is shown at.
+        details: Its name, tags and metrics. By default it is only named after the run.
 
     Returns:
         The URI of the run's model.
     """
-    from mlflow.entities import LoggedModelOutput
+    from mlflow.entities import LoggedModelOutput, Metric
 
     if is_logged(mlflow_run):
         return mlflow_run.tags[MODEL_TAG]
     client, run_id = mlflow_run.client, mlflow_run.id
-    model_id = _new_model_id(mlflow_run)
+    details = details or Details(mlflow_run.name)
+    model_id = _new_model_id(mlflow_run, details)
     with tempfile.TemporaryDirectory() as scratch, file.local() as path:
         folder = _save_pyfunc(path, Path(scratch), run_id, model_id)
         if model_id:
             client.log_model_artifacts(model_id, str(folder))
             client.finalize_logged_model(model_id, "READY")
             client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
+            at = int(1000 * (details.measured or time.time()))
+            points = [Metric(*metric, at, step, model_id) for metric in details.metrics.items()]
+            client.log_batch(run_id, metrics=points)
         else:
             client.log_artifacts(run_id, str(folder), "model")
     mlflow_run.set_tag(MODEL_TAG, f"models:/{model_id}" if model_id else f"runs:/{run_id}/model")
@@ -61,14 +87,17 @@ def is_logged(mlflow_run: MlflowRun) -> bool:
     return bool(uri)
 
 
-def _new_model_id(mlflow_run: MlflowRun) -> str | None:
+def _new_model_id(mlflow_run: MlflowRun, details: Details) -> str | None:
     """Returns None for a store from before MLflow 3, where a model is an artifact of its run."""
     from mlflow.exceptions import MlflowException
 
-    name = mlflow_run.name.replace(".", "_")  # MLflow allows no dot here
+    name = re.sub(r"[./:%\"']", "_", details.name)[-250:]  # MLflow allows none of these here
     try:
-        client = mlflow_run.client
-        return client.create_logged_model(mlflow_run.experiment_id, name, mlflow_run.id).model_id
+        client, run_id = mlflow_run.client, mlflow_run.id
+        tags, params = dict(details.tags), client.get_run(run_id).data.params
+        return client.create_logged_model(
+            mlflow_run.experiment_id, name, run_id, tags, params
+        ).model_id
     except NotImplementedError:
         return None
     except MlflowException as error:
@@ -84,6 +113,8 @@ def _save_pyfunc(file: Path, scratch: Path, run_id: str, model_id: str | None) -
     packages = _REQUIREMENTS.split()
     if file.suffix == ".onnx":
         packages.append("onnxruntime")
+    if file.suffix == ".tflite":
+        packages.append("ai-edge-litert")
     source = Path(__file__).parents[1]
     code = shutil.copytree(source, scratch / "dml", ignore=shutil.ignore_patterns("__pycache__"))
     mlflow.pyfunc.save_model(

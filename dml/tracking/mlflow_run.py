@@ -1,5 +1,6 @@
 """Writes to one MLflow run, as often as needed, without anything arriving twice."""
 
+import hashlib
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,8 @@ from dml.tracking import store
 
 ID_TAG = "dml.id"
 PARENT_TAG = "mlflow.parentRunId"
+DESCRIPTION_TAG = "mlflow.note.content"
+DESCRIBED_TAG = "dml.described"  # a digest of the description that dml wrote
 _MLFLOW_STATUSES = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -150,6 +153,17 @@ class MlflowRun:
         if self.tags.get(name) != str(value):
             self.client.set_tag(self.id, name, str(value)[:MAX_TAG_LENGTH])
             self.tags[name] = str(value)
+
+    def describe(self, markdown: str) -> None:
+        """Sets the run's description, unless a person has changed the one that dml wrote."""
+
+        def digest(text: str) -> str:
+            return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+        present, markdown = self.tags.get(DESCRIPTION_TAG), markdown[:MAX_TAG_LENGTH]
+        if not present or digest(present) == self.tags.get(DESCRIBED_TAG):
+            self.set_tag(DESCRIPTION_TAG, markdown)
+            self.set_tag(DESCRIBED_TAG, digest(markdown))
 
     def set_status(self, status: str, ended: float | None = None) -> None:
         """Gives the run MLflow's counterpart of a summary's status, and the time of its end."""

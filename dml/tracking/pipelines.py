@@ -6,6 +6,7 @@ from typing import Any
 
 from dml.config import flatten
 from dml.errors import TrainingError
+from dml.report import markdown
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.runs.summary import FolderSummary, PipelineSummary, Repeats, SeedGain, StageRecord
@@ -45,6 +46,8 @@ class PipelineSync:
             self._sent_statuses[record.folder] = status
         if summary.repeats:
             self._send_repeats(summary.repeats)
+        if summary.result:
+            self.parent.describe(markdown.of_delivery(summary.result))
         ended = None
         if summary.status != "running":
             ended = summary.ended or _times_of_stages(self._pipeline, summary, max)

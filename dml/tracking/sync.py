@@ -12,6 +12,7 @@ from typing import Any
 from dml.config import flatten
 from dml.config.schema import LENGTH_KEYS
 from dml.evaluation import figures
+from dml.report import markdown
 from dml.runs import history
 from dml.runs.checkpoint_files import MANIFEST
 from dml.runs.folder import RunFolder
@@ -29,6 +30,7 @@ from dml.tracking.experiments import open_experiment
 from dml.tracking.mlflow_run import MlflowRun, Point
 
 SENT_TAG = "dml.sent"  # the ending whose outcome a run has
+SHIP_TAG = "dml.ship"  # marks the best peer, and names it on the cohort's run
 HISTORY_TAG = "dml.history"  # how much of `history.jsonl` had been sent by then
 RECORDS_AT_ONCE = 20_000
 
@@ -153,7 +155,7 @@ class MlflowSync:
                     for file in filter(lambda file: file.exists(), files):
                         child.log_file(file, "checkpoint")
             if summary.status == "finished":
-                self._log_member(member, summary.steps, ended)
+                self._log_member(member, summary, ended)
             child.set_tag(SENT_TAG, ending)
         if summary.status == "finished":
             self._log_comparison(summary, ended)
@@ -166,18 +168,23 @@ class MlflowSync:
         self.parent.set_tag(HISTORY_TAG, json.dumps(self._position))
         self.parent.set_tag(SENT_TAG, ending)
 
-    def _log_member(self, member: MemberSummary, step: int, ended: float | None) -> None:
+    def _log_member(self, member: MemberSummary, summary: Summary, ended: float | None) -> None:
         """Logs the scores and the model of a finished member to its child run."""
         child = self._children[member.name]
-        if isinstance(member, SameTimeSummary):
-            step = member.steps
+        step = member.steps if isinstance(member, SameTimeSummary) else summary.steps
         metrics = _final_metrics(member) | {"best_step": member.best_step}
         metrics |= {f"test/{name}": value for name, value in _gain_metrics(member).items()}
         if isinstance(member, PeerSummary) and member.pruning:
             metrics |= {f"pruning/{name}": value for name, value in member.pruning}
         child.log_results(metrics, step, ended)
+        tags = {"dml.cohort": self.parent.name}
+        if member is summary.best_peer:
+            tags[SHIP_TAG] = "true"
+            child.set_tag(SHIP_TAG, "true")
         if not logged_model.is_logged(child):
-            logged_model.log(child, locate(f"{self._run}:{member.name}")[0], step)
+            name = f"{self.parent.name}-{member.name}"
+            details = logged_model.Details(name, tags, metrics, ended)
+            logged_model.log(child, locate(f"{self._run}:{member.name}")[0], step, details)
         template_net = self._run.model_file(f"{member.name}.template")
         child.mirror([template_net, self._run.alignment_sheet(member.name)])
 
@@ -202,6 +209,8 @@ class MlflowSync:
             rows.append({"name": model.name} | row)
         self.parent.log_results(metrics, summary.steps, ended)
         self._log_table("comparison", rows)
+        self.parent.set_tag(SHIP_TAG, summary.best_peer.name)
+        self.parent.describe(markdown.of_run(summary))
 
     def _log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
         """Logs a table to the parent run, but only once, since MLflow's `log_table` appends."""

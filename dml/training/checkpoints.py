@@ -9,6 +9,8 @@ A member's arrays have these keys, where NAME is a weight's name such as `stem_c
 
 `models.json` describes the models, so that they can be made from a checkpoint alone.
 
+A finished run keeps only `best` and `masks`, and its manifest then has `results_only`.
+
 Each checkpoint holds the best weights so far, so older ones can always be deleted. Batches,
 augmentation and dropout are functions of the seed and the step, and have no state to save.
 """
@@ -22,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from dml.errors import InputError, format_list
-from dml.runs.checkpoint_files import FORMAT, MANIFEST, MODELS, newest_checkpoint
+from dml.runs.checkpoint_files import FORMAT, MANIFEST, MODELS, RESULT_GROUPS, newest_checkpoint
 from dml.runs.folder import RunFolder
 from dml.training import checkpoint_format_1
 from dml.training.member import Member
@@ -79,7 +81,7 @@ def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, A
     for member in members:
         if member.name not in checkpoint.files:
             raise _changed(member, name, "the checkpoint has no member of that name")
-        _restore_member(member, checkpoint.arrays(member.name), manifest["format"], name)
+        _restore_member(member, checkpoint.arrays(member.name), manifest, name)
     if manifest["format"] == 1:
         checkpoint_format_1.add_task_loss(manifest["progress"])
     return manifest["step"], manifest["progress"]
@@ -90,14 +92,17 @@ def _folder_name(step: int) -> str:
 
 
 def _restore_member(
-    member: Member, arrays: dict[str, np.ndarray], format_number: int, checkpoint: str
+    member: Member, arrays: dict[str, np.ndarray], manifest: Mapping[str, Any], checkpoint: str
 ) -> None:
-    if format_number == 1:
+    if manifest["format"] == 1:
         try:
             arrays = checkpoint_format_1.with_names(arrays, member)
         except checkpoint_format_1.Mismatch as error:
             raise _changed(member, checkpoint, str(error)) from None
-    if difference := _difference(arrays, member.state()):
+    needed = member.state()
+    if manifest.get("results_only"):
+        needed = {key: array for key, array in needed.items() if key.startswith(RESULT_GROUPS)}
+    if difference := _difference(arrays, needed):
         raise _changed(member, checkpoint, difference)
     member.restore(arrays)
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from dml import data
 from dml.backend import Tensor, tf
@@ -66,6 +67,11 @@ class Evaluator:
         scored = self._classify(groups, split)
         return scored | self._retrieve(by_retrieval, split) if by_retrieval else scored
 
+    def log_probabilities(self, split: data.Split) -> list[np.ndarray]:
+        """Returns those of each model for a whole split, [n, classes], before any temperature."""
+        batches = (rows for _, rows in self._batches(self._log_probabilities, split))
+        return [np.concatenate(rows) for rows in zip(*batches, strict=True)]
+
     def _retrieve(self, groups: Groups, split: data.Split) -> dict[str, Scored]:
         batches = (rows for _, rows in self._batches(self._embeddings, split))
         embeddings = [np.concatenate(rows) for rows in zip(*batches, strict=True)]
@@ -77,6 +83,9 @@ class Evaluator:
     def _classify(self, groups: Groups, split: data.Split) -> dict[str, Scored]:
         by_batch = defaultdict(list)
         for labels, rows in self._batches(self._log_probabilities, split):
+            for index, model in enumerate(self._models):
+                if isinstance(model, Member) and model.temperature != 1:
+                    rows[index] = log_softmax(rows[index] / model.temperature, axis=1)
             for name, group in groups.items():
                 each = [rows[index] for index in group]
                 scores = ensemble_log_probabilities(each) if len(each) > 1 else each[0]

@@ -14,7 +14,7 @@ from dml.backend import Model, Tensor, Variable, keras, tf
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.card import Card
-from dml.models.network import for_serving, stage_ends
+from dml.models.network import calibrated, for_serving, stage_ends
 from dml.models.weights import rate_factors
 from dml.plan.plan import MemberPlan, Plan
 from dml.runs.folder import RunFolder
@@ -45,6 +45,7 @@ class Member:
         average: The moving average of its weights, if it keeps one.
         unpruned_bytes: What `compressed_bytes` gave before it was pruned.
         best: The weights that did best on validation data so far, as from `read_weights`.
+        temperature: Calibrates its saved model. It is 1 until training has ended.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Member:
         self.average = None
         if member.average:
             self.average = optim.MovingAverage(member.average, self._weights)
-        self.best = self.read_weights()
+        self.best, self.temperature = self.read_weights(), 1.0
         self.optimizer = self._build_optimizer(member.optimizer)
         net.prepare_for_training(member.optimizer.multipliers, plan.deterministic)
 
@@ -159,14 +160,17 @@ class Member:
         return arrays | _prefixed("best", dict(zip(self._weights, self.best, strict=True)))
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Takes on a state that has the keys and shapes of `state()`."""
+        """Takes on a state that has the shapes of `state()`, and at least its `best` weights."""
         for key, variable in self._variables().items():
-            variable.assign(arrays[key])
+            if key in arrays:
+                variable.assign(arrays[key])
         self.best = [arrays[f"best/{name}"] for name in self._weights]
 
     def model_bytes(self, index: int = 0) -> bytes:
         """Returns the `.keras` file of one of its networks, with the present weights."""
-        return keras_file.to_bytes(*self._served(index))
+        model, card = self._served(index)
+        card = card.model_copy(update={"temperature": self.temperature})
+        return keras_file.to_bytes(calibrated(model, self.temperature), card)
 
     @functools.cached_property
     def model_descriptions(self) -> dict[str, Any]:
@@ -254,5 +258,6 @@ def _card(member: MemberPlan, plan: Plan) -> Card:
         seed=plan.split_seed,
         fingerprint=dataset.fingerprint,
         frame=member.head,
+        embedding_views=plan.embedding_views,
         hold_out=dataset.spec.hold_out,
     )

@@ -33,12 +33,12 @@ def describe_peers(plan: Plan, cohort: Cohort) -> list[PeerSummary]:
 
 
 def score_peers(
-    plan: Plan, cohort: Cohort, best_steps: Mapping[str, int], predictions: PredictionsBySplit
+    plan: Plan, cohort: Cohort, saved: Mapping[str, dict[str, Any]], predictions: PredictionsBySplit
 ) -> list[PeerSummary]:
-    """Returns the peers with their metrics, and with their gains over their twins."""
+    """Returns the peers with their metrics, their gains and each member's entries in `saved`."""
 
     def scores(name: str) -> dict[str, Any]:
-        return {"best_step": best_steps[name]} | _metrics(predictions, name)
+        return saved[name] | _metrics(predictions, name)
 
     peers = []
     for peer, member in zip(describe_peers(plan, cohort), cohort.peers, strict=True):

@@ -16,7 +16,7 @@ from dml.evaluation.intervals import paired_gain
 from dml.plan import MemberPlan, Plan
 from dml.runs.events import Event, Listener, Saved, Started
 from dml.runs.folder import RunFolder
-from dml.runs.summary import Results, SameTimeSummary
+from dml.runs.summary import MemberSummary, Results, SameTimeSummary
 from dml.training.timed_step import PEERS
 from dml.training.towers import Towers
 from dml.training.trainer import Trainer
@@ -64,7 +64,7 @@ def fit(
             twin_correct = trainer.predictions["test"][name].correct
             gain, (low, high) = paired_gain(cohort_predictions[peer].correct, twin_correct)
             comparisons[peer] = SameTimeSummary(
-                **alone.peers[0].model_dump(include={"name", "best_step", "validation", "test"}),
+                **alone.peers[0].model_dump(include=set(MemberSummary.model_fields)),
                 gain=gain,
                 interval=(low, high),
                 steps=steps,

@@ -67,6 +67,7 @@ def summarise_stored(teacher: StoredTeacher, dataset: Dataset) -> TeacherSummary
         net=teacher.net,
         parameters=teacher.parameters,
         latency_ms=teacher.latency_ms,
+        latency_range_ms=teacher.latency_range_ms,
         **scores,
     )
 

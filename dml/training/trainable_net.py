@@ -94,6 +94,10 @@ class TrainableNet:
         """
         return read_outputs(self.networks[0](images, training=False))
 
+    def infer_as_saved(self, images: Tensor) -> Outputs:
+        """Runs the first network in inference mode and in float32, to time it."""
+        return read_outputs(self._float32_networks[0](images, training=False))
+
     def layer_losses(self) -> list[Tensor]:
         """Returns the losses that the layers of a user's net add, such as regularisers."""
         return [tf.cast(loss, tf.float32) for network in self.networks for loss in network.losses]

@@ -23,15 +23,14 @@ from dml.plan.time_budget import fitted_schedule
 from dml.runs.events import Listener, Progress, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Results
-from dml.training import checkpoints, memory, results
-from dml.training.alignment_sheet import alignment_sheet
+from dml.training import checkpoints, finishing, memory, results
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.feed import fed
 from dml.training.history import History, MetricAccumulator
 from dml.training.selection import replaces_kept
 from dml.training.teacher_passes import prepare_teachers
-from dml.training.teacher_validation import score_live, validate_teachers
+from dml.training.teacher_validation import validate_teachers
 from dml.training.tensorboard import TensorBoardWriter
 from dml.training.timed_step import TimedStep
 from dml.training.timer import RunTimer
@@ -336,35 +335,22 @@ class Trainer:
             self._save()
         self._require_unchanged(dataset.validation)
         self._require_unchanged(dataset.test)
-        for member in cohort.members:
-            member.write_weights(member.best)
-        self.predictions = predictions = {
-            name: self._evaluator(split)
-            for name, split in dataset.splits().items()
-            if name != "train"
-        }
-        if self._towers.is_chief:
-            for member, member_plan in zip(cohort.members, self.plan.members, strict=True):
-                member.save(self._run)
-                if member_plan.head.align:
-                    sheet = alignment_sheet(member, dataset.validation)
-                    self._run.alignment_sheet(member.name).write(sheet)
-        teachers = self._teachers
-        if teachers and dataset.test:
-            rows_at_once = self.plan.batch_size // self._micro_batches
-            tested = score_live(cohort.teachers, dataset.test, self._towers, rows_at_once)
-            teachers = [
-                t.model_copy(update={"test": tested[t.name].metrics()}) if t.name in tested else t
-                for t in teachers
-            ]
-        best_steps = {name: best["step"] for name, best in self._best_scores.items()}
+        run = self._run if self._towers.is_chief else None
+        steps = {name: best["step"] for name, best in self._best_scores.items()}
+        peers, ensemble, self.predictions = finishing.finish_members(
+            self.plan, cohort, self._evaluator, run, steps
+        )
+        rows_at_once = self.plan.batch_size // self._micro_batches
+        teachers = finishing.finish_teachers(
+            self._teachers, cohort, dataset, self._towers, rows_at_once
+        )
         return Results(
             steps=self.done,
             images_per_second=self.timer.images_per_second(),
             input_wait=self.timer.input_wait(),
-            peers=results.score_peers(self.plan, cohort, best_steps, predictions),
+            peers=peers,
             teachers=teachers,
-            ensemble=results.score_ensemble(cohort, predictions),
+            ensemble=ensemble,
         )
 
     def _check_finite(self, what: str, values: dict[str, float], step: int = 0) -> None:

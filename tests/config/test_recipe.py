@@ -3,8 +3,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+import dml
 from dml.config import recipe
 from dml.errors import InputError
+from dml.plan.blocks import Blocks
+from dml.plan.defaults import apply_data_defaults
 from tests.helpers import refusal, resolved
 
 CLEAN = "peers: [resnet8, resnet20]\noptimizer:\n  learning_rate: 0.001\n"
@@ -106,3 +109,20 @@ def test_a_resolved_config_is_a_recipe_for_itself(shapes):
     config, _ = resolved(data=str(shapes), peers=peers, augment="strong", baseline=True)
     again, _ = resolved(**read(yaml.safe_dump(config.model_dump(mode="json"))).model_dump())
     assert again == config
+
+
+@pytest.mark.parametrize(
+    ("keys", "images", "expected"),
+    [
+        ({}, 3_600, (60, "adamw", 0.3)),
+        ({}, 45_000, (30, "adamw", 0.024)),
+        ({"optimizer": {"learning_rate": 0.1}, "epochs": 5}, 500, (5, "adamw", 0.3)),
+        ({"optimizer": {"weight_decay": 1e-4}}, 500, (60, "adam", 1e-4)),
+        ({"optimizer": "adamw"}, 500, (60, "adamw", 0.004)),
+        ({"peers": [{"net": "resnet8", "init": "runs/earlier"}]}, 500, (30, "adam", 4e-5)),
+    ],
+)
+def test_the_length_and_the_optimizer_follow_the_number_of_images(keys, images, expected):
+    config = apply_data_defaults(dml.Config.parse({"peers": "resnet8"} | keys), images)
+    rule = Blocks.parse(config).optimizer
+    assert (config.epochs, rule.name, rule.weight_decay) == expected

@@ -227,7 +227,7 @@ def test_published_weights_are_converted_to_a_task_weight_of_one():
         ({"loss": "am"}, "mutual.kl", (1, 1, 0)),
         ({"transfer": "dkd"}, "mutual.dkd", (4, 0.1, "all")),
         ({"transfer": "dist"}, "mutual.dist", (4, 0.1, "all")),
-        ({"distill": "dkd"}, "distill.dkd", (4, 1, 3)),
+        ({"distill": "dkd"}, "distill.dkd", (4, 0.25, 1)),
         ({"distill": "dist"}, "distill.dist", (4, 2, 0)),
     ],
 )

@@ -1,12 +1,14 @@
+import base64
 import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dml
-from tests import helpers
+from tests import browser, helpers
 from tests.helpers import LINEAR, cli, train
 
 
@@ -36,7 +38,10 @@ def test_the_page_stands_alone_shows_the_run_and_is_logged(trained, shapes):
         dml.load(f"{trained.folder}:{n}").predict(shapes / "test") for n in ("big", "small")
     )
     agreement = np.mean([a["label"] == b["label"] for a, b in zip(first, second, strict=True)])
-    assert re.search(rf"big 100.0% {agreement:.1%} +small {agreement:.1%} 100.0%", page.text)
+    assert re.search(
+        rf"big +100.0% {agreement:.1%} +small +{agreement:.1%} 100.0%",
+        page.text.replace("ship", ""),
+    )
     client, parent, _ = helpers.mlflow_runs(trained.folder)
     assert "page.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
 
@@ -50,10 +55,104 @@ def test_a_thousand_classes_with_markup_in_their_names_stay_short_and_stay_text(
 
     page = Page(result.stdout.strip())
     assert "script" not in page.tags and "<script>alert(" in page.text
-    assert len(page.text) < 10_000 and len(page.addresses) == 3 + 24
+    assert len(page.text) < 10_000 and len(page.addresses) == 7 + 24
 
 
-def test_without_the_images_the_page_says_what_is_missing(shapes):
-    run = train(nets=LINEAR, data=shutil.copytree(shapes, "data"))
-    shutil.rmtree("data")
-    assert "need the run's images" in Page(cli("report", run.folder).stdout.strip()).text
+def test_the_page_opens_with_the_model_to_ship_and_runs_no_model(trained, monkeypatch):
+    monkeypatch.setattr("dml.serving.model.Model.__init__", None)
+    cli("report", trained.folder, "--out", "page.html")
+    text = " ".join(Page("page.html").text.split())
+
+    peers = trained.summary["peers"]
+    best = max(
+        peers, key=lambda peer: (peer["validation"]["accuracy"], -peer["validation"]["loss"])
+    )
+    file = Path(trained.folder, "models", f"{best['name']}.keras")
+    opening = text[text.index("Ship ") : text.index("Accuracy against size")]
+    assert opening.startswith(f"Ship {best['name']} ") and str(file) in opening
+    assert f"{best['validation']['accuracy']:.1%}" in opening
+    assert f"{100 * best['baseline']['gain']:+.1f} (" in opening
+    assert f"{file.stat().st_size / 1e3:.0f} kB" in opening
+    assert text.count(f"{best['name']} ship") == 3 and "ensemble: the 2 peers together" in text
+
+
+def test_coverage_is_what_predict_answers_at_that_threshold(shapes):
+    data = shutil.copytree(shapes, "data")
+    Path("data/test").rename("data/val")
+    run = train(nets=LINEAR, data=data, steps=2, average=0, optimizer={"schedule": "constant"})
+    text = " ".join(Page(cli("report", run.folder).stdout.strip()).text.split())
+
+    answers = dml.load(run).predict("data/val", threshold=0.7)
+    right = [Path(a["path"]).parent.name == a["label"] for a in answers if a["label"] != "unknown"]
+    assert 0 < len(right) < 45
+    assert f"0.7 {len(right) / 45:.1%} {np.mean(right):.1%}" in text
+    wrong = sum(
+        Path(a["path"]).parent.name != a["label"] for a in dml.load(run).predict("data/val")
+    )
+    assert f"It gets {wrong} of the 45 validation images wrong" in text
+
+
+def test_a_removed_photo_takes_neither_the_teacher_nor_the_mistakes_away(shapes, trained):
+    keys = {"teacher": trained.folder, "steps": 1, "optimizer": {"learning_rate": 1e-6}}
+    run = train(nets=LINEAR, data=shutil.copytree(shapes, "data"), **keys)
+    before = Page(cli("report", run.folder).stdout.strip())
+    worst = re.search(r"data/test/\w+/\d+\.png", before.text)[0]
+    Path(worst).unlink()
+
+    after = Page(cli("report", run.folder).stdout.strip())
+    assert "student" in after.text and f"from {trained.folder}" in after.text
+    assert worst in after.text and after.text.count("The image is gone") == 1
+    assert len(after.addresses) == len(before.addresses) - 1
+
+
+def test_runs_with_one_folder_name_and_other_splits_are_kept_apart(shapes):
+    for seed, out in enumerate(("monday/run", "friday/run")):
+        train(nets=LINEAR, data=shapes, seed=seed, out=out)
+    cli("report", "monday/run", "friday/run", "--out", "page.html")
+    text = " ".join(Page("page.html").text.split())
+    assert "Ship linear-0 of monday/run" in text and "Ship linear-0 of friday/run" in text
+    assert Path("page.html").read_text().count("Validation accuracy against parameters") == 2
+
+
+@browser.needs_chromium
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_layout_in_a_browser(trained, width):
+    cli("report", trained.folder, "--out", "page.html")
+    with browser.opened(Path("page.html").absolute().as_uri(), width) as page:
+        browser.assert_readable(page)
+        assert page.locator(".decision").bounding_box()["y"] < 200
+        charts = page.locator(".chart").all()
+        assert len(charts) == 6
+        for chart in charts:
+            svg = base64.b64decode(chart.get_attribute("src").partition(",")[2]).decode()
+            scale = chart.bounding_box()["width"] / float(re.search(r'viewBox="0 0 (\S+)', svg)[1])
+            assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", svg))) >= 12
+
+
+@browser.needs_chromium
+def test_a_right_to_left_name_does_not_pull_its_probability_across():
+    images = np.random.default_rng(0).integers(0, 256, (80, 4, 4), np.uint8)
+    run = train(nets=LINEAR, data={"x": images, "y": np.array(["ورد", "שושן"]).repeat(40)})
+    with browser.opened(Path(cli("report", run.folder).stdout.strip()).as_uri()) as page:
+        assert page.locator("figcaption").first.evaluate("""caption => {
+            const name = caption.querySelectorAll("bdi")[1], after = new Range();
+            after.selectNode(name.nextSibling);
+            return after.getBoundingClientRect().left >= name.getBoundingClientRect().right - 1;
+        }""")
+
+
+def test_mlflow_has_the_verdict_and_models_that_can_be_told_apart(trained):
+    client, parent, children = helpers.mlflow_runs(trained.folder)
+    best = dml.load(trained).name
+    peer = next(peer for peer in trained.summary["peers"] if peer["name"] == best)
+    description = parent.data.tags["mlflow.note.content"]
+    assert description.startswith(f"**Ship {best}**") and parent.data.tags["dml.ship"] == best
+    assert re.search(
+        rf"\| {best} \(ship\) .* {peer['test']['accuracy']:.1%} .*gain \|", description
+    )
+    assert [name for name, child in children.items() if "dml.ship" in child.data.tags] == [best]
+
+    model = client.get_logged_model(children[best].data.tags["dml.model"].removeprefix("models:/"))
+    assert (model.name, model.params["net"]) == (f"run-{best}", peer["net"])
+    assert {m.key: m.value for m in model.metrics}["test/accuracy"] == peer["test"]["accuracy"]
+    assert len(client.get_metric_history(children[best].info.run_id, "test/accuracy")) == 1

@@ -207,3 +207,17 @@ def test_refusals(people, arguments, message):
     words = [word.replace("\t", " ") for word in arguments.split(" ")]
     common = ["--nets", PLAIN, "--data", people, "--tracking-uri", "none"]
     assert message in refusal("train", *common, *words)
+
+
+def test_embedding_views_join_the_embeddings_of_every_orientation(people):
+    data = {"source": people, "hold_out": "identities", "orientations": 8}
+    plain, joined = (
+        dml.load(helpers.train(nets=helpers.PLAIN, data=data, loss="cosine", embedding_views=views))
+        for views in (1, 8)
+    )
+    images = np.random.default_rng(0).integers(0, 256, (5, 12, 12, 1), np.uint8)
+    views = [np.rot90(side, k, (1, 2)) for side in (images, images[:, ::-1]) for k in range(4)]
+    cosines = np.mean([(rows := plain.embeddings(view)) @ rows.T for view in views], axis=0)
+    np.testing.assert_allclose((rows := joined.embeddings(images)) @ rows.T, cosines, atol=1e-5)
+    with pytest.raises(dml.InputError, match=r"Set data\.orientations=4"):
+        helpers.train(nets=helpers.PLAIN, data=people, embedding_views=4)

@@ -69,8 +69,7 @@ def test_the_check_finds_ops_that_only_the_host_has():
 @pytest.mark.parametrize("loss", losses.TASK_LOSSES)
 def test_task_losses(loss, people):
     block = {loss: {}} | ({"softmax": {}} if loss in ("center", "island", "norm") else {})
-    sampler = {"name": "episodes", "ways": 4, "shots": 2} if loss == "prototype" else {}
-    assert not host_ops(nets=MAPS, data=people, loss=block, sampler=sampler)
+    assert not host_ops(nets=MAPS, data=people, loss=block)
 
 
 @pytest.mark.slow

@@ -11,8 +11,9 @@ from dml.config.schema import split_commas
 from dml.data.layouts import locate
 from dml.paths import require_utf8
 from dml.serving.limits import Limits
+from dml.teachers.backbone import DEFAULT_BACKBONE
 
-DEFAULT_TEACHER = "hf://facebook/dinov2-small"
+DEFAULT_TEACHER = DEFAULT_BACKBONE
 DEFAULT_MAX_SIZE = 1e6  # where there is no limit at all
 NO_TEACHER = "none"
 

@@ -12,15 +12,16 @@ from dml.backend import Model, keras
 from dml.data import Dataset
 from dml.errors import InputError, cause_text
 from dml.models.card import Card, HeadSpec
-from dml.models.network import build_network, for_serving, stage_ends
+from dml.models.network import build_network, calibrated, for_serving, stage_ends
 from dml.private_api import all_layers
 from dml.runs.storage import LocalPath
-from dml.serving.formats import tflite_file
+from dml.serving.formats import phone, tflite_file
 from dml.serving.model import Model as ServedModel
 
 logger = logging.getLogger(__name__)
 
 BYTES_PER_CHANNEL = 20  # at least, for the scales and the bias of a quantised output channel
+TRIAL_TEMPERATURE = 0.5  # any but 1 adds the layer that a trained model has
 SPARE_BYTES = 1000  # for what a trained file's card has more
 
 
@@ -49,7 +50,7 @@ def trial_export(
     """Exports the net for images of `size`, or returns None if it is plainly over `max_size`."""
     began, shape = clock.now(), (*size, dataset.shape[2])
     network = build_network(net, shape, len(dataset.classes), HeadSpec())
-    model = for_serving(network)
+    model = calibrated(for_serving(network), TRIAL_TEMPERATURE)
     if max_size and _least_bytes(model) > max_size:
         return None
     logger.log(logs.PROGRESS, "Measuring {} at {}x{} as an int8 file.".format(net, *size))
@@ -72,10 +73,10 @@ def trial_export(
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            tflite_file.int8_variants(model, card, calibration) as variants,
+            tflite_file.int8_variants(phone.classifier_of(model), card, calibration) as variants,
         ):
             for content in variants:
-                tflite_file.save(content, card, path := Path(folder, "trial.tflite"))
+                phone.save(content, card, path := Path(folder, "trial.tflite"))
                 file = ServedModel([LocalPath(path)])
                 sizes.append(file.bytes + SPARE_BYTES)
                 latencies.append(file.latency_ms())

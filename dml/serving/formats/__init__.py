@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dml.errors import InputError
 from dml.models.card import Card
-from dml.serving.formats import keras_file, onnx_file, saved_model, tflite_file
+from dml.serving.formats import keras_file, onnx_file, phone, saved_model, tflite_file
 from dml.serving.formats.base import Format, Int8Format
 
 FORMATS: dict[str, Format] = {
@@ -16,6 +16,7 @@ FORMATS: dict[str, Format] = {
     "savedmodel": saved_model,
     "onnx": onnx_file,
     "tflite": tflite_file,
+    "phone": phone,
 }
 
 

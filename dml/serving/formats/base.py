@@ -10,7 +10,7 @@ from dml.backend import Model
 from dml.models.card import Card
 
 # From uint8 images [batch, *card.shape] to `probabilities` [batch, classes] and `embedding`
-# [batch, d]. It may also give `logits`, which are then preferred to the probabilities.
+# [batch, d]. It may lack the embedding, and may also give `logits`, which are then preferred.
 Runtime = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 

@@ -11,7 +11,7 @@ from dml.backend import Model, keras, tf
 from dml.config import plugins
 from dml.errors import InputError, cause_text
 from dml.models.card import Card, add_to_zip, read_from_zip
-from dml.models.network import build_network, for_serving
+from dml.models.network import build_network, calibrated, final_logits, for_serving
 from dml.paths import naming_a_full_disk
 from dml.serving.formats.base import Runtime
 
@@ -71,7 +71,7 @@ def opened(
             ) from error
     classes = len(card.classes)
     network = build_network(card.net, card.shape, classes, card.frame, image_size=card.image_size)
-    model = for_serving(network)
+    model = calibrated(for_serving(network), card.temperature)
     load_weights(model)
     return model
 
@@ -79,7 +79,7 @@ def opened(
 def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     """Compiles the model. It also gives `logits`, which do not underflow as probabilities do."""
     model = load(path, card, allow_code)
-    model = keras.Model(model.input, {**model.output, "logits": model.get_layer("logits").output})
+    model = keras.Model(model.input, {**model.output, "logits": final_logits(model)})
     function = as_tf_function(model, card)
     return lambda images: {name: tensor.numpy() for name, tensor in function(images).items()}
 

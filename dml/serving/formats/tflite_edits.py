@@ -1,6 +1,8 @@
-"""Two changes to a quantised TensorFlow Lite model, for which the converter has no option."""
+"""Changes to a TensorFlow Lite model, for which the converter has no option."""
 
 from typing import Any
+
+import numpy as np
 
 
 def edited(content: bytes) -> bytes:
@@ -15,6 +17,20 @@ def edited(content: bytes) -> bytes:
         for index, tensor in enumerate(graph.tensors):
             if index not in ends:  # the converter's names are a twentieth of a small file
                 tensor.name = str(index).encode()
+    return flatbuffer_utils.convert_object_to_bytearray(model)
+
+
+def with_buffer(content: bytes, name: str, data: bytes) -> bytes:
+    """Returns the model with one more entry in its list of metadata."""
+    from tensorflow.lite.python import schema_py_generated as schema
+    from tensorflow.lite.tools import flatbuffer_utils
+
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+    buffer, entry = schema.BufferT(), schema.MetadataT()
+    buffer.data = np.frombuffer(data, np.uint8)
+    entry.name, entry.buffer = name, len(model.buffers)
+    model.buffers.append(buffer)
+    model.metadata = [*(model.metadata or []), entry]
     return flatbuffer_utils.convert_object_to_bytearray(model)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -31,8 +32,7 @@ MAX_TURN = 0.02  # 1 less the mean cosine between an embedding and its int8 form
 
 def write(model: Model, card: Card, path: Path) -> None:
     """Converts the model to builtin float ops."""
-    with _converters(model, card) as new_converter:
-        save(_convert(new_converter()), card, path)
+    save(converted(model, card), card, path)
 
 
 def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) -> None:
@@ -41,26 +41,32 @@ def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) ->
     One fixed range for a whole tensor ruins nets whose channels differ much in size, such as
     pretrained MobileNets. Where it does, the ranges are left to be found when the file runs.
     """
+    save(quantised(model, card, calibration), card, path)
+
+
+def converted(model: Model, card: Card) -> bytes:
+    """Returns the model as builtin float ops, without its card."""
+    with _converters(model, card) as new_converter:
+        return _convert(new_converter())
+
+
+def quantised(model: Model, card: Card, calibration: np.ndarray) -> bytes:
+    """Returns the model in int8, without its card. It need not have an embedding."""
     images = calibration[:: max(len(calibration) // CHECKED_IMAGES, 1)]
     batches = np.array_split(images, -(-len(images) // 16))
     outputs = [model(batch, training=False) for batch in batches]
-    expected, embeddings = (
-        np.concatenate([output[name] for output in outputs])
-        for name in ("probabilities", "embedding")
-    )
+    expected = {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
 
     def harm(content: bytes) -> float:
         """Returns how far a file's answers are from the model's. Up to 1 is acceptable."""
-        answers = _runtime(content, card)(images)
-        actual = answers["probabilities"]
-        turn = (
-            np.mean(
-                (l2_normalise(answers["embedding"]) - l2_normalise(embeddings)) ** 2, axis=0
-            ).sum()
-            / 2
-        )
-        changed = np.mean(actual.argmax(axis=1) != expected.argmax(axis=1))
-        shift = np.abs(actual - expected).sum(axis=1).mean() / 2
+        actual = _runtime(content, card)(images)
+        before, after = expected["probabilities"], actual["probabilities"]
+        changed = np.mean(after.argmax(axis=1) != before.argmax(axis=1))
+        shift = np.abs(after - before).sum(axis=1).mean() / 2
+        turn = 0.0
+        if "embedding" in expected:
+            moves = l2_normalise(actual["embedding"]) - l2_normalise(expected["embedding"])
+            turn = np.square(moves).sum(axis=1).mean() / 2
         return float(max(changed / MAX_CHANGED_LABELS, shift / MAX_SHIFT, turn / MAX_TURN))
 
     with int8_variants(model, card, calibration) as variants:
@@ -73,7 +79,7 @@ def write_int8(model: Model, card: Card, path: Path, calibration: np.ndarray) ->
                     f"Fixed int8 ranges for its activations would harm {card.name}, so the file "
                     "has int8 weights and finds the ranges as it runs."
                 )
-    save(content, card, path)
+    return content
 
 
 @contextlib.contextmanager
@@ -98,20 +104,24 @@ def save(content: bytes, card: Card, path: Path) -> None:
 
 
 def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
-    """Opens the file in the TensorFlow Lite interpreter, on one thread."""
+    """Opens the file in LiteRT, on one thread."""
     try:
         return _runtime(path.read_bytes(), card)
     except (ValueError, RuntimeError) as error:
-        raise InputError(f"TensorFlow Lite cannot open {path}: {cause_text(error)}.") from error
+        raise InputError(f"LiteRT cannot open {path}: {cause_text(error)}.") from error
 
 
 def _runtime(content: bytes, card: Card) -> Runtime:
+    from ai_edge_litert.interpreter import Interpreter
+
+    one_at_a_time = threading.Lock()  # the interpreter has one set of tensors
     with _quiet():
-        serve = tf.lite.Interpreter(model_content=content, num_threads=1).get_signature_runner()
+        serve = Interpreter(model_content=content, num_threads=1).get_signature_runner()
         serve(images=np.zeros((1, *card.shape), np.uint8))
 
     def run(images: np.ndarray) -> dict[str, np.ndarray]:
-        outputs = [serve(images=image[None]) for image in images]
+        with one_at_a_time:
+            outputs = [serve(images=image[None]) for image in images]
         return {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
 
     return run

@@ -1,0 +1,180 @@
+"""Audits a data set: gets a teacher's features of all its images, and runs every check on them."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dml import data, hardware, logs, teachers
+from dml.audit import similar
+from dml.audit.labels import LabelModel
+from dml.config import Data, Teacher
+from dml.data.images import ImageSource
+from dml.evaluation.similarity import l2_normalise
+from dml.nets import hub
+from dml.teachers.backbone import MIN_DEFAULT_SIDE
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+TO_LABEL = 48
+IMAGES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class AuditedImage:
+    """One image, with the name of its class unless it is unlabelled.
+
+    Attributes:
+        part: The part of the source that it lies in, such as `train`, `test` or `unlabelled`.
+    """
+
+    split: data.Split
+    index: int
+    part: str
+    label: str | None
+
+    @property
+    def path(self) -> str:
+        return self.split.name(self.index)
+
+    @property
+    def source(self) -> ImageSource:
+        return self.split.stored(self.index)
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An image with the class that the model gives it, and that class's probability."""
+
+    image: AuditedImage
+    suggested: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    """All findings. Each list starts with what most deserves a look."""
+
+    source: str
+    teacher: str
+    labelled: int
+    unlabelled: int
+    label_issues: list[Suggestion]
+    duplicates: list[list[AuditedImage]]
+    outliers: list[tuple[AuditedImage, float]]
+    to_label: list[Suggestion]
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns what `dml audit --json` prints."""
+
+        def entry(suggestion: Suggestion, **more: object) -> dict[str, Any]:
+            guess = {"suggested": suggestion.suggested, "confidence": suggestion.confidence}
+            return {"path": suggestion.image.path} | more | guess
+
+        return {
+            "format": FORMAT,
+            "teacher": self.teacher,
+            "suggestions": "model-labelled",
+            "images": {"labelled": self.labelled, "unlabelled": self.unlabelled},
+            "label_issues": [entry(issue, label=issue.image.label) for issue in self.label_issues],
+            "duplicates": [[image.path for image in group] for group in self.duplicates],
+            "outliers": [
+                {"path": image.path, "label": image.label, "distance": distance}
+                for image, distance in self.outliers
+            ],
+            "to_label": [entry(suggestion) for suggestion in self.to_label],
+        }
+
+
+def audit(source: str, unlabelled: str | None, teacher: str, allow_code: bool) -> Audit:
+    """Checks all labelled images of a source, whichever split they are in.
+
+    Args:
+        source: Anything that `--data` takes.
+        unlabelled: More images, without labels.
+        teacher: The model whose embeddings are the features. They are kept in the cache.
+        allow_code: Whether a teacher that would run code may be opened.
+    """
+    block = teachers.resolve(Teacher(path=teacher, name="teacher", views=1), [])
+    with logs.quiet():  # the splits and the size that a run would get are of no concern here
+        dataset = data.prepare(Data(source=source, unlabelled=unlabelled), 0, need_test=False)
+        own_parts = dataset.located.read()
+    for name, reason in (item for part in own_parts.values() for item in part.skipped.items()):
+        logger.warning(f"{name} is left out. {reason}")
+    if hub.is_hub_name(block.path):
+        block = block.model_copy(update={"image_size": dataset.size_for(MIN_DEFAULT_SIDE)})
+    work = teachers.TeacherPass(block, dataset, 0, allow_code, needs_classes=False)
+
+    splits = dataset.splits() | ({"unlabelled": dataset.unlabelled} if dataset.unlabelled else {})
+    images = [
+        AuditedImage(split, index, "unlabelled", None)
+        if name == "unlabelled"
+        else AuditedImage(
+            split, index, name if name in own_parts else "train", dataset.classes[label]
+        )
+        for name, split in splits.items()
+        for index, label in enumerate(split.labels.tolist())
+    ]
+    features = np.concatenate([work.embeddings(split) for split in splits.values()], dtype="f4")
+    thumbnails = np.concatenate([_thumbnails(split) for split in splits.values()])
+    labels = np.concatenate([split.labels for split in dataset.splits().values()])
+    findings = examine(images, features, thumbnails, labels, dataset.classes)
+    return Audit(dataset.spec.source, teacher, len(labels), len(images) - len(labels), **findings)
+
+
+def examine(
+    images: list[AuditedImage],
+    features: np.ndarray,
+    thumbnails: np.ndarray,
+    labels: np.ndarray,
+    classes: list[str],
+) -> dict[str, Any]:
+    """Returns the four lists of an `Audit`. The labelled images come first in `images`."""
+    logger.log(logs.PROGRESS, f"Comparing {len(images):,} images.")
+    count, units = len(labels), l2_normalise(features)
+    model = LabelModel(features[:count], labels)
+    verdicts = model.verdicts()
+    groups = similar.duplicate_groups(thumbnails, units)
+    rows, distances = similar.outliers(units[:count])
+    has_label = {row for group in groups if group[0] < count for row in group.tolist()}
+    candidates = np.array([row for row in range(count, len(images)) if row not in has_label], int)
+    return {
+        "label_issues": [
+            Suggestion(
+                images[row], classes[verdicts.suggested[row]], float(verdicts.confidence[row])
+            )
+            for row in verdicts.likely_wrong()
+        ],
+        "duplicates": [[images[row] for row in group] for group in groups],
+        "outliers": [(images[row], float(d)) for row, d in zip(rows, distances, strict=True)],
+        "to_label": [
+            Suggestion(images[row], classes[scores.argmax()], float(scores.max()))
+            for row in _least_sure(model, features, units, candidates)
+            for scores in model.probabilities(features[[row]])
+        ],
+    }
+
+
+def _least_sure(
+    model: LabelModel, features: np.ndarray, units: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Returns those of `rows` whose two most probable classes lie closest together."""
+    if not len(rows):
+        return rows
+    margins = [
+        np.diff(np.partition(model.probabilities(features[part]), -2, axis=1)[:, -2:]).ravel()
+        for part in np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
+    ]
+    return rows[similar.varied_picks(np.concatenate(margins), units[rows], TO_LABEL)]
+
+
+def _thumbnails(split: data.Split) -> np.ndarray:
+    shape = (similar.THUMBNAIL_SIDE, similar.THUMBNAIL_SIDE, 3)
+    small = split.prepared_as(data.Preprocessing(shape, "stretch", split.preprocessing.pixel_range))
+    parts = np.split(np.arange(len(split)), range(IMAGES_AT_ONCE, len(split), IMAGES_AT_ONCE))
+    reading = data.prefetched(lambda i: small.read(parts[i]), range(len(parts)), hardware.cores())
+    with closing(reading):
+        return np.concatenate(list(reading))

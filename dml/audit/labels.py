@@ -1,0 +1,107 @@
+"""Finds labels that the other images speak against, by out-of-fold predictions.
+
+A linear head predicts each image without having seen it. A second head is then fitted without the
+images that the first disputed. Its scores and the given labels decide a temperature and a rate of
+label noise, and Bayes's rule then gives the probability of each class in spite of the label.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+
+from dml.teachers.head import LinearHead
+
+MIN_DOUBT = 0.8  # the probability that a label is wrong, from which it is reported
+MAX_FITTED_SCORES = 2 * 10**6  # images times classes
+SCORES_AT_ONCE = 10**7
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What the other images say of each label. Every attribute has shape [n].
+
+    Attributes:
+        suggested: The most probable class besides the label.
+        confidence: Its probability.
+        doubt: The probability that the label is wrong.
+    """
+
+    suggested: np.ndarray
+    confidence: np.ndarray
+    doubt: np.ndarray
+
+    def likely_wrong(self) -> np.ndarray:
+        """Returns the positions of the labels to check, the surest first."""
+        rows = np.flatnonzero(self.doubt >= MIN_DOUBT)
+        return rows[np.argsort(-self.confidence[rows], kind="stable")]
+
+
+class LabelModel:
+    """A classifier that allows for wrong labels, with out-of-fold scores for its own images.
+
+    Args:
+        features: Those of the labelled images, [n, d].
+        labels: Their classes, [n]. Each class from 0 to the largest must occur.
+    """
+
+    def __init__(self, features: np.ndarray, labels: np.ndarray) -> None:
+        self._features, self._labels, self._counts = features, labels, np.bincount(labels)
+        self._fit_head(np.ones(len(labels), bool))
+        agreed = np.concatenate([self._scores(r).argmax(1) == labels[r] for r in self._chunks()])
+        # A class that is mostly disputed is hard and not mislabelled, and the head needs it.
+        is_hard = np.bincount(labels, agreed) < np.maximum(self._counts / 3, 2)
+        self._fit_head(agreed | is_hard[labels])
+        self._scale, self._noise = self._fit_noise()
+
+    def verdicts(self) -> Verdicts:
+        """Judges every label. That of an image which is alone in its class is never doubted."""
+        parts = []
+        for rows in self._chunks():
+            labels, each = self._labels[rows], np.arange(len(rows))
+            posterior = self._joint(self._scores(rows), labels, self._scale, self._noise)
+            posterior /= posterior.sum(axis=1, keepdims=True)
+            doubt = np.where(self._counts[labels] > 1, 1 - posterior[each, labels], 0)
+            posterior[each, labels] = -1
+            parts.append((posterior.argmax(axis=1), posterior.max(axis=1), doubt))
+        return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        """Returns the class probabilities [b, classes] of other images."""
+        return softmax(self._scale * self._head.logits(features), axis=1)
+
+    def _fit_head(self, kept: np.ndarray) -> None:
+        self._kept, self._places = kept, np.cumsum(kept) - 1
+        self._head = LinearHead(self._features[kept], self._labels[kept])
+
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the logits of some images, each from a head that was not fitted to it."""
+        logits, kept = self._head.logits(self._features[rows]), self._kept[rows]
+        logits[kept] = self._head.logits(self._features[rows[kept]], self._places[rows[kept]])
+        return logits
+
+    def _joint(
+        self, logits: np.ndarray, labels: np.ndarray, scale: float, noise: float
+    ) -> np.ndarray:
+        """Returns P(class and given label) [b, classes], if a wrong label is any other alike."""
+        is_label = np.arange(logits.shape[1]) == labels[:, None]
+        likelihood = np.where(is_label, 1 - noise, noise / (logits.shape[1] - 1))
+        return softmax(scale * logits, axis=1) * likelihood
+
+    def _fit_noise(self) -> tuple[float, float]:
+        """Returns the factor of the logits and the noise rate that make the labels most likely."""
+        count = max(MAX_FITTED_SCORES // len(self._counts), 100)
+        rows = np.sort(np.random.default_rng(0).permutation(len(self._labels))[:count])
+        logits, labels = self._scores(rows), self._labels[rows]
+
+        def loss(values: np.ndarray) -> float:
+            joint = self._joint(logits, labels, np.exp(values[0]), expit(values[1]))
+            return -np.log(joint.sum(axis=1)).mean()
+
+        log_scale, log_odds = minimize(loss, (-0.5, -3), bounds=[(-5, 0), (-7, -0.5)]).x
+        return float(np.exp(log_scale)), float(expit(log_odds))
+
+    def _chunks(self) -> list[np.ndarray]:
+        size = int(np.clip(SCORES_AT_ONCE // len(self._counts), 1, 4096))
+        return np.split(np.arange(len(self._labels)), range(size, len(self._labels), size))

@@ -1,0 +1,45 @@
+"""Temperature scaling (Guo et al. 2017), and what a threshold on the probability then buys."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from dml.evaluation.classify import Predictions
+
+MAX_FACTOR = 5  # by which a temperature may sharpen or soften
+MAX_SCORES = 10**7  # images times classes, that a temperature is fitted on
+
+
+class Coverage(NamedTuple):
+    """The share of the images that reach a threshold, and the accuracy on those, if any do."""
+
+    threshold: float
+    answered: float
+    accuracy: float | None
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the divisor of logits [n, classes] that makes the labels [n] most likely.
+
+    Each label is doubted by 1/(n + 2), as in Platt 1999. Without that, a few images that are all
+    classified correctly would make the model certain of everything.
+    """
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    doubt = 1 / (len(labels) + 2)
+
+    def loss(log_temperature: float) -> float:
+        log_probabilities = log_softmax(logits / np.exp(log_temperature), axis=1)
+        of_labels = log_probabilities[np.arange(len(labels)), labels]
+        return -((1 - doubt) * of_labels.mean() + doubt * log_probabilities.mean())
+
+    reach = np.log(MAX_FACTOR)
+    return float(np.exp(minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))
+
+
+def coverage(predictions: Predictions, threshold: float) -> Coverage:
+    """Measures a model that answers only where its probability is at least `threshold`."""
+    answered = predictions.confidence >= threshold
+    accuracy = float(predictions.correct[answered].mean()) if answered.any() else None
+    return Coverage(threshold, float(answered.mean()), accuracy)

@@ -1,0 +1,48 @@
+"""The results of a run or a pipeline in Markdown, for the description of its MLflow run."""
+
+import re
+from collections.abc import Sequence
+
+from dml.config.quantities import size_text
+from dml.report import delivery
+from dml.report.tables import gain_sentences, gain_text, percent, selection_metric, verdict
+from dml.runs.summary import Delivery, PeerSummary, Scores, Summary
+
+MAX_ROWS = 25  # MLflow takes 5,000 characters
+
+
+def of_run(summary: Summary) -> str:
+    """Returns which model to ship, and a table of all with each peer's gain and its verdict."""
+    best, (key, title) = summary.best_peer, selection_metric(summary)
+    models: list[tuple[str, Scores]] = [(f"{best.name} (ship)", best)]
+    models += [(member.name, member) for member in summary.members if member is not best]
+    if summary.ensemble:
+        models.append(("all (ensemble)", summary.ensemble))
+    models += [(f"{teacher.name} (teacher)", teacher) for teacher in summary.teachers]
+    rows = []
+    for name, model in models[:MAX_ROWS]:
+        scores = [percent(s[key]) if key in s else "" for s in (model.validation, model.test)]
+        size = getattr(model, "size_bytes", None)
+        twin = model.baseline if isinstance(model, PeerSummary) else None
+        gain = [gain_text(twin), verdict(twin)] if twin else ["", ""]
+        rows.append([name, *scores, size_text(size) if size else "", *gain])
+    titles = ["model", f"validation {title}", f"test {title}", "file", "gain (95%)", "verdict"]
+    why = f"chosen by its validation {title}. {' '.join(gain_sentences(best))}"
+    return f"**Ship {_text(best.name)}**, {_text(why)}\n\n{_table(titles, rows)}"
+
+
+def of_delivery(delivered: Delivery) -> str:
+    """Returns what a `deliver` stage shipped, and the models that competed."""
+    table = _table(delivery.Row._fields, delivery.rows(delivered))
+    text = _text(" ".join(delivery.sentences(delivered)))
+    return f"**Ship {_text(delivered.file)}**\n\n{table}\n\n{text}"
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [list(titles), ["---"] * len(titles), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _text(text: str) -> str:
+    """Writes each character that Markdown or HTML would act on as a character reference."""
+    return re.sub(r"[\\`*_\[\]<>&|~\n\r]", lambda match: f"&#{ord(match[0])};", text)

@@ -1,0 +1,55 @@
+"""Renders the HTML pages. Each is one file, with its pictures inside."""
+
+import base64
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from dml.config.quantities import size_text
+from dml.data.images import ImageSource, open_image
+from dml.data.pixel_range import PixelRange
+from dml.errors import InputError
+from dml.paths import escaped
+from dml.report.tables import gain_text, percent, verdict
+from dml.runs.storage import StoragePath, storage_path
+
+PICTURE_SIDE = 200
+
+
+def page_file(name: str) -> StoragePath:
+    """Returns the file that a user has named for a page, and refuses one that is no HTML file."""
+    file = storage_path(name)
+    if not file.name.lower().endswith((".html", ".htm")):
+        raise InputError(f"The name of the page must end in .html, unlike {file}.")
+    return file
+
+
+def render(template: str, **values: Any) -> bytes:
+    """Returns a page. Every value is escaped, so users' names stay text."""
+    loader = jinja2.PackageLoader("dml.report", ".")
+    templates = jinja2.Environment(loader=loader, autoescape=True)
+    templates.filters |= {"percent": percent, "gain": gain_text, "verdict": verdict}
+    templates.filters |= {"size": size_text, "commas": "{:,}".format, "relative": _relative}
+    return escaped(templates.get_template(template).render(**values)).encode()
+
+
+def picture(source: ImageSource, pixel_range: PixelRange | None) -> str:
+    """Returns a small copy of a whole, upright image as a data URI. Tiny ones stay exact."""
+    image = open_image(source, PICTURE_SIDE, pixel_range).copy()
+    kind = "png" if max(image.size) <= PICTURE_SIDE / 3 else "jpeg"
+    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    image.save(buffer := io.BytesIO(), kind)
+    return data_uri(buffer.getvalue(), f"image/{kind}")
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    """Returns a file as text that can be the `src` of an image in a page."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _relative(text: str) -> str:
+    """Shortens the path in a text to one from the current folder, if it lies below that."""
+    return re.sub(f"(^| ){re.escape(str(Path.cwd()))}/", r"\1", text)

@@ -1,0 +1,144 @@
+"""The HTTP server of `dml serve`, which answers with one model."""
+
+import asyncio
+import contextlib
+import importlib.resources
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import numpy as np
+import uvicorn
+from fastapi import FastAPI, HTTPException, Query, Request
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel
+
+from dml import hardware
+from dml.data.decoding import ImageTooLarge
+from dml.errors import InputError
+from dml.serving.labelling import Labelling
+from dml.serving.model import Model
+from dml.serving.uploads import MAX_BODY_BYTES, MAX_IMAGES, read_images
+
+MAX_PIXELS = 64_000_000  # of one image
+MAX_CONNECTIONS = 128  # beyond which the answer is 503, so that waiting bodies cannot fill memory
+DEFAULT_TOP_K = 5
+
+_FILE = {"type": "string", "format": "binary"}
+_FILES = {"type": "object", "properties": {"images": {"type": "array", "items": _FILE}}}
+_TAKES_IMAGES: dict[str, Any] = {
+    "openapi_extra": {
+        "requestBody": {
+            "required": True,
+            "content": {"image/*": {"schema": _FILE}, "multipart/form-data": {"schema": _FILES}},
+        }
+    },
+    "responses": {
+        400: {"description": "There is no image, or one is broken."},
+        413: {
+            "description": f"The request has over {MAX_BODY_BYTES // 10**6} MB or {MAX_IMAGES} "
+            f"images, or an image has over {MAX_PIXELS:,} pixels."
+        },
+    },
+}
+
+
+class Choice(BaseModel):
+    """A class with its probability."""
+
+    label: str
+    probability: float
+
+
+class Prediction(Choice):
+    """The answer for one image, with the most probable classes in order."""
+
+    top: list[Choice]
+
+
+class Embedding(BaseModel):
+    """A vector of unit length for one image."""
+
+    embedding: list[float]
+
+
+def create_app(model: Model) -> FastAPI:
+    """Returns the application. Images are decoded and run in threads, one for each core."""
+    app = FastAPI(title="dml", summary=f"Serves the model {model.name}.", redoc_url=None)
+    threads = ThreadPoolExecutor(hardware.cores(), thread_name_prefix="dml-serve")
+    page = importlib.resources.files("dml.serving").joinpath("server.html").read_text("utf-8")
+    embeds = model.embeds  # this first call also warms the model up
+
+    async def respond(request: Request, answer: Callable[[np.ndarray], list[Any]]) -> JSONResponse:
+        files = await read_images(request)
+
+        def work() -> JSONResponse:
+            return JSONResponse(answer(np.stack([_prepared(model, *file) for file in files])))
+
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    @app.post("/predict", response_model=list[Prediction], **_TAKES_IMAGES)
+    async def predict(
+        request: Request,
+        top_k: Annotated[int, Query(ge=1)] = DEFAULT_TOP_K,
+        threshold: Annotated[float, Query(ge=0, le=1)] = 0,
+    ) -> JSONResponse:
+        """Labels each image. Below `threshold`, the label is "unknown"."""
+        labelling = Labelling.model_construct(
+            classes=model.classes, top_k=top_k, threshold=threshold
+        )
+        return await respond(
+            request, lambda images: list(map(labelling, model.run_prepared(images)))
+        )
+
+    @app.post("/embed", response_model=list[Embedding], **_TAKES_IMAGES)
+    async def embed(request: Request) -> JSONResponse:
+        """Embeds each image."""
+        if not embeds:
+            raise HTTPException(404, "This model is in the phone format, which has no embedding.")
+        return await respond(
+            request,
+            lambda images: [{"embedding": row} for row in model.embeddings(list(images)).tolist()],
+        )
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """Says that the model is loaded, and which it is."""
+        return {"status": "ok", "model": model.name, "classes": len(model.classes)}
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Opens the server's socket, which should fail before a model has been loaded."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
+    return listener
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Answers requests until Ctrl-C or SIGTERM, and then finishes those that it has begun."""
+    config = uvicorn.Config(
+        app, log_level="warning", limit_concurrency=MAX_CONNECTIONS, timeout_graceful_shutdown=10
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+def _prepared(model: Model, name: str, content: bytes) -> np.ndarray:
+    try:
+        return model.preprocessing.load_file(content, MAX_PIXELS)
+    except InputError as error:
+        status = 413 if isinstance(error, ImageTooLarge) else 400
+        raise HTTPException(status, str(error).replace("the given bytes", name)) from error

@@ -1,0 +1,109 @@
+"""What follows the last step: the members are calibrated, measured, timed and saved."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dml.backend import Tensor, tf
+from dml.data import Dataset
+from dml.evaluation import calibration, stored_predictions
+from dml.evaluation.classify import Predictions
+from dml.evaluation.stored_predictions import SplitPredictions
+from dml.plan import Plan
+from dml.runs.folder import RunFolder
+from dml.runs.summary import PeerSummary, Scores, TeacherSummary
+from dml.serving import latency
+from dml.training import results
+from dml.training.alignment_sheet import alignment_sheet
+from dml.training.cohort import Cohort
+from dml.training.evaluator import Evaluator
+from dml.training.teacher_validation import score_live
+from dml.training.towers import Towers
+
+TIMED_CALLS = 15  # a fixed number, so that all workers stay in step
+
+
+def finish_members(
+    plan: Plan,
+    cohort: Cohort,
+    evaluator: Evaluator,
+    run: RunFolder | None,
+    steps: Mapping[str, int],
+) -> tuple[list[PeerSummary], Scores | None, results.PredictionsBySplit]:
+    """Gives each member its chosen weights and its temperature, measures it, and saves it.
+
+    Args:
+        plan: The run.
+        cohort: Its members, with their `best` weights.
+        evaluator: Measures those members.
+        run: The folder to write to, on the chief worker.
+        steps: The step that each member's weights are from, by its name.
+
+    Returns:
+        The summaries of the peers and of their ensemble, and the predictions behind them.
+    """
+    dataset = plan.dataset
+    for member in cohort.members:
+        member.write_weights(member.best)
+    if not dataset.validation.unseen:
+        _calibrate(cohort, evaluator, dataset)
+    splits = {name: split for name, split in dataset.splits().items() if name != "train"}
+    predictions = {name: evaluator(split) for name, split in splits.items()}
+    saved: dict[str, dict[str, Any]] = {
+        member.name: {"best_step": steps[member.name], "temperature": member.temperature}
+        for member in cohort.members
+    }
+    for name, timing in _time_peers(plan, cohort).items():
+        saved[name] |= timing._asdict()
+    if run:
+        for member, member_plan in zip(cohort.members, plan.members, strict=True):
+            member.save(run)
+            saved[member.name]["size_bytes"] = run.model_file(member.name).size()
+            if member_plan.head.align:
+                sheet = alignment_sheet(member, dataset.validation)
+                run.alignment_sheet(member.name).write(sheet)
+        _store(run, dataset, predictions)
+    peers = results.score_peers(plan, cohort, saved, predictions)
+    return peers, results.score_ensemble(cohort, predictions), predictions
+
+
+def finish_teachers(
+    summaries: list[TeacherSummary], cohort: Cohort, dataset: Dataset, towers: Towers, rows: int
+) -> list[TeacherSummary]:
+    """Adds the test scores and the latency of each teacher that ran on every batch."""
+    tested = score_live(cohort.teachers, dataset.test, towers, rows) if dataset.test else {}
+    entries = {t.name: _time(t.infer, dataset)._asdict() for t in cohort.live_teachers}
+    for name, predictions in tested.items():
+        entries[name]["test"] = predictions.metrics()
+    return [summary.model_copy(update=entries.get(summary.name, {})) for summary in summaries]
+
+
+def _calibrate(cohort: Cohort, evaluator: Evaluator, dataset: Dataset) -> None:
+    sample = dataset.validation.sample(max(calibration.MAX_SCORES // cohort.classes, 1))
+    for member, scores in zip(cohort.members, evaluator.log_probabilities(sample), strict=True):
+        member.temperature = calibration.fit_temperature(scores, sample.labels)
+
+
+def _time_peers(plan: Plan, cohort: Cohort) -> dict[str, latency.Latency]:
+    """Peers with the same net and image size are timed once."""
+    by_net: dict[object, latency.Latency] = {}
+    for peer, member in zip(plan.peers, cohort.peers, strict=True):
+        if (peer.net, peer.image_size) not in by_net:
+            by_net[peer.net, peer.image_size] = _time(member.net.infer_as_saved, plan.dataset)
+    return {peer.name: by_net[peer.net, peer.image_size] for peer in plan.peers}
+
+
+def _time(infer: Callable[[Tensor], Any], dataset: Dataset) -> latency.Latency:
+    graph = tf.function(lambda image: infer(image).logits, autograph=False)
+    image = np.zeros((1, *dataset.shape), np.uint8)
+    return latency.measure(lambda: graph(image).numpy(), TIMED_CALLS)
+
+
+def _store(run: RunFolder, dataset: Dataset, predictions: results.PredictionsBySplit) -> None:
+    by_split = {}
+    for name, by_member in predictions.items():
+        split = dataset.splits()[name]
+        classified = {m: p for m, p in by_member.items() if isinstance(p, Predictions)}
+        by_split[name] = SplitPredictions(list(map(split.name, range(len(split)))), classified)
+    stored_predictions.write(run, by_split)

@@ -1,0 +1,103 @@
+"""`dml audit` on data in which every fault was planted."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.neighbors import NearestNeighbors
+
+from dml.audit import neighbours, similar
+from dml.audit.labels import LabelModel
+from dml.evaluation.similarity import l2_normalise
+from tests import browser, helpers
+
+
+def clusters(count, classes=6, width=24, spread=0.8):
+    random = np.random.default_rng(0)
+    labels = np.arange(count) % classes
+    features = random.normal(size=(classes, width))[labels] + random.normal(
+        0, spread, (count, width)
+    )
+    return np.float32(features), labels
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 0.3])
+def test_changed_labels_are_found_with_their_true_class(noise):
+    features, truth = clusters(1200)
+    random = np.random.default_rng(1)
+    changed = random.random(1200) < noise
+    verdicts = LabelModel(features, (truth + changed * random.integers(1, 6, 1200)) % 6).verdicts()
+    found = verdicts.likely_wrong()
+    assert changed[found].sum() >= 0.97 * changed.sum() and (~changed[found]).sum() <= 3
+    assert (verdicts.suggested[found] != truth[found]).sum() <= 4
+
+
+def test_features_that_say_nothing_accuse_no_label():
+    features, labels = clusters(600, spread=1000)
+    assert len(LabelModel(features, labels).verdicts().likely_wrong()) <= 6
+
+
+@pytest.mark.parametrize(("count", "least_found"), [(3, 1), (300, 1), (9000, 0.9)])
+def test_neighbours_against_brute_force(count, least_found):
+    vectors, wanted = l2_normalise(clusters(count, 200, spread=0.3)[0]), min(5, count - 1)
+    positions, cosines = neighbours.nearest(vectors, 5)
+    _, exact = NearestNeighbors(n_neighbors=wanted).fit(vectors).kneighbors()
+    shared = [len({*a} & {*b}) for a, b in zip(positions[:, :wanted], exact, strict=True)]
+    assert np.mean(shared) >= least_found * wanted - 1e-9
+    assert np.isinf(cosines[:, wanted:]).all()
+    np.testing.assert_allclose(
+        cosines[:, 0], (vectors * vectors[positions[:, 0]]).sum(1), atol=1e-5
+    )
+
+
+def test_a_point_far_from_every_cluster_is_the_one_outlier():
+    features, _ = clusters(300, spread=0.3)
+    features[17] = -features.mean(axis=0)
+    assert similar.outliers(l2_normalise(features))[0].tolist() == [17]
+
+
+def test_picks_start_with_the_least_margin_and_skip_look_alikes():
+    features = np.float32(np.eye(3)[[0, 0, 1, 2]])
+    assert similar.varied_picks(np.array([0.2, 0.1, 0.9, 0.3]), features, 2) == [1, 3]
+
+
+@pytest.fixture(scope="module")
+def planted(shapes, tmp_path_factory):
+    root = tmp_path_factory.mktemp("planted")
+    shutil.copytree(shapes, root / "data")
+    (root / "data/train/across/0.png").rename(root / "data/train/down/<b>wrong.png")
+    original = Image.open(root / "data/train/square/1.png")
+    original.resize((48, 48), Image.Resampling.LANCZOS).save(root / "data/test/square/copy.bmp")
+    helpers.write_shapes(root / "more", [("images", 3)], seed=5)
+    return root
+
+
+def test_the_command_finds_what_was_planted_and_changes_no_file(planted, trained):
+    before = {path: path.stat().st_mtime_ns for path in planted.rglob("*")}
+    options = ["--unlabelled", planted / "more", "--teacher", f"{trained.folder}:small", "--json"]
+    found = json.loads(helpers.cli("audit", "--data", planted / "data", *options).stdout)
+
+    (issue,) = found["label_issues"]
+    assert issue.pop("confidence") > 0.8
+    wrong = str(planted / "data/train/down/<b>wrong.png")
+    assert issue == {"path": wrong, "label": "down", "suggested": "across"}
+    (group,) = found["duplicates"]
+    assert {Path(path).name for path in group} == {"1.png", "copy.bmp"}
+    assert found["to_label"] and all("/more/" in entry["path"] for entry in found["to_label"])
+    assert before == {path: path.stat().st_mtime_ns for path in planted.rglob("*")}
+    assert not list(Path().iterdir())
+
+
+@browser.needs_chromium
+def test_the_page_shows_the_pictures_with_their_paths(planted, trained):
+    result = helpers.cli(
+        "audit", "--data", planted / "data", "--teacher", f"{trained.folder}:small"
+    )
+    assert "of which 1 cross splits" in result.stdout and "model-labelled" in result.stdout
+    with browser.opened(Path("audit.html").absolute().as_uri(), 390) as page:
+        browser.assert_readable(page)
+        assert "train/down/<b>wrong.png" in page.locator("figure").first.inner_text()
+        assert page.locator("figure img").first.evaluate("image => image.naturalWidth") == 12
