@@ -69,14 +69,28 @@ def tf_data_epochs(photos: Path, side: int, antialias: bool) -> Epoch:
 
 
 def data_loader_epochs(photos: Path, side: int) -> Epoch:
-    """The same with torchvision, in one process, which is its least CPU time."""
-    from torch.utils.data import DataLoader
-    from torchvision import datasets, transforms
+    """The same with Pillow, as torchvision does it. One process is its least CPU time."""
+    import numpy as np
+    from PIL import Image
+    from torch.utils.data import DataLoader, Dataset
 
-    crop = transforms.RandomResizedCrop(side, (0.35, 1))
-    steps = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
-    loader = DataLoader(datasets.ImageFolder(photos, steps), BATCH_SIZE, shuffle=True)
-    return lambda: (images for images, _ in loader)
+    paths, random = list(photos.glob("*/*.jpg")), np.random.default_rng(0)
+
+    class Crops(Dataset):
+        def __len__(self) -> int:
+            return len(paths)
+
+        def __getitem__(self, index: int) -> np.ndarray:
+            image = Image.open(paths[index]).convert("RGB")
+            length = min(image.size) * random.uniform(0.35, 1) ** 0.5
+            left, top = random.random(2) * (np.array(image.size) - length)
+            box = left, top, left + length, top + length
+            image = image.resize((side, side), Image.Resampling.BILINEAR, box)
+            if random.random() < 0.5:
+                image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            return np.array(image)
+
+    return lambda: DataLoader(Crops(), BATCH_SIZE, shuffle=True)
 
 
 def measure(name: str, photos: Path, side: int) -> dict[str, float]:
@@ -132,8 +146,8 @@ def main() -> None:
         print(json.dumps(measure(options.one, options.photos, options.side)))
         return
     names = options.only.split(",") if options.only else [*PRESETS, *OTHERS]
-    if "DataLoader" in names and not importlib.util.find_spec("torchvision"):
-        print("torchvision is not installed, so the DataLoader is left out.")
+    if "DataLoader" in names and not importlib.util.find_spec("torch"):
+        print("PyTorch is not installed, so the DataLoader is left out.")
         names.remove("DataLoader")
     results: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     for _ in range(options.rounds):

@@ -9,10 +9,12 @@
 data:
   image_size: 28
   hold_out: identities
+  validation: 0.04
   orientations: 8
   augment: {preset: shift, rotate: 15, scale: 0.2, shear: 15}
 peers: [resnet20]
 loss: cosine
-steps: 4500
+embedding_views: 8
+steps: 5500
 validate_every: 500
 checkpoint_every: 500

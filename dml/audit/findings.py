@@ -122,6 +122,7 @@ def audit(source: str, unlabelled: str | None, teacher: str, allow_code: bool) -
     thumbnails = np.concatenate([_thumbnails(split) for split in splits.values()])
     labels = np.concatenate([split.labels for split in dataset.splits().values()])
     findings = examine(images, features, thumbnails, labels, dataset.classes)
+    findings["duplicates"].sort(key=lambda group: -len({(i.part, i.label) for i in group}))
     return Audit(dataset.spec.source, teacher, len(labels), len(images) - len(labels), **findings)
 
 

@@ -12,7 +12,7 @@ MIN_CORRELATION = 0.99  # between the thumbnails of two copies
 MIN_COPY_COSINE = 0.6  # between their features, which scaling down and recompressing lower
 MAX_TONE_DIFFERENCE = 12  # between their mean grey levels
 NEIGHBOURS = 5
-OUTLIER_DEVIATIONS = 5  # above the median distance to the neighbours, in robust standard deviations
+OUTLIER_DEVIATIONS = 4  # above the median distance to the neighbours, in robust standard deviations
 MAX_PICK_COSINE = 0.85  # between two images that are both worth labelling
 CANDIDATES_PER_PICK = 20
 

@@ -23,11 +23,6 @@ def check_settings(config: Config, blocks: Blocks) -> None:
             "siblings must know each image's side. Give data.template a pattern such as 'id*', "
             "and no unlabelled images."
         )
-    if config.embedding_views > config.data.orientations:
-        raise InputError(
-            f"embedding_views={config.embedding_views} needs a net that has seen those views. "
-            f"Set data.orientations={config.embedding_views}."
-        )
     if config.tensorboard.histograms_every:
         extras.require("tensorboard", "tensorboard", "tensorboard.histograms_every")
 

@@ -83,7 +83,7 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         may_overrun=False,
         select=config.select,
         class_weights=class_weights(config, blocks, dataset),
-        embedding_views=config.embedding_views,
+        embedding_views=min(config.embedding_views, config.data.orientations),
         deterministic=config.deterministic,
         seed=config.seed,
         split_seed=config.split_seed,

@@ -58,7 +58,7 @@ def log(
     details = details or Details(mlflow_run.name)
     model_id = _new_model_id(mlflow_run, details)
     with tempfile.TemporaryDirectory() as scratch, file.local() as path:
-        folder = _save_pyfunc(path, Path(scratch), run_id, model_id)
+        folder = save_pyfunc(path, Path(scratch), run_id, model_id)
         if model_id:
             client.log_model_artifacts(model_id, str(folder))
             client.finalize_logged_model(model_id, "READY")
@@ -106,7 +106,7 @@ def _new_model_id(mlflow_run: MlflowRun, details: Details) -> str | None:
         return None
 
 
-def _save_pyfunc(file: Path, scratch: Path, run_id: str, model_id: str | None) -> Path:
+def save_pyfunc(file: Path, scratch: Path, run_id: str, model_id: str | None) -> Path:
     """Writes the model in MLflow's format, with a copy of dml, and returns its folder."""
     import mlflow
 

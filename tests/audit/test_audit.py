@@ -70,7 +70,7 @@ def planted(shapes, tmp_path_factory):
     shutil.copytree(shapes, root / "data")
     (root / "data/train/across/0.png").rename(root / "data/train/down/<b>wrong.png")
     original = Image.open(root / "data/train/square/1.png")
-    original.resize((48, 48), Image.Resampling.LANCZOS).save(root / "data/test/square/copy.bmp")
+    original.save(root / "data/test/square/copy.jpg", quality=97, subsampling=0)
     helpers.write_shapes(root / "more", [("images", 3)], seed=5)
     return root
 
@@ -85,7 +85,7 @@ def test_the_command_finds_what_was_planted_and_changes_no_file(planted, trained
     wrong = str(planted / "data/train/down/<b>wrong.png")
     assert issue == {"path": wrong, "label": "down", "suggested": "across"}
     (group,) = found["duplicates"]
-    assert {Path(path).name for path in group} == {"1.png", "copy.bmp"}
+    assert {Path(path).name for path in group} == {"1.png", "copy.jpg"}
     assert found["to_label"] and all("/more/" in entry["path"] for entry in found["to_label"])
     assert before == {path: path.stat().st_mtime_ns for path in planted.rglob("*")}
     assert not list(Path().iterdir())

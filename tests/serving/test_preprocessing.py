@@ -223,8 +223,8 @@ def test_a_teacher_that_stretches_sees_all_of_the_students_image(trained, photos
 
 @pytest.mark.slow
 def test_the_documented_steps_run_a_peer_that_resizes_without_dml(run, photos):
-    page = (helpers.ROOT / "docs/pipelines.md").read_text()
-    example = page.partition("### Using an export without dml")[2].split("```")[1]
+    page = (helpers.ROOT / "docs/serving.md").read_text()
+    example = page.partition("### Any other kind of image")[2].split("```")[1]
     path = files(photos, "test")[0]
     Path("photo.jpg").write_bytes(path.read_bytes())
     export(f"{run.folder}:small", "keras")

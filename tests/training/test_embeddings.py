@@ -13,6 +13,7 @@ from dml import losses
 from dml.backend import keras
 from dml.models.weights import named_weights
 from dml.training.cohort import Cohort
+from tests import helpers
 from tests.helpers import (
     LINEAR,
     NORMED,
@@ -219,5 +220,3 @@ def test_embedding_views_join_the_embeddings_of_every_orientation(people):
     views = [np.rot90(side, k, (1, 2)) for side in (images, images[:, ::-1]) for k in range(4)]
     cosines = np.mean([(rows := plain.embeddings(view)) @ rows.T for view in views], axis=0)
     np.testing.assert_allclose((rows := joined.embeddings(images)) @ rows.T, cosines, atol=1e-5)
-    with pytest.raises(dml.InputError, match=r"Set data\.orientations=4"):
-        helpers.train(nets=helpers.PLAIN, data=people, embedding_views=4)
