@@ -74,9 +74,11 @@ def collector_paused() -> Iterator[None]:
 def traced_once(function: Callable[..., Any]) -> Any:
     """Returns a graph function that is traced and compiled once for variables of equal shapes.
 
-    The variables must be among its arguments. Peers with the same net then share the work.
+    The variables must be among its arguments. Peers with the same net then share the work. On
+    several towers the function is called as it is, since a graph would hold one tower's variables.
     """
-    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+    graph = tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+    return lambda *arguments: (function if tf.distribute.has_strategy() else graph)(*arguments)
 
 
 class _LazyModule:

@@ -60,7 +60,7 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
     with _ray_settings():
         client = _connect(address)
         runs_in_place = arguments[0] in _COMMANDS_THAT_TRAIN and not flags & _FLAGS_FOR_WORKERS
-        gpus = int(runs_in_place and _only_workers_have_gpus(client))
+        gpus = int(runs_in_place and only_workers_have_gpus(_live_nodes(client)))
         if gpus:
             logger.info("The cluster's head has no GPU, so the job runs on a node that has one.")
         job_id = _start(client, arguments, working_dir, variables, gpus)
@@ -104,14 +104,17 @@ def _connect(address: str) -> Any:
         raise InputError(f"{address} is not Ray's Jobs API. {cure}") from error
 
 
-def _only_workers_have_gpus(client: Any) -> bool:
+def only_workers_have_gpus(nodes: list[Any]) -> bool:
     """Returns whether a job should ask for a GPU, since Ray would else run it on the head."""
+    with_gpus = [node for node in nodes if node.resources_total.get("GPU")]
+    return bool(with_gpus) and not any(node.is_head_node for node in with_gpus)
+
+
+def _live_nodes(client: Any) -> list[Any]:
     from ray.util.state import list_nodes
 
     alive = [("state", "=", "ALIVE")]
-    nodes = list_nodes(client.get_address(), filters=alive, limit=MAX_NODES)
-    with_gpus = [node for node in nodes if node.resources_total.get("GPU")]
-    return bool(with_gpus) and not any(node.is_head_node for node in with_gpus)
+    return list_nodes(client.get_address(), alive, MAX_NODES, raise_on_missing_output=False)
 
 
 def _start(

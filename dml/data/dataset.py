@@ -115,7 +115,7 @@ class Dataset:
         """Reads an image of each split, to fail early on a machine that cannot see the files."""
         for split in (self.train, self.validation, self.test, self.unlabelled):
             if split is not None:
-                split.read(np.zeros(1, int))
+                split.preprocessing.load(split.stored(0))
 
 
 def prepare(

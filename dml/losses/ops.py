@@ -16,6 +16,8 @@ def from_all_towers(rows: Tensor) -> Tensor:
     towers = context.num_replicas_in_sync
     if towers == 1:
         return rows
+    if rows.dtype == tf.int64:  # gathering pads, which GPUs cannot do for this type
+        return tf.cast(from_all_towers(tf.cast(rows, tf.float64)), tf.int64)
     joined = context.all_gather(rows, axis=0)
     return tf.ensure_shape(joined, (towers * rows.shape[0], *rows.shape[1:]))
 

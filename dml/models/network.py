@@ -14,8 +14,6 @@ from dml.nets.resize import INPUT_RESIZE, resize
 from dml.private_api import call_named, call_that_made
 from dml.random_state import seeded
 
-CALIBRATED = "calibrated_logits"
-
 
 def build_network(
     net: str,
@@ -77,21 +75,20 @@ def for_serving(network: Model) -> Model:
 def calibrated(served: Model, temperature: float) -> Model:
     """Returns a served model whose probabilities come from its logits over a temperature.
 
-    The layer `logits` stays as it was trained, for runs that start or learn from the model.
+    The layer `logits` stays as it was trained, for runs that start from the model.
     """
     if temperature == 1:
         return served
     layers = keras.layers
-    scale = layers.Rescaling(1 / temperature, name=CALIBRATED, dtype="float32")
+    scale = layers.Rescaling(1 / temperature, name="calibrated_logits", dtype="float32")
     softmax = layers.Softmax(name="probabilities", dtype="float32")
-    probabilities = softmax(scale(served.get_layer("logits").output))
+    probabilities = softmax(scale(final_logits(served)))
     return keras.Model(served.input, served.output | {"probabilities": probabilities}, name="peer")
 
 
 def final_logits(served: Model) -> Tensor:
     """Returns the symbolic tensor whose softmax a served model's probabilities are."""
-    is_calibrated = any(layer.name == CALIBRATED for layer in served.layers)
-    return served.get_layer(CALIBRATED if is_calibrated else "logits").output
+    return call_that_made(served.output["probabilities"]).inputs[0]
 
 
 def stage_ends(network: Model) -> list[tuple[str, int]]:
@@ -106,7 +103,7 @@ def stage_ends(network: Model) -> list[tuple[str, int]]:
 
 def with_features(served: Model, ends: list[tuple[str, int]]) -> Model:
     """Turns a saved peer back into a network, given the `stage_ends` that its card holds."""
-    outputs = {name: served.get_layer(name).output for name in ("logits", "embedding")}
+    outputs = {"logits": final_logits(served), "embedding": served.get_layer("embedding").output}
     for index, (layer_name, position) in enumerate(ends):
         outputs[f"stage_{index}"] = call_named(served, layer_name).outputs[position]
     return keras.Model(served.input, outputs)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dml.config.quantities import size_text
 from dml.report import delivery
 from dml.report.tables import gain_sentences, gain_text, percent, selection_metric, verdict
-from dml.runs.summary import Delivery, PeerSummary, Scores, Summary
+from dml.runs.summary import Cost, Delivery, PeerSummary, Scores, Summary
 
 MAX_ROWS = 25  # MLflow takes 5,000 characters
 
@@ -22,7 +22,7 @@ def of_run(summary: Summary) -> str:
     rows = []
     for name, model in models[:MAX_ROWS]:
         scores = [percent(s[key]) if key in s else "" for s in (model.validation, model.test)]
-        size = getattr(model, "size_bytes", None)
+        size = summary.costs.get(getattr(model, "name", ""), Cost()).size_bytes
         twin = model.baseline if isinstance(model, PeerSummary) else None
         gain = [gain_text(twin), verdict(twin)] if twin else ["", ""]
         rows.append([name, *scores, size_text(size) if size else "", *gain])

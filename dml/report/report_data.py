@@ -15,7 +15,7 @@ from dml.evaluation.protocols.base import Result
 from dml.evaluation.stored_predictions import SplitPredictions
 from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
-from dml.runs.summary import Metrics, PeerSummary, PipelineSummary, Summary, Timed
+from dml.runs.summary import Cost, Metrics, PipelineSummary, Summary, Timed
 from dml.serving.locate import locate
 from dml.serving.model import Model
 
@@ -98,7 +98,7 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
     else:
         _add_images(report)
     _add_evaluations(report)
-    if summary.peers[0].latency_ms is None or (report.dataset and not report.predictions):
+    if not summary.costs or (report.dataset and not report.predictions):
         _measure_peers(report, allow_code)
     _add_members(report)
     _add_teachers(report)
@@ -174,14 +174,14 @@ def _measure_peers(report: ReportData, allow_code: bool) -> None:
     splits = report.dataset.splits() if report.dataset else {}
     splits.pop("train", None)
     answers: dict[str, dict] = {name: {} for name in splits}
-    peers = []
+    costs = dict(report.summary.costs)
     for peer in report.summary.peers:
         logger.info(f"Measuring {peer.name} of {report.name}, which has no stored predictions.")
         model = Model(locate(f"{report.run}:{peer.name}", allow_code), allow_code)
-        peers.append(peer.model_copy(update=model.latency()._asdict()))
+        costs[peer.name] = Cost(**model.latency()._asdict())
         for name, split in splits.items():
             answers[name][peer.name] = model.answers(split)
-    report.summary = report.summary.model_copy(update={"peers": peers})
+    report.summary = report.summary.model_copy(update={"costs": costs})
     for name, split in splits.items():
         names = [split.name(index) for index in range(len(split))]
         report.predictions[name] = SplitPredictions(names, answers[name])
@@ -202,8 +202,8 @@ def _add_members(report: ReportData) -> None:
                 validation=member.validation,
                 test=member.test,
                 parameters=peer.parameters,
-                size_bytes=member.size_bytes or file.size(),
-                timing=peer,
+                size_bytes=file.size() or summary.costs.get(member.name, Cost()).size_bytes,
+                timing=summary.costs[peer.name],
                 file=str(file),
             )
     report.models += rows.values()
@@ -217,12 +217,12 @@ def _add_members(report: ReportData) -> None:
             test=ensemble.test,
             parameters=sum(peer.parameters for peer in peers),
             size_bytes=sum(peer.size_bytes or 0 for peer in peers),
-            timing=_in_turn(summary.peers),
+            timing=_in_turn([peer.timing for peer in peers]),
         )
         report.models.append(row)
 
 
-def _in_turn(peers: list[PeerSummary]) -> Timed:
+def _in_turn(peers: list[Timed]) -> Timed:
     """Returns the time of running every peer, as the sum of theirs."""
     lows, highs = zip(*(peer.latency_range_ms or (0, 0) for peer in peers), strict=True)
     median = sum(peer.latency_ms or 0 for peer in peers)
@@ -241,6 +241,6 @@ def _add_teachers(report: ReportData) -> None:
             test=teacher.test,
             parameters=teacher.parameters,
             size_bytes=None,
-            timing=teacher,
+            timing=report.summary.costs.get(teacher.name, teacher),
         )
         report.models.append(row)

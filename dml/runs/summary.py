@@ -41,12 +41,11 @@ class Scores(Entry):
 
 
 class MemberSummary(Scores):
-    """A trained network as it was saved: its step, its temperature and the size of its file."""
+    """A trained network as it was saved: the step of its weights, and its temperature."""
 
     name: str
     best_step: int = 0
     temperature: float | None = None
-    size_bytes: int | None = None
 
 
 class TwinSummary(MemberSummary):
@@ -85,7 +84,13 @@ class Timed(Entry):
     latency_range_ms: tuple[float, float] | None = None
 
 
-class PeerSummary(Timed, MemberSummary):
+class Cost(Timed):
+    """What it takes to use one model. Unlike its scores, this varies between equal runs."""
+
+    size_bytes: int | None = None
+
+
+class PeerSummary(MemberSummary):
     net: str
     parameters: int
     baseline: TwinSummary | None = None
@@ -157,6 +162,7 @@ class Summary(FolderSummary):
     peers: list[PeerSummary] = []
     teachers: list[TeacherSummary] = []
     ensemble: Scores | None = None
+    costs: dict[str, Cost] = {}
 
     @property
     def members(self) -> list[MemberSummary]:
@@ -184,6 +190,7 @@ class Results(Entry):
     peers: list[PeerSummary]
     teachers: list[TeacherSummary]
     ensemble: Scores | None = None
+    costs: dict[str, Cost]
 
 
 class StageRecord(Entry):

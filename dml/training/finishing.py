@@ -12,7 +12,7 @@ from dml.evaluation.classify import Predictions
 from dml.evaluation.stored_predictions import SplitPredictions
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
-from dml.runs.summary import PeerSummary, Scores, TeacherSummary
+from dml.runs.summary import Cost, PeerSummary, Scores, TeacherSummary
 from dml.serving import latency
 from dml.training import results
 from dml.training.alignment_sheet import alignment_sheet
@@ -54,12 +54,9 @@ def finish_members(
         member.name: {"best_step": steps[member.name], "temperature": member.temperature}
         for member in cohort.members
     }
-    for name, timing in _time_peers(plan, cohort).items():
-        saved[name] |= timing._asdict()
     if run:
         for member, member_plan in zip(cohort.members, plan.members, strict=True):
             member.save(run)
-            saved[member.name]["size_bytes"] = run.model_file(member.name).size()
             if member_plan.head.align:
                 sheet = alignment_sheet(member, dataset.validation)
                 run.alignment_sheet(member.name).write(sheet)
@@ -71,11 +68,9 @@ def finish_members(
 def finish_teachers(
     summaries: list[TeacherSummary], cohort: Cohort, dataset: Dataset, towers: Towers, rows: int
 ) -> list[TeacherSummary]:
-    """Adds the test scores and the latency of each teacher that ran on every batch."""
+    """Adds the test scores of each teacher that ran on every batch."""
     tested = score_live(cohort.teachers, dataset.test, towers, rows) if dataset.test else {}
-    entries = {t.name: _time(t.infer, dataset)._asdict() for t in cohort.live_teachers}
-    for name, predictions in tested.items():
-        entries[name]["test"] = predictions.metrics()
+    entries = {name: {"test": predictions.metrics()} for name, predictions in tested.items()}
     return [summary.model_copy(update=entries.get(summary.name, {})) for summary in summaries]
 
 
@@ -85,13 +80,19 @@ def _calibrate(cohort: Cohort, evaluator: Evaluator, dataset: Dataset) -> None:
         member.temperature = calibration.fit_temperature(scores, sample.labels)
 
 
-def _time_peers(plan: Plan, cohort: Cohort) -> dict[str, latency.Latency]:
-    """Peers with the same net and image size are timed once."""
+def measure_costs(plan: Plan, cohort: Cohort, run: RunFolder) -> dict[str, Cost]:
+    """Returns the latency of each member and live teacher, and the size of each saved file.
+
+    Members with the same net and image size are timed once.
+    """
+    costs = {t.name: Cost(**_time(t.infer, plan.dataset)._asdict()) for t in cohort.live_teachers}
     by_net: dict[object, latency.Latency] = {}
-    for peer, member in zip(plan.peers, cohort.peers, strict=True):
-        if (peer.net, peer.image_size) not in by_net:
-            by_net[peer.net, peer.image_size] = _time(member.net.infer_as_saved, plan.dataset)
-    return {peer.name: by_net[peer.net, peer.image_size] for peer in plan.peers}
+    for planned, member in zip(plan.members, cohort.members, strict=True):
+        if (net := (planned.net, planned.image_size)) not in by_net:
+            by_net[net] = _time(member.net.infer_as_saved, plan.dataset)
+        size = run.model_file(member.name).size()
+        costs[member.name] = Cost(**by_net[net]._asdict(), size_bytes=size)
+    return costs
 
 
 def _time(infer: Callable[[Tensor], Any], dataset: Dataset) -> latency.Latency:

@@ -57,7 +57,7 @@ class Member:
         trunk: SharedTrunk | None = None,
     ) -> None:
         self.name, self.net, self._seed, self._trunk = member.name, net, member.seed, trunk
-        self.card = _card(member, plan)
+        self.card, self.temperature = _card(member, plan), 1.0
         self.parameters = for_serving(net.networks[0]).count_params()
         self._weights = {name: weight.value for name, weight in net.weights.items()}
         self.objective = Objective(member, plan, net.networks[0].get_layer("logits"), shapes)
@@ -66,7 +66,7 @@ class Member:
         self.average = None
         if member.average:
             self.average = optim.MovingAverage(member.average, self._weights)
-        self.best, self.temperature = self.read_weights(), 1.0
+        self.best = self.read_weights()
         self.optimizer = self._build_optimizer(member.optimizer)
         net.prepare_for_training(member.optimizer.multipliers, plan.deterministic)
 

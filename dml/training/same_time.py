@@ -46,7 +46,7 @@ def fit(
         if not isinstance(event, Saved):  # the run's summary counts the cohort's steps
             listener(replace(event, is_cohort=False) if isinstance(event, Started) else event)
 
-    comparisons = {}
+    comparisons, costs = {}, dict(results.costs)
     for twin in plan.same_time_twins:
         steps = max(round(cohort_seconds / step_seconds[twin.timed_by]), 1)
         steps = round(towers.least_over_workers(steps if towers.is_chief else math.inf))
@@ -60,6 +60,7 @@ def fit(
             return None
         if towers.is_chief:
             _adopt(run, folder, name)
+        costs |= alone.costs
         for peer in twin.peers:
             twin_correct = trainer.predictions["test"][name].correct
             gain, (low, high) = paired_gain(cohort_predictions[peer].correct, twin_correct)
@@ -72,7 +73,7 @@ def fit(
                 cohort_seconds=cohort_seconds,
             )
     peers = [p.model_copy(update={"baseline_time": comparisons[p.name]}) for p in results.peers]
-    return results.model_copy(update={"peers": peers})
+    return results.model_copy(update={"peers": peers, "costs": costs})
 
 
 def _alone(plan: Plan, twin: MemberPlan, steps: int) -> Plan:

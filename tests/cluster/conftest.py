@@ -27,9 +27,7 @@ def running_cluster(tmp_path_factory):
     with started(command, folder / "log.txt", env=environment, cwd=folder) as head:
         wait_for(lambda: "Ray runtime started" in (folder / "log.txt").read_text(), head)
         wait_for(lambda: answers(url), head)
-        yield SimpleNamespace(
-            address=f"127.0.0.1:{port}", url=url, token=token, head=head, environment=environment
-        )
+        yield SimpleNamespace(address=f"127.0.0.1:{port}", url=url, token=token, head=head)
         for process in psutil.Process(head.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

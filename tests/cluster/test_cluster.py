@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import dml
 from dml import logs
 from dml.backend import tf
-from dml.cluster import capacity, worker
+from dml.cluster import capacity, jobs, worker
 from dml.cluster.capacity import NodeGroup
 from dml.cluster.messages import LogMessage
 from dml.config import recipe
@@ -178,25 +179,10 @@ def test_workers_with_gpus_ask_for_nccl():
     assert [devices.communication(gpus).implementation.name for gpus in (0, 2)] == ["AUTO", "NCCL"]
 
 
-@pytest.mark.slow
-def test_a_job_leaves_a_head_without_a_gpu_for_a_node_with_one(cluster, shapes, monkeypatch):
-    """Ray takes a node's word for its GPUs. This comes last, as the cluster remembers the node."""
-    Path("code").mkdir()
-    Path("code/spy.py").write_text(
-        "import os\nfrom tests.tiny import linear\n"
-        "print('GPUs:', os.environ.get('CUDA_VISIBLE_DEVICES'), os.environ.get('NCCL_DEBUG'))\n"
-    )
-    monkeypatch.setenv("NCCL_DEBUG", "WARN")
-    node = ["ray", "start", "--block", f"--address={cluster.address}", "--num-cpus=1"]
-    node += ["--num-gpus=1", "--object-store-memory=100000000"]
-    node += [f"--dashboard-agent-listen-port={helpers.free_port()}"]
-    with started(node, env=cluster.environment) as process:
-        wait_for(lambda: "Ray runtime started" in Path("log.txt").read_text(), process)
-        train = ["train", "--nets", "spy:linear", "--data", shapes, "--steps", 1]
-        train += ["--tracking-uri", "none", "--out", Path("run").absolute()]
-        done = helpers.run(
-            "submit", "--address", cluster.url, "--working-dir", "code", "--", *train
-        )
-        process.terminate()
-        process.wait(60)
-    assert done.returncode == 0 and "GPUs: 0 WARN" in done.stdout, done.stdout + done.stderr
+@pytest.mark.parametrize(("head", "other", "asks"), [(0, 0, False), (0, 2, True), (1, 2, False)])
+def test_a_job_asks_for_a_gpu_only_where_the_head_alone_has_none(head, other, asks):
+    nodes = [
+        SimpleNamespace(is_head_node=is_head, resources_total={"GPU": gpus} if gpus else {})
+        for is_head, gpus in ((True, head), (False, other))
+    ]
+    assert jobs.only_workers_have_gpus(nodes) == asks

@@ -103,7 +103,8 @@ def test_two_workers_equal_one_and_our_guard_alone_keeps_them_on_loopback(shapes
     helpers.assert_mirrored("two")
 
 
-def test_two_workers_save_together_when_an_image_that_one_needs_is_gone():
+def test_two_workers_save_together_when_an_image_that_one_needs_is_gone(own_cache, monkeypatch):
+    monkeypatch.setenv("DML_CACHE_LIMIT", "0")
     root = helpers.write_shapes(Path("set").absolute(), counts=[("all", 60)]) / "all"
     keys = {"nets": LINEAR, "data": str(root), "steps": 60, "batch_size": 2}
     dataset = helpers.planned(**keys).dataset

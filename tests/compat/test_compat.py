@@ -77,7 +77,7 @@ def test_an_old_script_trains_and_writes_its_feature_files():
     images = write("query", QUERY)
     common = ["--dataset_name=market1501", "--dataset_dir", "records", "--checkpoint_dir=old/ckpt"]
     common += [f"--model_name={PLAIN},{LINEAR}", "--num_classes=751", "--tracking-uri", "none"]
-    short = ["--max_number_of_steps=3", "--set", "data.image_size=8"]
+    short = ["--max_number_of_steps=3", "--set", "data.image_size=8", "--set", "keep_checkpoints=2"]
     result = cli("compat", "train", *common, *short, "--clone_on_cpu", "--task=0", "--task=1")
     assert result.exit_code == 0, result.output
     assert result.stderr.count("--task") == result.stderr.count("--clone_on_cpu") == 1

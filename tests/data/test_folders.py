@@ -140,9 +140,10 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tree, load, cache, monkey
     assert load(root).fingerprint == first
 
 
-@pytest.mark.parametrize(("size", "kept"), [(8, True), (4096, False)])
-def test_small_data_is_decoded_once_and_large_data_streams(size, kept, tree, load):
-    train = load(tree({"a": 7, "b": 7}), image_size=size).train
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_changed_file_is_still_read_only_if_it_is_cached(kept, tree, load):
+    train = load(tree({"a": 7, "b": 7})).train
+    train = train.prepared_as(train.preprocessing, cached=kept)
     first = train.read([0])
     Image.new("RGB", (8, 6)).save(train.name(0))
     assert train.changed() == [train.name(0)]

@@ -146,8 +146,9 @@ def test_results_reach_the_run_folder_mlflow_and_the_report(trained, shapes):
 
     Path("run/evaluations/later.json").write_text('{"format": 99}')
     page = Page(cli("report", "run").stdout.strip())
-    assert f"big+small (concatenated) {results[0]['map']:.2%}" in page.text
-    assert f"small (one peer) {results[2]['eer']:.2%}" in page.text
+    text = " ".join(page.text.split())
+    assert f"big+small (concatenated) {results[0]['map']:.2%}" in text
+    assert f"small (one peer) {results[2]['eer']:.2%}" in text
     assert "<i>data" in page.text and "i" not in page.tags and "from a newer dml" in page.text
 
 

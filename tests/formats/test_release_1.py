@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from scipy.special import softmax
 
 import dml
 from tests.formats import release_1
@@ -45,7 +46,11 @@ either_way = pytest.mark.parametrize("resume", [original_command, stored_recipe]
 
 
 def assert_same_outputs(model, released, atol=1e-4):
-    for name, values in outputs(model).items():
+    """A run that ends in this release is calibrated, which is undone for the comparison."""
+    actual, temperature = outputs(model), dml.load(model)._card.temperature
+    if temperature != 1:
+        actual["probabilities"] = softmax(temperature * np.log(actual["probabilities"]), axis=1)
+    for name, values in actual.items():
         np.testing.assert_allclose(values, released[name], atol=atol, err_msg=f"{model} {name}")
 
 

@@ -71,7 +71,8 @@ def test_a_run_whose_batch_had_every_image_goes_on_with_fewer(own_shapes):
     assert helpers.train(accept_changed_data=True, **keys).summary["images"]["train"] == 107
 
 
-def test_an_image_that_vanishes_before_it_is_read_saves_the_run(own_shapes):
+def test_an_image_that_vanishes_before_it_is_read_saves_the_run(own_shapes, own_cache, monkeypatch):
+    monkeypatch.setenv("DML_CACHE_LIMIT", "0")
     keys = {"nets": LINEAR, "data": str(own_shapes), "steps": 50, "batch_size": 2}
     config = keys | {"checkpoint_every": 2}
     plan = helpers.planned(**config)

@@ -86,7 +86,7 @@ def test_the_folder_is_a_model_in_every_command_wherever_it_is_moved(distilled, 
         ("report", "moved"),
     ):
         assert cli(*command).exit_code == 0, command
-    assert "The delivered model" in Path("moved/report.html").read_text()
+    assert "Ship model.tflite" in Path("moved/report.html").read_text()
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def test_the_papers_loss_is_not_the_tuned_default(shapes, has_request):
 
 
 def test_spelling_out_a_default_changes_nothing(shapes):
-    spelled = ["epochs=30", "optimizer.learning_rate='1e-2'", "optimizer.schedule=one_cycle"]
+    spelled = ["epochs=60", "optimizer.learning_rate='1e-2'", "optimizer.schedule=one_cycle"]
     assert not differences(stored_run(str(shapes)), str(shapes), *spelled, "data.seed=0")
 
 

@@ -58,7 +58,7 @@ def test_the_steps_with_their_validations_and_saves_fill_the_time(shapes, left, 
 def test_a_budget_becomes_steps_and_the_run_equals_one_that_was_given_them(shapes, monkeypatch):
     monkeypatch.setattr("dml.plan.time_budget.SECONDS_TO_FINISH", 1e6)  # leaves the fewest steps
     keys = {"nets": [NORMED, LINEAR], "data": shapes, "batch_size": 16, "tracking_uri": "none"}
-    keys |= {"checkpoint_every": 4}
+    keys |= {"checkpoint_every": 4, "keep_checkpoints": 3}
     timed = dml.train(time="20s", out="timed", **keys)
     stored = yaml.safe_load(Path("timed/config.yaml").read_text())
     assert (stored["time"], stored["steps"]) == (None, timed.summary["steps"])

@@ -11,6 +11,8 @@ from dml.backend import keras, tf
 from dml.serving import formats
 from tests.helpers import cli
 
+WITH_EMBEDDING = [kind for kind in formats.FORMATS if kind != "phone"]
+
 
 def from_keras(path, images):
     return keras.saving.load_model(path)(images), zipfile.ZipFile(path).read("dml.json")

@@ -15,7 +15,7 @@ from dml.models.network import build_network, for_serving
 from dml.serving import formats
 from dml.serving.formats import keras_file
 from tests.helpers import CLASSES, LINEAR, cli, refusal, train
-from tests.serving.runtimes import export, run_export, run_peers, unit_rows
+from tests.serving.runtimes import WITH_EMBEDDING, export, run_export, run_peers, unit_rows
 
 PEERS = {"small": ["small"], "big": ["big"], "all": ["big", "small"]}
 
@@ -28,7 +28,7 @@ def images(shapes):
     )
 
 
-@pytest.mark.parametrize("kind", formats.FORMATS)
+@pytest.mark.parametrize("kind", WITH_EMBEDDING)
 @pytest.mark.parametrize("member", ["small", pytest.param("all", marks=pytest.mark.slow)])
 def test_an_export_gives_the_probabilities_and_embeddings_of_its_source(
     trained, images, kind, member
@@ -93,7 +93,9 @@ def test_a_new_format_needs_only_its_module_and_a_line_in_the_registry(
     np.testing.assert_array_equal(
         dml.load(out).probabilities(images), dml.load(model).probabilities(images)
     )
-    assert "tflite format only" in refusal("export", model, "--format=new", "--out=a.new", "--int8")
+    assert "tflite or phone format only" in refusal(
+        "export", model, "--format=new", "--out=a.new", "--int8"
+    )
 
 
 @pytest.mark.parametrize("net", ["tests.tiny:plain", "tests.tiny:with_own_layer"])
@@ -170,7 +172,7 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(trained):
         assert "no earlier export" in message(lone, "keras", other)
     assert "is the model itself" in message(lone, "keras", lone)
     assert "must end in .onnx" in message(lone, "onnx", "model.bin")
-    assert "tflite format only" in message(lone, "onnx", "model.onnx", "--int8")
+    assert "tflite or phone format only" in message(lone, "onnx", "model.onnx", "--int8")
     assert "Did you mean 'onnx'" in message(lone, "onxx", "model.onnx")
     assert "give --data" in message(lone, "tflite", "model.tflite", "--int8")
     assert Path("photos/mine.png").exists()

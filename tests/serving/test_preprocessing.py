@@ -14,11 +14,10 @@ import dml
 from dml import teachers
 from dml.backend import keras
 from dml.config import Teacher
-from dml.serving import formats
 from dml.serving.formats import tflite_file
 from tests import helpers
 from tests.helpers import LINEAR, PLAIN, cli, refusal, train
-from tests.serving.runtimes import export, run_export, run_peers, unit_rows
+from tests.serving.runtimes import WITH_EMBEDDING, export, run_export, run_peers, unit_rows
 
 RUN_SIZE, NATIVE_SIZE = (24, 32), (9, 12)
 
@@ -94,7 +93,7 @@ def test_validation_evaluate_and_predict_crop_alike(run, photos):
     np.testing.assert_allclose([p["probability"] for p in predictions], expected.max(1), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", formats.FORMATS)
+@pytest.mark.parametrize("kind", WITH_EMBEDDING)
 def test_every_export_crops_alike_and_resizes_inside_as_its_source_does(run, photos, kind):
     paths, expected = files(photos, "test"), expected_outputs(run, photos, "test")
 
@@ -108,7 +107,7 @@ def test_every_export_crops_alike_and_resizes_inside_as_its_source_does(run, pho
     assert result["test"]["loss"] == pytest.approx(loss(expected["probabilities"]), abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", formats.FORMATS)
+@pytest.mark.parametrize("kind", WITH_EMBEDDING)
 def test_a_native_size_export_takes_photos_that_are_cropped_straight_to_it(run, photos, kind):
     paths = files(photos, "test")
     expected = after_resize(run, "small", cropped(paths, NATIVE_SIZE))

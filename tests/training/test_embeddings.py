@@ -81,14 +81,15 @@ def test_the_saved_model_gives_the_leading_heads_logits_without_its_margin(peopl
     )
     x, weights = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, weights))
     assert x.shape == (4, 128)
-    np.testing.assert_allclose(outputs["probabilities"], softmax(16 * x @ weights.T, 1), atol=1e-5)
+    logits = 16 * x @ weights.T / run.summary["peers"][0]["temperature"]
+    np.testing.assert_allclose(outputs["probabilities"], softmax(logits, 1), atol=1e-5)
 
 
 def test_heads_without_logits_use_rkd_and_still_classify(people):
     run = train(nets=[LINEAR, PLAIN], data=people, loss="triplet", steps=300, validate_every=300)
     config = resolved(nets=[LINEAR, PLAIN], data=people, loss="triplet")[0]
     assert (list(config.mutual), config.sampler["name"]) == (["rkd"], "identities")
-    assert (config.mutual["rkd"]["weight"], config.distill["rkd"]["weight"]) == (0.01, 1)
+    assert (config.mutual["rkd"]["weight"], config.distill["rkd"]["weight"]) == (0.01, 0.05)
     assert run.summary["peers"][0]["validation"]["accuracy"] > 0.5  # chance is 0.05
 
 

@@ -37,7 +37,7 @@ def test_mlflow_has_the_twin_and_both_gains(run):
     _, _, children = helpers.mlflow_runs(run.folder)
     assert "normed-0-same-time" in children
     gain = run.summary["peers"][1]["baseline_time"]["gain"]
-    assert children["normed-1"].data.metrics["same_time_gain"] == pytest.approx(gain)
+    assert children["normed-1"].data.metrics["test/same_time_gain"] == pytest.approx(gain)
 
 
 def test_timing_the_parts_apart_does_not_change_what_is_learned(run, shapes):

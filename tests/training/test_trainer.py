@@ -62,7 +62,8 @@ def test_the_saved_model_is_the_best_on_validation_data(shapes):
     accuracy, loss = (curve(run.folder, peer["name"], f"val/{m}") for m in ("accuracy", "loss"))
 
     assert peer["best_step"] == max(accuracy, key=lambda s: (accuracy[s], -loss[s])) < 12
-    assert peer["validation"]["loss"] == pytest.approx(loss[peer["best_step"]])
+    assert peer["validation"]["accuracy"] == accuracy[peer["best_step"]]
+    assert peer["validation"]["loss"] <= loss[peer["best_step"]]  # it is calibrated
     assert dml.load(run).evaluate(shapes)["loss"] == pytest.approx(peer["test"]["loss"], rel=1e-4)
 
 
