@@ -42,7 +42,7 @@ class PseudoLabel(TransferLoss):
     options: PseudoLabelOptions
 
     def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
-        weak: Tensor = target.weak_logits
+        weak = tf.stop_gradient(target.weak_logits)
         is_confident = tf.reduce_max(tf.nn.softmax(weak), axis=1) >= self.options.threshold
         pseudo_labels = tf.nn.softmax(weak / self.options.temperature)
         log_probabilities = tf.nn.log_softmax(student.logits[-weak.shape[0] :])

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-WARM_UP_CALLS = 3
-MIN_CALLS, MAX_CALLS = 5, 200
+MAX_CALLS = 200
 TIME_BUDGET = 1  # seconds
 
 
@@ -18,15 +17,24 @@ class Latency(NamedTuple):
     latency_range_ms: tuple[float, float]
 
 
-def measure(call: Callable[[], object], calls: int | None = None) -> Latency:
-    """Times a function, for a fixed number of `calls` or else for about a second."""
-    least, most = (calls, calls) if calls else (MIN_CALLS, MAX_CALLS)
-    for _ in range(WARM_UP_CALLS):
-        call()
-    seconds: list[float] = []
-    while len(seconds) < least or (len(seconds) < most and sum(seconds) < TIME_BUDGET):
+def measure(
+    call: Callable[[], object], budget: float = TIME_BUDGET, agree: Callable[[float], float] = float
+) -> Latency:
+    """Times a function for about `budget` seconds. A slow one is called only twice.
+
+    Args:
+        call: The function.
+        budget: The seconds to spend, after a first call that may trace or compile.
+        agree: Turns this process's number of calls into the one that all workers make.
+    """
+
+    def timed() -> float:
         start = time.perf_counter()
         call()
-        seconds.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    call()
+    probe = timed()
+    seconds = [timed() for _ in range(int(agree(min(budget / probe, MAX_CALLS))))] or [probe]
     low, median, high = (1000 * np.percentile(seconds, (10, 50, 90))).tolist()
     return Latency(median, (low, high))

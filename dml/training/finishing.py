@@ -21,7 +21,7 @@ from dml.training.evaluator import Evaluator
 from dml.training.teacher_validation import score_live
 from dml.training.towers import Towers
 
-TIMED_CALLS = 15  # a fixed number, so that all workers stay in step
+SECONDS_TO_TIME = 0.25  # for each net
 
 
 def finish_members(
@@ -80,25 +80,27 @@ def _calibrate(cohort: Cohort, evaluator: Evaluator, dataset: Dataset) -> None:
         member.temperature = calibration.fit_temperature(scores, sample.labels)
 
 
-def measure_costs(plan: Plan, cohort: Cohort, run: RunFolder) -> dict[str, Cost]:
+def measure_costs(plan: Plan, cohort: Cohort, towers: Towers, run: RunFolder) -> dict[str, Cost]:
     """Returns the latency of each member and live teacher, and the size of each saved file.
 
-    Members with the same net and image size are timed once.
+    Members with the same net and image size are timed once. All workers must call this together.
     """
-    costs = {t.name: Cost(**_time(t.infer, plan.dataset)._asdict()) for t in cohort.live_teachers}
+    costs = {
+        t.name: Cost(**_time(t.infer, plan.dataset, towers)._asdict()) for t in cohort.live_teachers
+    }
     by_net: dict[object, latency.Latency] = {}
     for planned, member in zip(plan.members, cohort.members, strict=True):
         if (net := (planned.net, planned.image_size)) not in by_net:
-            by_net[net] = _time(member.net.infer_as_saved, plan.dataset)
+            by_net[net] = _time(member.net.infer_as_saved, plan.dataset, towers)
         size = run.model_file(member.name).size()
         costs[member.name] = Cost(**by_net[net]._asdict(), size_bytes=size)
     return costs
 
 
-def _time(infer: Callable[[Tensor], Any], dataset: Dataset) -> latency.Latency:
+def _time(infer: Callable[[Tensor], Any], dataset: Dataset, towers: Towers) -> latency.Latency:
     graph = tf.function(lambda image: infer(image).logits, autograph=False)
     image = np.zeros((1, *dataset.shape), np.uint8)
-    return latency.measure(lambda: graph(image).numpy(), TIMED_CALLS)
+    return latency.measure(lambda: graph(image).numpy(), SECONDS_TO_TIME, towers.least_over_workers)
 
 
 def _store(run: RunFolder, dataset: Dataset, predictions: results.PredictionsBySplit) -> None:

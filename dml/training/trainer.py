@@ -351,7 +351,7 @@ class Trainer:
             peers=peers,
             teachers=teachers,
             ensemble=ensemble,
-            costs=finishing.measure_costs(self.plan, cohort, self._run),
+            costs=finishing.measure_costs(self.plan, cohort, self._towers, self._run),
         )
 
     def _check_finite(self, what: str, values: dict[str, float], step: int = 0) -> None:

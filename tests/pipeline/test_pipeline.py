@@ -73,7 +73,7 @@ def test_from_images_to_a_served_model_past_a_gate_without_repeating_work(comman
     assert stages["score"].data.metrics["accuracy"] == accuracy
 
     assert cli("report", "runs/p").exit_code == 0
-    assert '>phone<td class="text">tflite<' in Path("runs/p/report.html").read_text()
+    assert " as tflite</bdi>" in Path("runs/p/report.html").read_text()
 
     port, files = helpers.free_port(), [shapes / f"test/{name}/0.png" for name in CLASSES]
     serve = [
@@ -134,7 +134,10 @@ def test_a_change_reruns_what_depends_on_it_and_a_broken_stage_resumes(command):
     stages = {name: STAGES[name] for name in ("teacher", "student", "sparse")}
 
     def run(*settings):
-        return cli(*command("checkpoint_every=5", *settings, stages=stages), "--tracking-uri=none")
+        return cli(
+            *command("checkpoint_every=5", "keep_checkpoints=3", *settings, stages=stages),
+            "--tracking-uri=none",
+        )
 
     run()
     first = Path("runs/p/student/summary.json").read_text()
