@@ -1,11 +1,14 @@
 """What this machine has to compute on, and why TensorFlow may not see its GPUs."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import numpy as np
 
 from dml.backend import tf
 
@@ -42,8 +45,22 @@ def has_fast_bfloat16() -> bool:
     if has_nvidia_driver() and (gpus := tf.config.list_physical_devices("GPU")):
         details = map(tf.config.experimental.get_device_details, gpus)
         return all(d.get("compute_capability", ()) >= FIRST_WITH_BFLOAT16 for d in details)
-    flags = Path("/proc/cpuinfo")
-    return flags.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", flags.read_text()))
+    return bool({"avx512_bf16", "amx_bf16"} & _processor_flags())
+
+
+def without_lone_image(images: np.ndarray) -> np.ndarray:
+    """Repeats the image of a batch of one, on processors that run two faster than one.
+
+    With AVX2 and no AVX-512, TensorFlow's oneDNN takes up to 100 times as long over a lone image.
+    """
+    is_slow = "avx2" in _processor_flags() and "avx512f" not in _processor_flags()
+    return np.concatenate([images, images]) if is_slow and len(images) == 1 else images
+
+
+@functools.cache
+def _processor_flags() -> set[str]:
+    info = Path("/proc/cpuinfo")
+    return set(info.read_text().split()) if info.exists() else set()
 
 
 def unused_gpu_warning() -> str | None:

@@ -5,7 +5,7 @@
 #
 # Each character has a folder. A turned or mirrored character counts as a new one, so for faces or
 # other photos, add --set data.orientations=1.
-# Run time: 11 to 14 minutes on two cores, whatever the number of images.
+# Run time: up to 20 minutes on one or two cores, whatever the number of images.
 data:
   image_size: 28
   hold_out: identities

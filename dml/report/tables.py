@@ -50,8 +50,8 @@ def gain_sentences(peer: PeerSummary) -> list[str]:
         return ["Its gain over training alone was not measured, as the run had no --baseline."]
     findings = {"gain": "a clear gain", "worse": "clearly worse"}
     return [
-        f"Against the same net trained alone for the same {alike}, its test accuracy differs by "
-        f"{gain_text(twin)} points, which is {findings.get(verdict(twin), 'no clear gain')}."
+        f"Against the same net trained alone for the same {alike}, its gain in points of test "
+        f"accuracy is {gain_text(twin)}, which is {findings.get(verdict(twin), 'no clear gain')}."
         for alike, twin in (("steps", peer.baseline), ("time", peer.baseline_time))
         if twin
     ]

@@ -16,6 +16,7 @@ from dml.config.options import Options
 from dml.data import Dataset, Preprocessing, Split, Views
 from dml.data.cache import atomic_write
 from dml.errors import InputError
+from dml.hardware import without_lone_image
 from dml.losses import Outputs
 from dml.nets import hub
 from dml.serving import latency
@@ -243,6 +244,7 @@ def _traced(model: LoadedTeacher) -> OfflineModel:
     traced = tf.function(graph, autograph=False).get_concrete_function(signature)
 
     def run(images: np.ndarray) -> Outputs:
-        return Outputs(*(tensor.numpy() for tensor in traced(tf.constant(images))))
+        outputs = traced(tf.constant(without_lone_image(images)))
+        return Outputs(*(tensor.numpy()[: len(images)] for tensor in outputs))
 
     return OfflineModel(model.net, model.parameters, model.classes, model.preprocessing, run)

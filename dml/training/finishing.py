@@ -10,6 +10,7 @@ from dml.data import Dataset
 from dml.evaluation import calibration, stored_predictions
 from dml.evaluation.classify import Predictions
 from dml.evaluation.stored_predictions import SplitPredictions
+from dml.hardware import without_lone_image
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Cost, PeerSummary, Scores, TeacherSummary
@@ -99,7 +100,7 @@ def measure_costs(plan: Plan, cohort: Cohort, towers: Towers, run: RunFolder) ->
 
 def _time(infer: Callable[[Tensor], Any], dataset: Dataset, towers: Towers) -> latency.Latency:
     graph = tf.function(lambda image: infer(image).logits, autograph=False)
-    image = np.zeros((1, *dataset.shape), np.uint8)
+    image = without_lone_image(np.zeros((1, *dataset.shape), np.uint8))
     return latency.measure(lambda: graph(image).numpy(), SECONDS_TO_TIME, towers.least_over_workers)
 
 

@@ -7,9 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dml.backend import Model, keras, tf
+import numpy as np
+
+from dml.backend import Model, Tensor, keras, tf
 from dml.config import plugins
 from dml.errors import InputError, cause_text
+from dml.hardware import without_lone_image
 from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.network import build_network, calibrated, final_logits, for_serving
 from dml.paths import naming_a_full_disk
@@ -81,7 +84,17 @@ def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     model = load(path, card, allow_code)
     model = keras.Model(model.input, {**model.output, "logits": final_logits(model)})
     function = as_tf_function(model, card)
-    return lambda images: {name: tensor.numpy() for name, tensor in function(images).items()}
+    return as_runtime(function)
+
+
+def as_runtime(function: Callable[[np.ndarray], dict[str, Tensor]]) -> Runtime:
+    """Wraps a TensorFlow function from a batch of images to named outputs."""
+
+    def run(images: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = function(without_lone_image(images))
+        return {name: tensor.numpy()[: len(images)] for name, tensor in outputs.items()}
+
+    return run
 
 
 def as_tf_function(model: Model, card: Card) -> Any:

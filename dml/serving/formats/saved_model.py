@@ -14,6 +14,7 @@ from dml.models.card import FILE, Card
 from dml.paths import plain_path
 from dml.private_api import is_stateless_op
 from dml.serving.formats.base import Runtime
+from dml.serving.formats.keras_file import as_runtime
 
 SUFFIX = ""
 
@@ -50,7 +51,7 @@ def read_card(path: Path) -> Card | None:
 def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     """Opens the folder in TensorFlow."""
     serve = load_signature(path, allow_code)
-    return lambda images: {name: t.numpy() for name, t in serve(tf.constant(images)).items()}
+    return as_runtime(lambda images: serve(tf.constant(images)))
 
 
 def load_signature(path: Path, allow_code: bool) -> Any:
