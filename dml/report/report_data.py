@@ -176,7 +176,7 @@ def _measure_peers(report: ReportData, allow_code: bool) -> None:
     answers: dict[str, dict] = {name: {} for name in splits}
     costs = dict(report.summary.costs)
     for peer in report.summary.peers:
-        logger.info(f"Measuring {peer.name} of {report.name}, which has no stored predictions.")
+        logger.info(f"Measuring {peer.name} of {report.name}, as its run stored no measurements.")
         model = Model(locate(f"{report.run}:{peer.name}", allow_code), allow_code)
         costs[peer.name] = Cost(**model.latency()._asdict())
         for name, split in splits.items():
