@@ -19,20 +19,23 @@ class Coverage(NamedTuple):
     accuracy: float | None
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Returns the divisor of logits [n, classes] that makes the labels [n] most likely.
+def doubted_cross_entropy(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the loss that a temperature is fitted by, of logits [n, classes] and labels [n].
 
     Each label is doubted by 1/(n + 2), as in Platt 1999. Without that, a few images that are all
     classified correctly would make the model certain of everything.
     """
+    doubt, log_probabilities = 1 / (len(labels) + 2), log_softmax(logits, axis=1)
+    of_labels = log_probabilities[np.arange(len(labels)), labels]
+    return -((1 - doubt) * of_labels.mean() + doubt * log_probabilities.mean())
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the divisor of logits [n, classes] that makes the labels [n] most likely."""
     from scipy.optimize import minimize_scalar  # slow to import
 
-    doubt = 1 / (len(labels) + 2)
-
     def loss(log_temperature: float) -> float:
-        log_probabilities = log_softmax(logits / np.exp(log_temperature), axis=1)
-        of_labels = log_probabilities[np.arange(len(labels)), labels]
-        return -((1 - doubt) * of_labels.mean() + doubt * log_probabilities.mean())
+        return doubted_cross_entropy(logits / np.exp(log_temperature), labels)
 
     reach = np.log(MAX_FACTOR)
     return float(np.exp(minimize_scalar(loss, bounds=(-reach, reach), method="bounded").x))

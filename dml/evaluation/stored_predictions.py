@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from dml.data import Split
 from dml.evaluation.classify import Predictions
 from dml.runs.folder import RunFolder, check_format
 
@@ -24,6 +25,11 @@ class SplitPredictions:
 
     names: list[str]
     by_member: Mapping[str, Predictions]
+
+    @classmethod
+    def of(cls, split: Split, by_member: Mapping[str, Predictions]) -> "SplitPredictions":
+        """Returns the predictions for a split, with the names of its images."""
+        return cls([split.name(index) for index in range(len(split))], by_member)
 
 
 def write(run: RunFolder, by_split: Mapping[str, SplitPredictions]) -> None:

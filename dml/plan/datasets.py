@@ -13,10 +13,11 @@ class DatasetCache:
 
     Args:
         earlier: The index of a run, whose images are to keep their splits.
+        is_quiet: Whether the data is of no concern to the user, so that nothing is said of it.
     """
 
-    def __init__(self, earlier: data.ImageIndex | None = None) -> None:
-        self._earlier = earlier
+    def __init__(self, earlier: data.ImageIndex | None = None, is_quiet: bool = False) -> None:
+        self._earlier, self._is_quiet = earlier, is_quiet
         self._datasets: dict[tuple[object, ...], data.Dataset] = {}
         self._said: set[str] = set()
 
@@ -40,7 +41,8 @@ class DatasetCache:
         key = (spec.model_dump_json(), *arguments)
         if key not in self._datasets:
             # This is the only reading, even if it is for a quiet check.
-            with logs.aloud(), logs.without_repeats(self._said):
+            voice = logs.quiet if self._is_quiet else logs.aloud
+            with voice(), logs.without_repeats(self._said):
                 dataset = self._datasets[key] = data.prepare(spec, *arguments, self._earlier)
             # A run that resumes asks for the same images with every default spelled out.
             sources = {name: getattr(spec, name) for name in ("source", "test", "unlabelled")}

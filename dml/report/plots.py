@@ -23,7 +23,7 @@ from dml.report.templates import data_uri
 
 CHART_INCHES = (3.5, 2.6)
 _COLOURS = list(map(str, TABLEAU_COLORS.values()))
-_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖"}
+_MARKERS = {"o": "○", "s": "□", "^": "△", "D": "◇", "v": "▽", "+": "+", "x": "✕"}
 _CURVE_TITLES = {
     "train/task_loss": "Training loss",
     "val/loss": "Validation loss",
@@ -82,7 +82,8 @@ def trade_off(models: Sequence[ModelRow], names: Sequence[str]) -> Charts:
             if not cost:
                 continue
             accuracy, spread = model.validation["accuracy"], model.timing.latency_range_ms
-            axes.plot(cost, accuracy, markers[index], color=_colour(index), alpha=0.8, ms=8)
+            # Markers are hollow, so that a peer and a twin with equal scores both show.
+            axes.plot(cost, accuracy, markers[index], color=_colour(index), mfc="none", mew=2, ms=9)
             if spread and x_label != "parameters":
                 axes.plot(spread, [accuracy] * 2, color=_colour(index), linewidth=1)
         known = [cost for cost in values if cost] or [1]

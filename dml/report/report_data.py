@@ -183,8 +183,7 @@ def _measure_peers(report: ReportData, allow_code: bool) -> None:
             answers[name][peer.name] = model.answers(split)
     report.summary = report.summary.model_copy(update={"costs": costs})
     for name, split in splits.items():
-        names = [split.name(index) for index in range(len(split))]
-        report.predictions[name] = SplitPredictions(names, answers[name])
+        report.predictions[name] = SplitPredictions.of(split, answers[name])
 
 
 def _add_members(report: ReportData) -> None:

@@ -10,7 +10,6 @@ from dml.backend import keras
 from dml.data.cache import cache_path
 from dml.errors import InputError
 from dml.models.card import Card
-from dml.models.network import calibrated
 from dml.runs.checkpoint_files import MODELS, Checkpoint, newest_checkpoint
 from dml.runs.folder import RunFolder
 from dml.runs.storage import LocalPath, StoragePath
@@ -101,8 +100,7 @@ def _write(
                 file,
             )
             model.set_weights([arrays[f"{group}/{name}"] for name in description["weights"]])
-            card = card.model_copy(update={"temperature": temperature})
-            content = keras_file.to_bytes(calibrated(model, temperature), card)
+            content = keras_file.calibrated_bytes(model, card, temperature)
             (folder / f"{member}{suffix}.keras").write(content)
     except InputError:
         raise

@@ -191,6 +191,14 @@ class Model:
         by_member = [member.log_probabilities(images) for member in self._members]
         return ensemble_log_probabilities(by_member).astype(np.float32)
 
+    def embed_prepared(self, images: np.ndarray, template: bool = False) -> np.ndarray:
+        """Returns the embeddings [b, d] of uint8 images [b, *shape]. Diverged weights give NaN."""
+        members = [member.for_templates if template else member for member in self._members]
+        with np.errstate(invalid="ignore"):
+            views = (turned(images, view) for view in range(self._card.embedding_views))
+            joined = ensemble_embeddings([m.embeddings(v) for v in views for m in members])
+            return l2_normalise(joined)  # it is shorter where a peer gives only zeros
+
     @property
     def embeds(self) -> bool:
         """Whether the model gives embeddings. A file in the `phone` format does not."""
@@ -214,19 +222,12 @@ class Model:
             yield from map(self.run_prepared, batches)
 
     def _embed(self, inputs: Inputs, template: bool) -> np.ndarray:
-        members = [member.for_templates if template else member for member in self._members]
-
-        def embed(images: np.ndarray) -> np.ndarray:
-            with np.errstate(invalid="ignore"):  # NaNs are reported below
-                views = (turned(images, view) for view in range(self._card.embedding_views))
-                joined = ensemble_embeddings([m.embeddings(v) for v in views for m in members])
-                return l2_normalise(joined)  # it is shorter where a peer gives only zeros
-
-        width = embed(np.zeros((1, *self.shape), np.uint8)).shape[1]
+        width = self.embed_prepared(np.zeros((1, *self.shape), np.uint8), template).shape[1]
         embeddings = np.empty((inputs.count, width), np.float32)
         with inputs.batches() as batches:
             for index, images in enumerate(batches):
-                embeddings[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = embed(images)
+                rows = slice(index * BATCH_SIZE, (index + 1) * BATCH_SIZE)
+                embeddings[rows] = self.embed_prepared(images, template)
         if not_finite := np.isnan(embeddings.sum(axis=1)).sum():
             raise InputError(
                 f"{self.name} gives embeddings that are not finite for {not_finite:,} of "

@@ -99,7 +99,7 @@ def create_app(model: Model) -> FastAPI:
             raise HTTPException(404, "This model is in the phone format, which has no embedding.")
         return await respond(
             request,
-            lambda images: [{"embedding": row} for row in model.embeddings(list(images)).tolist()],
+            lambda images: [{"embedding": row} for row in model.embed_prepared(images).tolist()],
         )
 
     @app.get("/health")

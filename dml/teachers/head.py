@@ -8,9 +8,9 @@ images, on which a head that had seen their labels would be overconfident.
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from dml.errors import InputError
+from dml.evaluation.calibration import doubted_cross_entropy
 
 MAX_WIDTH = 4096
 SHRINKAGES = (0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 0.99)  # the weights of the identity that are tried
@@ -87,14 +87,11 @@ class LinearHead:
 
         scores = self._scores(self._embeddings[sample], sample)
         scores -= scores.max(axis=1, keepdims=True)
-        spread, doubt = scores.std() + 1e-30, 1 / (len(sample) + 2)
+        spread = scores.std() + 1e-30
 
         def loss(log_scale: float) -> float:
-            """With Platt's doubt in every label, separable classes keep a finite temperature."""
             logits = np.exp(log_scale) / spread * scores + self._log_priors
-            log_probabilities = log_softmax(logits, axis=1)
-            of_labels = log_probabilities[np.arange(len(sample)), self._labels[sample]]
-            return -((1 - doubt) * of_labels.mean() + doubt * log_probabilities.mean())
+            return doubted_cross_entropy(logits, self._labels[sample])
 
         best = minimize_scalar(loss, bounds=(-5, 5), method="bounded", options={"xatol": 0.01})
         self._inverse_temperature, self.loss = np.exp(best.x) / spread, float(best.fun)

@@ -107,7 +107,6 @@ def _time(infer: Callable[[Tensor], Any], dataset: Dataset, towers: Towers) -> l
 def _store(run: RunFolder, dataset: Dataset, predictions: results.PredictionsBySplit) -> None:
     by_split = {}
     for name, by_member in predictions.items():
-        split = dataset.splits()[name]
         classified = {m: p for m, p in by_member.items() if isinstance(p, Predictions)}
-        by_split[name] = SplitPredictions(list(map(split.name, range(len(split)))), classified)
+        by_split[name] = SplitPredictions.of(dataset.splits()[name], classified)
     stored_predictions.write(run, by_split)

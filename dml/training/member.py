@@ -14,7 +14,7 @@ from dml.backend import Model, Tensor, Variable, keras, tf
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.card import Card
-from dml.models.network import calibrated, for_serving, stage_ends
+from dml.models.network import for_serving, stage_ends
 from dml.models.weights import rate_factors
 from dml.plan.plan import MemberPlan, Plan
 from dml.runs.folder import RunFolder
@@ -168,9 +168,7 @@ class Member:
 
     def model_bytes(self, index: int = 0) -> bytes:
         """Returns the `.keras` file of one of its networks, with the present weights."""
-        model, card = self._served(index)
-        card = card.model_copy(update={"temperature": self.temperature})
-        return keras_file.to_bytes(calibrated(model, self.temperature), card)
+        return keras_file.calibrated_bytes(*self._served(index), self.temperature)
 
     @functools.cached_property
     def model_descriptions(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dml import data, hardware, logs
 from dml.backend import tf
 from dml.config import Config
 from dml.errors import cause_text
-from dml.plan import Plan, resolve
+from dml.plan import DatasetCache, Plan, resolve
 from dml.training import devices
 from dml.training.cohort import Cohort
 from dml.training.towers import Towers
@@ -49,7 +49,7 @@ def check_devices(seconds: float) -> Iterator[DeviceResult]:
     """Trains a small pair for `seconds` on the CPU, and then on each GPU."""
     with logs.quiet():
         gpus = devices.set_up(hardware.cores(), None)
-        plan = resolve(Config.parse(RECIPE))
+        plan = resolve(Config.parse(RECIPE), DatasetCache(is_quiet=True))
     reference = None
     for device in ["CPU:0", *(f"GPU:{index}" for index in range(gpus))]:
         try:

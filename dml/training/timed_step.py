@@ -27,6 +27,7 @@ class TimedStep(TrainStep):
     ) -> None:
         super().__init__(cohort, towers, schedule, micro_batches, keep_gradients)
         self._finished: list[Reports] = []
+        self._must_stop = False
         parts = {PEERS: cohort.without_twins()}
         parts |= {twin.name: cohort.only_twin_of(peer) for peer, twin in cohort.twins.items()}
         self._parts = {
@@ -40,13 +41,16 @@ class TimedStep(TrainStep):
         self.gradients = []
         for name, part in self._parts.items():
             began, part.schedule = time.perf_counter(), self.schedule
-            (part_reports,), stop = part.fetch([part.start(step, parts, stop)])
+            started = part.start(step, parts, stop)
+            (part_reports,), stop = part.fetch([started])
             self.part_seconds[name] = time.perf_counter() - began
             reports |= part_reports
             self.gradients += part.gradients
         self._finished.append(reports)
-        return StartedStep(stop, [])
+        self._must_stop = stop
+        return started
 
     def fetch(self, steps: Sequence[StartedStep]) -> tuple[list[Reports], bool]:
+        """Hands over what `start` has read already."""
         finished, self._finished = self._finished, []
-        return finished, any(step.numbers for step in steps)
+        return finished, self._must_stop

@@ -20,14 +20,15 @@ from dml.errors import DataChanged, TrainingError, format_list
 from dml.paths import DiskFull
 from dml.plan import Plan, StepSchedule
 from dml.plan.time_budget import fitted_schedule
-from dml.runs.events import Listener, Progress, Saved, Started, Validated
+from dml.runs.events import Listener, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Results
 from dml.training import checkpoints, finishing, memory, results
 from dml.training.cohort import Cohort
 from dml.training.evaluator import Evaluator
 from dml.training.feed import fed
-from dml.training.history import History, MetricAccumulator
+from dml.training.history import History
+from dml.training.recorder import Recorder
 from dml.training.selection import replaces_kept
 from dml.training.teacher_passes import prepare_teachers
 from dml.training.teacher_validation import validate_teachers
@@ -39,10 +40,6 @@ from dml.training.train_step import Reports, StartedStep, StepReport, TrainStep
 from dml.training.trial import time_steps
 
 logger = logging.getLogger(__name__)
-
-SECONDS_BETWEEN_PROGRESS = 0.5
-HIGH_INPUT_WAIT = 0.2
-MIN_SECONDS_TO_WARN = 10  # of steps
 
 
 class Trainer:
@@ -102,14 +99,12 @@ class Trainer:
         self._validated_step = progress.get("validated", self.done)
         self._best_scores = progress.get("best", {})
         self.timer = RunTimer(self.plan, progress.get("timed"), self.done)
-        self._accumulators = {
-            member.name: MetricAccumulator(**progress.get("windows", {}).get(member.name, {}))
-            for member in cohort.members
-        }
         self._history = History(run, self.done)
-        self._progress_sent_at = 0.0
+        windows = {m.name: progress.get("windows", {}).get(m.name, {}) for m in cohort.members}
+        self._recorder = Recorder(
+            self.plan.schedule, self._history, self.timer, self._emit, windows
+        )
         self._unfetched: list[StartedStep] = []
-        self._has_warned = False
         self.predictions: results.PredictionsBySplit = {}
 
     @memory.explained()
@@ -155,7 +150,8 @@ class Trainer:
                         time.perf_counter() - began, waited, self._step.part_seconds
                     )
                     if reports:
-                        self._record(reports)
+                        self._check_losses(reports)
+                        self._recorder.add(self.done, reports)
                     self._board.after(self.done, self.cohort.members, self._step.gradients)
                     if schedule.validates(self.done):
                         self._validate()
@@ -200,14 +196,11 @@ class Trainer:
         self._unfetched.append(self._step.start(self.done, batch, stop))
         self.done += 1
         schedule = self.plan.schedule
-        is_due = schedule.logs(self.done) or schedule.saves(self.done) or self._is_progress_due()
-        if not (is_due or stop or self._towers.workers > 1):
+        is_due = schedule.logs(self.done) or schedule.saves(self.done)
+        if not (is_due or self._recorder.is_progress_due() or stop or self._towers.workers > 1):
             return [], False
         steps, self._unfetched = self._unfetched, []
         return self._step.fetch(steps)
-
-    def _is_progress_due(self) -> bool:
-        return time.monotonic() - self._progress_sent_at >= SECONDS_BETWEEN_PROGRESS
 
     def _stop_if_changed(self, has_changed: bool) -> None:
         """Saves and stops on every worker, if an image that any of them needs has changed."""
@@ -236,44 +229,12 @@ class Trainer:
         for member in self.cohort.members:
             member.objective.epochs.assign(schedule.epochs)
 
-    def _record(self, fetched: list[Reports]) -> None:
-        """Checks the last steps' losses, and adds their metrics to the progress and the curves."""
-        for step, reports in enumerate(fetched, self.done - len(fetched) + 1):
+    def _check_losses(self, steps: list[Reports]) -> None:
+        """Stops at the first of the latest steps in which a loss is not finite."""
+        for step, reports in enumerate(steps, self.done - len(steps) + 1):
             self._check_finite("loss", {name: _own_loss(r) for name, r in reports.items()}, step)
-            self._check_finite(
-                "loss", {name: r.values["loss"] for name, r in reports.items()}, step
-            )
-            for name, report in reports.items():
-                self._accumulators[name].add(report)
-        adds_point = self.plan.schedule.logs(self.done)
-        if not adds_point and not self._is_progress_due():
-            return
-        self._progress_sent_at = time.monotonic()
-        train = {name: totals.metrics() for name, totals in self._accumulators.items()}
-        speed = self.timer.images_per_second()
-        self._emit(Progress(self.done, train, speed, self.timer.seconds_left(self.done)))
-        if adds_point:
-            for name, report in reports.items():
-                metrics = train[name] | {"learning_rate": report.rate}
-                self._history.add(self.done, name, metrics, "train/")
-                self._accumulators[name] = MetricAccumulator()
-            if speed:
-                waiting = self.timer.input_wait() or 0.0
-                self._history.add(
-                    self.done, None, {"images_per_second": speed, "input_wait": waiting}
-                )
-                self._warn_if_starved(waiting)
-
-    def _warn_if_starved(self, waiting: float) -> None:
-        """Warns once, and not in the first epochs, which fill the cache."""
-        is_settled = self.plan.schedule.epoch(self.done) >= min(5, self.plan.schedule.epochs)
-        is_long = self.timer.totals["seconds"] >= MIN_SECONDS_TO_WARN
-        if waiting > HIGH_INPUT_WAIT and is_settled and is_long and not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                f"The steps have waited for images {waiting:.0%} of the time. Give the run more "
-                "cores, and put DML_CACHE on a fast local disk with room. dml cache shows its use."
-            )
+            totals = {name: report.values["loss"] for name, report in reports.items()}
+            self._check_finite("loss", totals, step)
 
     def _validate(self) -> None:
         """Measures the members' averaged weights, and keeps those that are their best so far."""
@@ -286,7 +247,8 @@ class Trainer:
                 stack.enter_context(member.averaged())
             predictions = self._evaluator(self.plan.dataset.validation, with_ensemble=False)
             scores = {member.name: predictions[member.name].metrics() for member in members}
-            self._check_finite("validation loss", {name: s["loss"] for name, s in scores.items()})
+            losses = {name: metrics["loss"] for name, metrics in scores.items()}
+            self._check_finite("validation loss", losses, self.done)
             for member in members:
                 metrics = scores[member.name]
                 if replaces_kept(
@@ -310,13 +272,13 @@ class Trainer:
         self._step.sync_batch_norm()
         members = self.cohort.members
         largest = {m.name: np.max([np.abs(w).max() for w in m.read_weights()]) for m in members}
-        self._check_finite("largest weight", largest)
+        self._check_finite("largest weight", largest, self.done)
         if self._towers.is_chief:
             progress = {
                 "best": self._best_scores,
                 "validated": self._validated_step,
                 "timed": self.timer.totals,
-                "windows": {name: totals.state() for name, totals in self._accumulators.items()},
+                "windows": self._recorder.state(),
                 "micro_batches": self._micro_batches,
                 "schedule": asdict(self.plan.schedule),
             }
@@ -354,13 +316,13 @@ class Trainer:
             costs=finishing.measure_costs(self.plan, cohort, self._towers, self._run),
         )
 
-    def _check_finite(self, what: str, values: dict[str, float], step: int = 0) -> None:
+    def _check_finite(self, what: str, values: dict[str, float], step: int) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             if self._towers.is_chief:
                 self._history.write(now=True)
             self._fail(
                 f"The {what} of {', '.join(broken)} is NaN or infinite at step "
-                f"{step or self.done}. Try a lower optimizer.learning_rate in a new run."
+                f"{step}. Try a lower optimizer.learning_rate in a new run."
             )
 
     def _fail(self, cause: str) -> NoReturn:

@@ -30,6 +30,7 @@ def test_the_report_has_every_part_fails_on_a_fault_and_keeps_passwords():
         assert part in result.stdout
     assert result.exit_code == 1 and result.stdout.count("FAILED") == 1
     assert "sesame" not in result.output
+    assert not result.stderr
 
 
 def test_a_second_device_passes_only_with_the_first_ones_gradients():

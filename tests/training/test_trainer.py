@@ -172,10 +172,10 @@ class TestResume:
 
 
 def test_metrics_are_read_for_many_steps_at_once_and_a_nan_keeps_its_step(shapes, monkeypatch):
-    from dml.training import train_step, trainer
+    from dml.training import recorder, train_step
 
     fetched, fetch = [], train_step.TrainStep.fetch
-    monkeypatch.setattr(trainer.Trainer, "_is_progress_due", lambda self: False)
+    monkeypatch.setattr(recorder.Recorder, "is_progress_due", lambda self: False)
     monkeypatch.setattr(
         train_step.TrainStep,
         "fetch",

@@ -37,6 +37,12 @@ def to_bytes(model: Model, card: Card) -> bytes:
         return path.read_bytes()
 
 
+def calibrated_bytes(model: Model, card: Card, temperature: float) -> bytes:
+    """Returns the file of a model whose logits are divided by `temperature`, as its card says."""
+    card = card.model_copy(update={"temperature": temperature})
+    return to_bytes(calibrated(model, temperature), card)
+
+
 def load(path: Path, card: Card, allow_code: bool) -> Model:
     """Opens a file as a Keras model."""
     return opened(
