@@ -5,13 +5,15 @@ import os
 import shlex
 import shutil
 import subprocess
-from importlib.metadata import requires
+from importlib.metadata import distributions, requires
+from platform import python_version
 
 import pytest
 import typer
 import yaml
 from kubernetes_validate import validate
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from dml.cli import app
 from tests.helpers import ROOT
@@ -46,6 +48,12 @@ def test_every_cuda_wheel_that_tensorflow_asks_for_is_pinned_within_its_range():
     pins = dict(line.split("==") for line in (ROOT / "requirements-gpu.txt").read_text().split())
     asked = [Requirement(text) for text in requires("tensorflow") if text.startswith("nvidia-")]
     assert asked and all(pins[wheel.name] in wheel.specifier for wheel in asked)
+
+
+def test_pip_accepts_every_installed_package_on_this_python():
+    """The lock is made by uv, which ignores an upper bound on Python that pip obeys."""
+    bounds = {d.name: SpecifierSet(d.metadata.get("Requires-Python", "")) for d in distributions()}
+    assert not [name for name, bound in bounds.items() if python_version() not in bound]
 
 
 def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them():
