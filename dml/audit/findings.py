@@ -10,7 +10,7 @@ import numpy as np
 from dml import data, hardware, logs, teachers
 from dml.audit import similar
 from dml.audit.labels import LabelModel
-from dml.config import Data, Teacher
+from dml.config import Teacher
 from dml.data.images import ImageSource
 from dml.evaluation.similarity import l2_normalise
 from dml.nets import hub
@@ -99,28 +99,22 @@ def audit(source: str, unlabelled: str | None, teacher: str, allow_code: bool) -
         allow_code: Whether a teacher that would run code may be opened.
     """
     block = teachers.resolve(Teacher(path=teacher, name="teacher", views=1), [])
-    with logs.quiet():  # the splits and the size that a run would get are of no concern here
-        dataset = data.prepare(Data(source=source, unlabelled=unlabelled), 0, need_test=False)
-        own_parts = dataset.located.read()
-    for name, reason in (item for part in own_parts.values() for item in part.skipped.items()):
-        logger.warning(f"{name} is left out. {reason}")
+    with logs.quiet():  # the size that a run would get is of no concern here
+        dataset = data.as_stored(source, unlabelled)
     if hub.is_hub_name(block.path):
         block = block.model_copy(update={"image_size": dataset.size_for(MIN_DEFAULT_SIDE)})
     work = teachers.TeacherPass(block, dataset, 0, allow_code, needs_classes=False)
 
-    splits = dataset.splits() | ({"unlabelled": dataset.unlabelled} if dataset.unlabelled else {})
+    labelled = {name: split for name, split in dataset.splits().items() if name in dataset.subsets}
+    splits = labelled | ({"unlabelled": dataset.unlabelled} if dataset.unlabelled else {})
     images = [
-        AuditedImage(split, index, "unlabelled", None)
-        if name == "unlabelled"
-        else AuditedImage(
-            split, index, name if name in own_parts else "train", dataset.classes[label]
-        )
+        AuditedImage(split, index, name, dataset.classes[label] if name in labelled else None)
         for name, split in splits.items()
         for index, label in enumerate(split.labels.tolist())
     ]
     features = np.concatenate([work.embeddings(split) for split in splits.values()], dtype="f4")
     thumbnails = np.concatenate([_thumbnails(split) for split in splits.values()])
-    labels = np.concatenate([split.labels for split in dataset.splits().values()])
+    labels = np.concatenate([split.labels for split in labelled.values()])
     findings = examine(images, features, thumbnails, labels, dataset.classes)
     findings["duplicates"].sort(key=lambda group: -len({(i.part, i.label) for i in group}))
     return Audit(dataset.spec.source, teacher, len(labels), len(images) - len(labels), **findings)

@@ -4,12 +4,15 @@ import csv
 import json
 import re
 import sys
+from decimal import Decimal
 from typing import Annotated, Any
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option
 from dml.errors import InputError
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_NUMBER_OR_DATE = re.compile(r"\d[\d.,:/ %eE+-]*")
+_PLAIN_INTEGER = re.compile(r"0|[1-9]\d{0,10}")  # which a spreadsheet shows as it was written
 
 
 def predict(
@@ -40,23 +43,25 @@ def predict(
         return
     rows = [_columns(prediction) for prediction in predictions]
     if as_csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(rows[0])
-        writer.writerows(map(_as_text, row.values()) for row in rows)
+        print(*rows[0], sep=",")
+        writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(map(_for_a_spreadsheet, row.values()) for row in rows)
     else:
-        print(*("\t".join(row.values()) for row in rows), sep="\n")
+        print(*("\t".join(map(str, row.values())) for row in rows), sep="\n")
 
 
-def _columns(prediction: dict[str, Any]) -> dict[str, str]:
+def _columns(prediction: dict[str, Any]) -> dict[str, str | Decimal]:
     """Returns one image's cells by their titles: the answer, and then each of the top classes."""
     columns = {"path": prediction["path"]}
     for rank, entry in enumerate([prediction, *prediction.get("top", [])]):
         suffix = f"_{rank}" if rank else ""
         columns[f"label{suffix}"] = entry["label"]
-        columns[f"probability{suffix}"] = f"{entry['probability']:.4f}"
+        columns[f"probability{suffix}"] = Decimal(f"{entry['probability']:.4f}")
     return columns
 
 
-def _as_text(cell: str) -> str:
-    """Puts an apostrophe before a cell that a spreadsheet would take for a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+def _for_a_spreadsheet(cell: str | Decimal) -> str | Decimal:
+    """Puts an apostrophe before a name that a spreadsheet would run or would rewrite."""
+    if isinstance(cell, Decimal) or _PLAIN_INTEGER.fullmatch(cell):
+        return cell
+    return f"'{cell}" if _FORMULA.match(cell) or _NUMBER_OR_DATE.fullmatch(cell) else cell

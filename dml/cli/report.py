@@ -20,7 +20,6 @@ def report(
     from dml.report.templates import page_file
     from dml.runs.folder import RunFolder
     from dml.runs.storage import storage_path
-    from dml.runs.summary import PipelineSummary
     from dml.tracking.attach import attach
 
     folders = [RunFolder(storage_path(run)) for run in runs]
@@ -32,9 +31,7 @@ def report(
         stage_reports = [report_data.gather(run, allow_code) for run in folder.trainings()]
         report_data.add_exports(folder, stage_reports)
         reports += stage_reports
-    first = folders[0].summary()
-    delivery = first.result if isinstance(first, PipelineSummary) else None
-    file.write(render(reports, delivery, folders[0]))
+    file.write(render(reports))
     for folder in folders:
         attach(folder, file, tracking_uri)
     print(file)

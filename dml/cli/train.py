@@ -34,7 +34,14 @@ def train(
     out: Annotated[
         Text, option("The run folder. The same one resumes. Default: new, in runs/.", "DIR")
     ] = None,
-    epochs: Annotated[Count, option("Passes over the training images. Default: 30.", "N")] = None,
+    epochs: Annotated[
+        Count,
+        option(
+            "Passes over the training images. Default: 30, or 60 for built-in nets from "
+            "random weights on up to 20,000 images.",
+            "N",
+        ),
+    ] = None,
     steps: Annotated[Count, option("Batches to train on, in place of --epochs.", "N")] = None,
     time: Annotated[Text, option("A time budget, in place of --epochs.", "10m")] = None,
     batch_size: Annotated[Count, option("Images in a step, in all. Default: 64.", "B")] = None,

@@ -59,7 +59,8 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
         variables["MLFLOW_TRACKING_URI"] = tracking.tracking_uri
     with _ray_settings():
         client = _connect(address)
-        runs_in_place = arguments[0] in _COMMANDS_THAT_TRAIN and not flags & _FLAGS_FOR_WORKERS
+        trains = arguments[0] in _COMMANDS_THAT_TRAIN or arguments[:2] == ["compat", "train"]
+        runs_in_place = trains and not flags & _FLAGS_FOR_WORKERS
         gpus = int(runs_in_place and only_workers_have_gpus(_live_nodes(client)))
         if gpus:
             logger.info("The cluster's head has no GPU, so the job runs on a node that has one.")
@@ -114,7 +115,14 @@ def _live_nodes(client: Any) -> list[Any]:
     from ray.util.state import list_nodes
 
     alive = [("state", "=", "ALIVE")]
-    return list_nodes(client.get_address(), alive, MAX_NODES, raise_on_missing_output=False)
+    try:
+        return list_nodes(client.get_address(), alive, MAX_NODES, raise_on_missing_output=False)
+    except Exception as error:  # a proxy may pass on only the Jobs API
+        logger.warning(
+            f"Ray did not list its nodes ({cause_text(error)}), so the job runs on the head. "
+            "If only other nodes have GPUs, add --workers 1."
+        )
+        return []
 
 
 def _start(

@@ -3,6 +3,7 @@
 Only NumPy and Pillow are used, so that bad input is refused before TensorFlow has loaded.
 """
 
+from dml.data.as_stored import as_stored
 from dml.data.augment import Augmentation, Augmented
 from dml.data.batches import Batch, Batches
 from dml.data.dataset import Dataset, prepare
@@ -31,6 +32,7 @@ __all__ = [
     "Shape",
     "Split",
     "Views",
+    "as_stored",
     "cache_arrays",
     "digest",
     "find_images",

@@ -150,7 +150,7 @@ def prepare(
     subsets = _read(located, spec.version)
     if "train" not in subsets:
         raise InputError(f"{source} has no training images. Add a train split to it.")
-    _classes(subsets["train"], source)
+    training_classes(subsets["train"].names, source)
     preprocessing, augmentation = choose_defaults(
         spec, subsets["train"], layout.augment, photo_side
     )
@@ -171,13 +171,13 @@ def prepare(
     stored = dict(subsets)
     if spec.orientations > 1:
         subsets["train"] = identities.oriented(subsets["train"], spec.orientations, preprocessing)
-    classes = _classes(subsets["train"], source)
+    classes = training_classes(subsets["train"].names, source)
     splits = {name: _split(name, subsets, classes, preprocessing, spec) for name in subsets}
 
     unlabelled_source = unlabelled_split = unlabelled_digest = None
     if spec.unlabelled:
         evaluated = [subset for name, subset in subsets.items() if name != "train"]
-        unlabelled_source, unlabelled_split, unlabelled_digest = unlabelled.read(
+        unlabelled_source, unlabelled_split, unlabelled_digest, _ = unlabelled.read(
             spec, preprocessing, evaluated
         )
     resolved = preprocessing.data_keys() | {
@@ -194,7 +194,7 @@ def prepare(
         train=splits["train"],
         validation=splits["validation"],
         test=splits.get("test"),
-        fingerprint=_fingerprint(subsets, splits, classes),
+        fingerprint=fingerprint(subsets, splits, classes),
         drew_test=drew_test,
         unlabelled=unlabelled_split,
         unlabelled_digest=unlabelled_digest,
@@ -241,9 +241,9 @@ def test_images(source: str, seed: int, version: int | None) -> Subset:
     return Subset.whole(ConcatReader(list(subsets.values())), names)
 
 
-def _classes(train: Subset, source: str) -> list[str]:
+def training_classes(labels: np.ndarray, source: str) -> list[str]:
     """Returns the class names in the order of their labels, and refuses a single class."""
-    names = np.unique(train.names).tolist()
+    names = np.unique(labels).tolist()
     if len(names) < 2:
         raise InputError(
             f"{source} has only one class, '{names[0]}', and training needs two or more. "
@@ -264,7 +264,7 @@ def require_known(subset: Subset, classes: Sequence[str], subject: str) -> None:
         )
 
 
-def _fingerprint(subsets: Subsets, splits: dict[str, Split], classes: list[str]) -> str:
+def fingerprint(subsets: Subsets, splits: dict[str, Split], classes: list[str]) -> str:
     """Hashes the images, labels and splits. Stored runs hold this value, so it must not change."""
     # Splits that were held out share a reader, which is hashed only once.
     readers = {id(subset.reader): subset.reader for subset in subsets.values()}

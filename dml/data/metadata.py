@@ -145,13 +145,21 @@ def is_readable(metadata: np.ndarray) -> np.ndarray:
     return metadata["size"][:, 0] > 0
 
 
-def file_stamp(path: str | Path) -> bytes:
-    """Returns a hash of a file's path, size and modification time, or b"" if it has none."""
+def file_stamp(path: str | Path, with_change_time: bool = False) -> bytes:
+    """Returns a hash of a file's path, size and modification time, or b"" if it has none.
+
+    Args:
+        path: The file.
+        with_change_time: Whether to add the time that the system keeps of its last change. That
+            tells apart files whose modification times were preserved or zeroed, but it also differs
+            between copies of one file.
+    """
     try:
         status = Path(path).stat()
     except (OSError, ValueError):
         return b""
-    return short_hash(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}"))
+    changed = f"\0{status.st_ctime_ns}" if with_change_time else ""
+    return short_hash(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}{changed}"))
 
 
 def file_digest(path: Path) -> bytes:

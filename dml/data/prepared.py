@@ -65,7 +65,10 @@ class PreparedImages:
             if row in self._in_memory:
                 image[...], missing[index] = self._in_memory[row], False
             elif self._file is not None:
-                count = os.preadv(self._file, [image, checksum], row * self._record_bytes)
+                try:
+                    count = os.preadv(self._file, [image, checksum], row * self._record_bytes)
+                except OSError:  # as when a network file system loses a file, which only costs time
+                    continue
                 missing[index] = count < self._record_bytes or checksum != _checksum(image)
         return missing
 
@@ -110,8 +113,10 @@ def clear() -> int:
 
 def _make_room(needed: int) -> bool:
     """Deletes unused files, the longest unused first, until `needed` more bytes fit the limit."""
+    if needed > (allowed := limit()):
+        return False
     files = list(_files())
-    excess = sum(size for _, size in files) + needed - limit()
+    excess = sum(size for _, size in files) + needed - allowed
     for path, size in files:
         if excess > 0 and _delete_if_unused(path):
             excess -= size

@@ -193,7 +193,7 @@ def _load_or_build_indexes(paths: Sequence[Path]) -> list[_Index]:
 
 
 def _index_path(path: Path) -> Path:
-    return cache_path("scans", f"{file_stamp(path).hex()}.{FORMAT}.npz")
+    return cache_path("scans", f"{file_stamp(path, with_change_time=True).hex()}.{FORMAT}.npz")
 
 
 def _load_index(path: Path) -> _Index | None:

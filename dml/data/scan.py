@@ -1,7 +1,7 @@
 """Checks image files before training, by decoding each one once.
 
 So a damaged file is found before the first step and not hours later. The results are kept in the
-cache, and a file with the same path, size and modification time is not decoded again.
+cache, and a file with the same path, size and times is not decoded again.
 """
 
 import logging
@@ -58,7 +58,7 @@ class FileReader(ScannedImages):
 
     def has_changed(self, index: int) -> bool:
         path, known = self.paths[index], self.metadata[index]
-        if file_stamp(path) == known["stamp"].tobytes():
+        if _stamp(path) == known["stamp"].tobytes():
             return False
         try:  # it may only have been touched
             return file_digest(Path(path)) != known["digest"].tobytes()
@@ -158,6 +158,10 @@ def decoding_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(MAX_THREADS, cores()))
 
 
+def _stamp(path: str) -> bytes:
+    return file_stamp(path, with_change_time=True)
+
+
 def _cached_metadata(paths: Sequence[str], cache_file: Path) -> tuple[np.ndarray, list[int]]:
     """Returns a metadata row for each path, and which rows are blank since the cache lacks them."""
     try:
@@ -167,7 +171,7 @@ def _cached_metadata(paths: Sequence[str], cache_file: Path) -> tuple[np.ndarray
     cached_rows = {stamp: row for row, stamp in enumerate(cached["stamp"].tolist())}
     metadata, new_rows = np.zeros(len(paths), METADATA_DTYPE), []
     for row, path in enumerate(paths):
-        if cached_rows and (stamp := file_stamp(path)) in cached_rows:
+        if cached_rows and (stamp := _stamp(path)) in cached_rows:
             metadata[row] = cached[cached_rows[stamp]]
         else:
             new_rows.append(row)
@@ -182,7 +186,7 @@ def _inspect_files(
 
     def inspect(row: int) -> None:
         try:
-            metadata[row] = inspect_image(Path(paths[row]), file_stamp(paths[row]))
+            metadata[row] = inspect_image(Path(paths[row]), _stamp(paths[row]))
         except (OSError, InputError) as error:
             errors[row] = str(error)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -31,11 +32,13 @@ class Unlabelled(NamedTuple):
         source: Their absolute path, or a data set's name.
         split: The images, all of one class whose name is empty.
         digest: A hash of their content, by which a resumed run notices that they have changed.
+        skipped: The names of the unreadable ones, each with the reason.
     """
 
     source: str
     split: Split
     digest: str
+    skipped: Mapping[str, str]
 
 
 def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]) -> Unlabelled:
@@ -57,6 +60,7 @@ def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]
         subset = npz.read_unlabelled(located.root)
     else:
         subset = located.read()["train"]
+    skipped = subset.skipped
     if spec.version == 1:
         subset = version_1.as_it_was_read(subset)
     is_held_out = _occurs_in(subset, held_out)
@@ -75,7 +79,7 @@ def read(spec: config.Data, preprocessing: Preprocessing, held_out: list[Subset]
     logger.info(f"Adding {count} unlabelled images from {source}.")
     without_labels = Subset(subset.reader, np.full(len(subset), ""), subset.rows)
     digest = hashlib.sha256(subset.reader.digest()).hexdigest()[:32]
-    return Unlabelled(source, Split(without_labels, [""], preprocessing), digest)
+    return Unlabelled(source, Split(without_labels, [""], preprocessing), digest, skipped)
 
 
 def _locate(source: str, version: int | None) -> Located:
@@ -106,5 +110,7 @@ def _read_folder(root: Path, version: int | None) -> Subset:
 
 def _occurs_in(subset: Subset, others: list[Subset]) -> np.ndarray:
     """Returns a mask [n] of the images of which `others` have a copy."""
+    if not others:
+        return np.zeros(len(subset), bool)
     ids, *other_ids = copy_ids([subset, *others])
     return np.isin(ids, np.concatenate(other_ids))

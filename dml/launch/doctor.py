@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dml import hardware
 from dml.backend import tf
 from dml.data.cache import cache_path
+from dml.errors import InputError
 from dml.report.cache import cache_lines
 from dml.report.plan import aligned
 from dml.tracking import store
@@ -54,14 +55,15 @@ def _version(package: str) -> str | None:
 
 
 def _cache() -> Iterator[Finding]:
-    path, *folders = cache_lines()
-    yield Finding(f"Cache: {path}")
-    yield from map(Finding, folders)
+    yield Finding(f"Cache: {cache_path()}")
     try:
+        yield from map(Finding, cache_lines()[1:])
         cache_path().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_path()).close()
     except OSError as error:
         yield Finding(f"  FAILED: it cannot be written ({error.strerror}). Set DML_CACHE.", True)
+    except InputError as error:
+        yield Finding(f"  FAILED: {error}", True)
 
 
 def _tracking(uri: str) -> Iterator[Finding]:

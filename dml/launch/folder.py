@@ -14,7 +14,7 @@ from dml.data import ImageIndex
 from dml.errors import InputError, format_list
 from dml.plan import DatasetCache, Plan, resolve
 from dml.plan.inputs import Fetch
-from dml.plan.resume import Comparison, StoredRun, compare
+from dml.plan.resume import Comparison, StoredRun, compare, with_stored_defaults
 from dml.runs.folder import RUNS, DamagedConfig, RunFolder
 from dml.runs.storage import StoragePath, storage_path
 from dml.runs.summary import FORMAT, PipelineSummary, Summary
@@ -49,16 +49,28 @@ def check_usable(run: RunFolder) -> None:
 
 
 def plan_in(
-    run: RunFolder, config: Config, datasets: DatasetCache, fetch: Fetch, accept_changed_data: bool
+    run: RunFolder,
+    config: Config,
+    datasets: DatasetCache,
+    fetch: Fetch,
+    accept_changed_data: bool,
+    repeat_of: RunFolder | None = None,
 ) -> Comparison:
     """Returns the plan of `config` in this folder, which must be empty or hold that very run.
 
-    Its `data_changes` are those that the user has accepted.
+    Its `data_changes` are those that the user has accepted. A new run takes its defaults from the
+    run `repeat_of`, if there is one, which an earlier release may have chosen.
     """
     check_usable(run)
     if run.summary_file.exists() and isinstance(run.summary(), PipelineSummary):
         raise InputError(f"{run} holds a pipeline. Choose another --out.")
-    if not (stored := StoredRun.read(run, config, lambda asked: resolve(asked, datasets, fetch))):
+
+    def read(folder: RunFolder) -> StoredRun | None:
+        return StoredRun.read(folder, config, lambda asked: resolve(asked, datasets, fetch))
+
+    if not (stored := read(run)):
+        if repeat_of and (first := read(repeat_of)):
+            config = with_stored_defaults(config, first)
         return Comparison(resolve(config, datasets, fetch), [], [])
     comparison = compare(stored, config, datasets, fetch)
     if comparison.differences:

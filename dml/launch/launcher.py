@@ -37,6 +37,7 @@ def launch(
     datasets: DatasetCache | None = None,
     began: float | None = None,
     may_overrun: bool = False,
+    repeat_of: RunFolder | None = None,
 ) -> RunFolder:
     """Trains a run to its end, from where it stands in its folder, and returns that folder.
 
@@ -48,6 +49,7 @@ def launch(
         datasets: The data sets that this command has read before.
         began: The reading of `clock.now` from which a time budget counts. The default is now.
         may_overrun: Whether a budget that is too short is exceeded, and not refused.
+        repeat_of: The same run with another seed, whose defaults a new run takes.
     """
     began = began or clock.now()
     setup.check(out)
@@ -58,7 +60,9 @@ def launch(
             return pinned(model, run.downloads, run.summary_file.exists(), setup.allow_code)
 
         datasets = datasets or DatasetCache()
-        comparison = folder.plan_in(run, config, datasets, fetch, setup.accept_changed_data)
+        comparison = folder.plan_in(
+            run, config, datasets, fetch, setup.accept_changed_data, repeat_of
+        )
         plan = comparison.plan
         plan = replace(plan, deadline=plan.time and began + plan.time, may_overrun=may_overrun)
         setup.check_batch(plan)

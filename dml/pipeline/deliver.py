@@ -10,8 +10,10 @@ from typing import Any, Literal
 from dml import data, logs, teachers
 from dml.config.quantities import size_text
 from dml.errors import InputError, TrainingError
+from dml.evaluation import stored_predictions
 from dml.evaluation.classify import Predictions
 from dml.evaluation.intervals import paired_gain
+from dml.evaluation.stored_predictions import SplitPredictions
 from dml.launch import Setup
 from dml.pipeline.stage import Context, Work, stage_key
 from dml.report import page, report_data
@@ -136,12 +138,18 @@ class _Work:
 
         logger.log(logs.PROGRESS, "Measuring the file on the test images.")
         file = Model([LocalPath(self._scratch / TFLITE_FILE)])
-        predictions = file.answers(self._splits(file.preprocessing)["test"])
+        answers = {
+            name: SplitPredictions.of(split, {TFLITE_FILE: file.answers(split)})
+            for name, split in self._splits(file.preprocessing).items()
+            if name != "train"
+        }
+        stored_predictions.write(RunFolder(LocalPath(self._scratch)), answers)
+        predictions = answers["test"].by_member[TFLITE_FILE]
         with logs.quiet():
-            runs = (self._run, self._baseline_run)
+            runs = (self._baseline_run, self._run)
             reports = [report_data.gather(run, self._context.setup.allow_code) for run in runs]
         if self._is_same_data:
-            alone_correct = reports[1].predictions["test"].by_member[alone.name].correct
+            alone_correct = reports[0].predictions["test"].by_member[alone.name].correct
         else:
             alone_correct = self._retested(alone).correct
         gain, (low, high) = paired_gain(predictions.correct, alone_correct)
@@ -163,8 +171,8 @@ class _Work:
             imbalanced=self._summary.imbalanced,
             warnings=warnings,
         )
-        html = page.render(reports, delivery, self._context.pipeline)
-        (self._scratch / REPORT_FILE).write_bytes(html)
+        report_data.add_delivery(self._context.pipeline, reports, delivery, answers)
+        (self._scratch / REPORT_FILE).write_bytes(page.render(reports[::-1]))
         return delivery
 
     def _export(self, candidate: _Candidate, file_format: str) -> dict[str, Any]:

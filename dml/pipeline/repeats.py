@@ -28,7 +28,7 @@ def train(
         return launch(config, out, setup, listener, began=began)
     datasets = DatasetCache()
     stages = [
-        NamedStage(f"seed-{seeded.seed}", "train", Train(seeded, datasets))
+        NamedStage(f"seed-{seeded.seed}", "train", Train(seeded, datasets, is_repeat=True))
         for seeded in repeated_configs(config, repeats)
     ]
     stages[0].stage.check(setup)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from dml import clock, logs
@@ -25,10 +25,15 @@ STAND_IN = "resnet8"  # for the net of a model to prune, until that model exists
 
 @dataclass(frozen=True)
 class Train:
-    """A stage that trains the run of `config`, whose models may be those of earlier stages."""
+    """A stage that trains the run of `config`, whose models may be those of earlier stages.
+
+    Attributes:
+        is_repeat: Whether it differs from the pipeline's first stage only in its seed.
+    """
 
     config: Config
     datasets: DatasetCache
+    is_repeat: bool = field(default=False, kw_only=True)
 
     def uses(self) -> list[str]:
         inits = [peer.init_model for peer in self.config.peers if peer.init_model]
@@ -63,8 +68,16 @@ class Train:
             # Once earlier stages have run, being late is better than stopping.
             is_late_stage = bool(context.done)
             datasets = self._datasets_for(config, context)
+            first = next(iter(context.trainings()), None) if self.is_repeat else None
             finished = launch(
-                config, folder, context.setup, context.listener, datasets, began, is_late_stage
+                config,
+                folder,
+                context.setup,
+                context.listener,
+                datasets,
+                began,
+                is_late_stage,
+                first,
             )
             best = finished.run_summary().best_peer
             return {"model": best.name} | best.splits()

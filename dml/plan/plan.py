@@ -152,5 +152,10 @@ class Plan:
         return "balanced_accuracy" if self.class_weights else None
 
     @property
+    def images_in_a_batch(self) -> int:
+        """The labelled images of a step, and each view of its unlabelled ones."""
+        return self.batch_size * (1 + bool(self.dataset.unlabelled) + bool(self.strong_views))
+
+    @property
     def peers(self) -> tuple[MemberPlan, ...]:
         return tuple(member for member in self.members if not member.twin_of)

@@ -131,7 +131,7 @@ def request_of(config: Config) -> Raw:
 def compare(stored: StoredRun, config: Config, datasets: DatasetCache, fetch: Fetch) -> Comparison:
     """Makes the plan of `config`, with the stored run's defaults, and compares it with that run."""
     try:
-        plan = resolve(inherited := _with_stored_defaults(config, stored), datasets, fetch)
+        plan = resolve(inherited := with_stored_defaults(config, stored), datasets, fetch)
     except InputError:  # a stored default may not suit a changed setting, which is not its fault
         plan = resolve(inherited := config, datasets, fetch)
     is_same_data = stored.fingerprint == plan.dataset.fingerprint
@@ -219,7 +219,7 @@ def _changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> Iter
             yield name
 
 
-def _with_stored_defaults(config: Config, stored: StoredRun) -> Config:
+def with_stored_defaults(config: Config, stored: StoredRun) -> Config:
     """Returns `config` with the stored value of each key that the user left to a default."""
     now, then = request_of(config), stored.request
     values = stored.recipe.model_dump(mode="json")

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dml.report import delivery
 from dml.report.report_data import ModelRow, ReportData
-from dml.report.tables import gain_sentences, percent, selection_metric
+from dml.report.tables import choice_sentences, percent, selection_metric
+from dml.runs.rivals import rivals
 from dml.runs.summary import selection_key
 
 
@@ -22,32 +24,28 @@ class Decision:
 
 
 def decide(reports: Sequence[ReportData]) -> Decision:
-    """Chooses the best peer of some runs on the same images. A run that taught another is no rival.
+    """Chooses the best model of some runs on the same images.
 
+    A pipeline that delivered a file competes with that file, and any other run with its peers.
     Twins, teachers and the ensemble do not compete, but a sentence says if a twin did better.
     """
-    taught_by = [block.path for report in reports for block in report.run.config().teachers]
-
-    def teaches(report: ReportData) -> bool:
-        return any(
-            f"{path}/".startswith((f"{report.run}/", f"{report.run}:")) for path in taught_by
-        )
-
-    rivals = [report for report in reports if not teaches(report)] or list(reports)
-    metric = rivals[0].summary.selected_by
-    report = max(rivals, key=lambda r: selection_key(r.summary.best_peer.validation, metric))
-    peer, count = report.summary.best_peer, sum(len(rival.summary.peers) for rival in rivals)
-    key, title = selection_metric(report.summary)
-    score = percent(peer.validation[key])
-    why = f"It has the best validation {title} of the {count} candidates, {score}"
+    runs = rivals([report.run for report in reports])
+    candidates = [
+        (report, row)
+        for report in reports
+        for row in report.models
+        if row.role == "delivered file"
+        or (row.is_peer and report.run in runs and not report.competed_for_delivery)
+    ] or [(report, row) for report in reports for row in report.models if row.is_peer]
+    key, title = selection_metric(candidates[0][0].summary)
+    report, model = max(candidates, key=lambda pair: selection_key(pair[1].validation, key))
+    if report.delivery and not model.is_peer:
+        return Decision(report, model, delivery.sentences(report.delivery))
+    score, count = model.validation[key], len(candidates)
+    why = f"It has the best validation {title} of the {count} candidates, {percent(score)}"
     if count == 1:
-        why = f"It is the only candidate, with a validation {title} of {score}"
+        why = f"It is the only candidate, with a validation {title} of {percent(score)}"
     sentences = [f"{why}, on {report.summary.images['validation']:,} images."]
-    sentences += gain_sentences(peer)
-    for twin in peer.twins():
-        if twin.validation[key] > peer.validation[key]:
-            sentences.append(
-                f"On validation data {twin.name} did better, with {percent(twin.validation[key])}, "
-                "so training alone may serve you as well."
-            )
-    return Decision(report, next(row for row in report.models if row.name == peer.name), sentences)
+    if sum(row.validation[key] == score for _, row in candidates) > 1:
+        sentences.append("That is a tie, which its lower validation loss decided.")
+    return Decision(report, model, sentences + choice_sentences(report.summary))

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 
 from dml.config.quantities import size_text
 from dml.report import delivery
-from dml.report.tables import gain_sentences, gain_text, percent, selection_metric, verdict
+from dml.report.tables import choice_sentences, gain_text, percent, selection_metric, verdict
 from dml.runs.summary import Cost, Delivery, PeerSummary, Scores, Summary
 
 MAX_ROWS = 25  # MLflow takes 5,000 characters
 
 
-def of_run(summary: Summary) -> str:
-    """Returns which model to ship, and a table of all with each peer's gain and its verdict."""
+def of_run(summary: Summary, shipped_as: str | None) -> str:
+    """Returns the best peer, and a table of all models with each peer's gain and its verdict.
+
+    Args:
+        summary: That of a finished run.
+        shipped_as: The name by which its best peer is the model to ship. A stage has none, since
+            its pipeline decides that.
+    """
     best, (key, title) = summary.best_peer, selection_metric(summary)
-    models: list[tuple[str, Scores]] = [(f"{best.name} (ship)", best)]
+    models: list[tuple[str, Scores]] = [(f"{best.name} ({'ship' if shipped_as else 'best'})", best)]
     models += [(member.name, member) for member in summary.members if member is not best]
     if summary.ensemble:
         models.append(("all (ensemble)", summary.ensemble))
@@ -27,8 +33,9 @@ def of_run(summary: Summary) -> str:
         gain = [gain_text(twin), verdict(twin)] if twin else ["", ""]
         rows.append([name, *scores, size_text(size) if size else "", *gain])
     titles = ["model", f"validation {title}", f"test {title}", "file", "gain (95%)", "verdict"]
-    why = f"chosen by its validation {title}. {' '.join(gain_sentences(best))}"
-    return f"**Ship {_text(best.name)}**, {_text(why)}\n\n{_table(titles, rows)}"
+    why = f"chosen by its validation {title}. {' '.join(choice_sentences(summary))}"
+    choice = f"Ship {shipped_as}" if shipped_as else f"This stage's best peer is {best.name}"
+    return f"**{_text(choice)}**, {_text(why)}\n\n{_table(titles, rows)}"
 
 
 def of_delivery(delivered: Delivery) -> str:

@@ -16,8 +16,6 @@ from dml.report import delivery, evaluations, plots, templates
 from dml.report.decision import decide
 from dml.report.report_data import ReportData, name_apart
 from dml.report.tables import comparisons, same_time_notes
-from dml.runs.folder import RunFolder
-from dml.runs.summary import Delivery
 
 MAX_CLASSES_IN_A_MATRIX = 20
 MAX_LISTED_CLASSES = 15
@@ -45,39 +43,20 @@ class Confusion:
     images: int
 
 
-def render(
-    reports: list[ReportData], delivered: Delivery | None = None, pipeline: RunFolder | None = None
-) -> bytes:
-    """Returns the page: what to ship, a comparison on each data set, and a section for each run.
-
-    Args:
-        reports: The runs.
-        delivered: What a pipeline has shipped, which then is the decision on the first run's data.
-        pipeline: That pipeline's folder.
-    """
+def render(reports: list[ReportData]) -> bytes:
+    """Returns the page: what to ship, a comparison on each data set, and a section for each run."""
     name_apart(reports)
     by_data = defaultdict(list)
     for report in reports:
         by_data[report.summary.fingerprint].append(report)
     groups = [_comparison(group, len(reports) > 1) for group in by_data.values()]
-    shipped = {(str(g["decision"].report.run), g["decision"].model.name) for g in groups}
-    delivery_section = None
-    if delivered and pipeline:
-        replaced = groups[0].pop("decision")
-        shipped.remove((str(replaced.report.run), replaced.model.name))
-        stage, _, member = delivered.model.partition(":")
-        shipped.add((str(pipeline.stage(stage)), member))
-        delivery_section = {
-            "result": delivered,
-            "file": str(pipeline.root / delivered.file),
-            "rows": delivery.rows(delivered),
-            "text": delivery.sentences(delivered),
-        }
+    decisions = [group["decision"] for group in groups]
+    shipped = {(str(d.report.run), d.model.made_from or d.model.name) for d in decisions}
     return templates.render(
         "page.html",
         runs=[_run_section(report) for report in reports],
         groups=groups,
-        delivery=delivery_section,
+        delivery_rows=delivery.rows,
         is_shipped=lambda report, name: (str(report.run), name) in shipped,
     )
 
@@ -103,12 +82,15 @@ def _run_section(report: ReportData) -> dict[str, Any]:
     if not report.predictions:
         return section
     by_member = report.predictions[summary.final_split].by_member
-    best = by_member[summary.best_peer.name]
-    validation = report.predictions["validation"].by_member[summary.best_peer.name]
+    subject = summary.best_peer.name
+    if report.delivery and report.delivery.file in by_member:
+        subject = report.delivery.file
+    best, validation = by_member[subject], report.predictions["validation"].by_member[subject]
     return (
         section
         | _confusions(best, summary.classes)
         | {
+            "subject": subject,
             "mistakes": _worst_mistakes(report, best),
             "mistake_count": int((~best.correct).sum()),
             "agreement": _agreement({peer.name: by_member[peer.name] for peer in summary.peers}),

@@ -15,13 +15,15 @@ from dml.evaluation.protocols.base import Result
 from dml.evaluation.stored_predictions import SplitPredictions
 from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
-from dml.runs.summary import Cost, Metrics, PipelineSummary, Summary, Timed
+from dml.runs.summary import Cost, Delivery, Metrics, PipelineSummary, Summary, Timed
 from dml.serving.locate import locate
 from dml.serving.model import Model
 
 logger = logging.getLogger(__name__)
 
-Role = Literal["model", "peer", "student", "trained alone", "ensemble", "teacher", "export"]
+Role = Literal[
+    "model", "peer", "student", "trained alone", "ensemble", "teacher", "export", "delivered file"
+]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class ModelRow:
     file: str | None = None
     made_from: str | None = None
 
+    @property
+    def is_peer(self) -> bool:
+        return self.role in ("model", "peer", "student")
+
 
 @dataclass
 class ReportData:
@@ -60,6 +66,8 @@ class ReportData:
         predictions: What its members said of the held-out images, by split.
         evaluations: The stored results of `dml evaluate`.
         caveats: What may mislead, and what is left out and why, in sentences.
+        delivery: What its pipeline delivered, if this run shows that file among its models.
+        competed_for_delivery: Whether its pipeline delivered a file, and so has chosen already.
     """
 
     run: RunFolder
@@ -70,6 +78,8 @@ class ReportData:
     predictions: dict[str, SplitPredictions] = field(default_factory=dict)
     evaluations: list[Result] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    delivery: Delivery | None = None
+    competed_for_delivery: bool = False
 
 
 def gather(run: RunFolder, allow_code: bool) -> ReportData:
@@ -115,7 +125,7 @@ def name_apart(reports: list[ReportData]) -> None:
 
 
 def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
-    """Lists the exports of a pipeline's last pass beside the peers that they were made from.
+    """Lists the files that a pipeline's last pass wrote, beside the peers that they were made from.
 
     Args:
         pipeline: A pipeline's folder. That of a single run has no exports.
@@ -124,6 +134,10 @@ def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
     summary = pipeline.summary()
     if not isinstance(summary, PipelineSummary):
         return
+    delivered = [r for r in summary.stages if r.kind == "deliver" and r.folder in summary.current]
+    if summary.result and delivered:
+        answers = stored_predictions.read(pipeline.stage(delivered[-1].folder))
+        add_delivery(pipeline, reports, summary.result, answers)
     by_stage = {report.run.root.name: report for report in reports}
     for record in summary.stages:
         export = record.result
@@ -145,6 +159,47 @@ def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
                 made_from=peer.name,
             )
             report.models.append(row)
+
+
+def add_delivery(
+    pipeline: RunFolder,
+    reports: list[ReportData],
+    delivery: Delivery,
+    answers: dict[str, SplitPredictions],
+) -> None:
+    """Lists a delivered file with the stage that it was made from, or else with the last stage.
+
+    Args:
+        pipeline: The folder of the pipeline that delivered it.
+        reports: Those of its training stages.
+        delivery: What it delivered.
+        answers: What the file said of the held-out images, by split, if that was stored.
+    """
+    stage, _, peer = delivery.model.partition(":")
+    home = next((report for report in reports if report.run.root.name == stage), reports[-1])
+    for report in reports:
+        report.competed_for_delivery = True
+    home.delivery = delivery
+    row = ModelRow(
+        name=delivery.file,
+        role="delivered file",
+        source=f"{peer or 'the teacher'} as int8",
+        validation=delivery.validation,
+        test=delivery.test,
+        parameters=getattr(delivery, delivery.shipped).parameters,
+        size_bytes=delivery.size_bytes,
+        timing=Timed(latency_ms=delivery.latency_ms, latency_range_ms=delivery.latency_range_ms),
+        file=str(pipeline.root / delivery.file),
+        made_from=peer or None,
+    )
+    home.models.append(row)
+    names = [
+        {split: of.names for split, of in each.items()} for each in (answers, home.predictions)
+    ]
+    if names[0] == names[1]:  # else the images have changed in between
+        for split, own in home.predictions.items():
+            by_member = {**own.by_member, **answers[split].by_member}
+            home.predictions[split] = SplitPredictions(own.names, by_member)
 
 
 def _add_images(report: ReportData) -> None:

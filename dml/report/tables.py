@@ -44,7 +44,7 @@ def gain_text(comparison: TwinSummary | MeanGain) -> str:
     return f"{100 * comparison.gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def gain_sentences(peer: PeerSummary) -> list[str]:
+def _gain_sentences(peer: PeerSummary) -> list[str]:
     """Returns a sentence on a peer's gain over each of its twins, or on why there is none."""
     if not peer.baseline:
         return ["Its gain over training alone was not measured, as the run had no --baseline."]
@@ -55,6 +55,20 @@ def gain_sentences(peer: PeerSummary) -> list[str]:
         for alike, twin in (("steps", peer.baseline), ("time", peer.baseline_time))
         if twin
     ]
+
+
+def choice_sentences(summary: Summary) -> list[str]:
+    """Returns the gains of a run's best peer, and a sentence if any net trained alone beat it."""
+    (key, _), peer = selection_metric(summary), summary.best_peer
+    sentences = _gain_sentences(peer)
+    twins = [twin for each in summary.peers for twin in each.twins()]
+    twin = max(twins, key=lambda twin: twin.validation[key], default=None)
+    if twin and twin.validation[key] > peer.validation[key]:
+        sentences.append(
+            f"On validation data {twin.name} did better, with {percent(twin.validation[key])}, "
+            "so training alone may serve you as well."
+        )
+    return sentences
 
 
 def selection_metric(summary: Summary) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from dml.config import Config
 from dml.errors import InputError, format_list
 from dml.runs import history
-from dml.runs.storage import StoragePath
+from dml.runs.storage import StoragePath, storage_path
 from dml.runs.summary import FORMAT, PipelineSummary, Summary
 
 EVALUATION_FORMAT = 1
@@ -76,6 +77,15 @@ class RunFolder:
     def stage(self, folder: str) -> "RunFolder":
         """Returns the folder of one stage of this pipeline."""
         return RunFolder(self.root / folder)
+
+    def is_stage(self) -> bool:
+        """Returns whether the folder is that of a pipeline's stage."""
+        parent = RunFolder(storage_path(str(self).rpartition("/")[0] or "/"))
+        with suppress(InputError):  # the folder above may hold anything
+            summary = parent.summary()
+            if isinstance(summary, PipelineSummary):
+                return any(record.folder == self.root.name for record in summary.stages)
+        return False
 
     def checkpoint_names(self) -> list[str]:
         """Returns the checkpoints that were written to the end, oldest first."""

@@ -19,10 +19,9 @@ from dml.data.decoding import ImageTooLarge
 from dml.errors import InputError
 from dml.serving.labelling import Labelling
 from dml.serving.model import Model
-from dml.serving.uploads import MAX_BODY_BYTES, MAX_IMAGES, read_images
+from dml.serving.uploads import MAX_BODY_BYTES, MAX_IMAGES, Files, Uploads
 
 MAX_PIXELS = 64_000_000  # of one image
-MAX_CONNECTIONS = 128  # beyond which the answer is 503, so that waiting bodies cannot fill memory
 DEFAULT_TOP_K = 5
 
 _FILE = {"type": "string", "format": "binary"}
@@ -67,16 +66,16 @@ def create_app(model: Model) -> FastAPI:
     """Returns the application. Images are decoded and run in threads, one for each core."""
     app = FastAPI(title="dml", summary=f"Serves the model {model.name}.", redoc_url=None)
     threads = ThreadPoolExecutor(hardware.cores(), thread_name_prefix="dml-serve")
+    uploads = Uploads()
     page = importlib.resources.files("dml.serving").joinpath("server.html").read_text("utf-8")
     embeds = model.embeds  # this first call also warms the model up
 
     async def respond(request: Request, answer: Callable[[np.ndarray], list[Any]]) -> JSONResponse:
-        files = await read_images(request)
-
-        def work() -> JSONResponse:
+        def work(files: Files) -> JSONResponse:
             return JSONResponse(answer(np.stack([_prepared(model, *file) for file in files])))
 
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+        async with uploads.read(request) as files:
+            return await asyncio.get_running_loop().run_in_executor(threads, work, files)
 
     @app.post("/predict", response_model=list[Prediction], **_TAKES_IMAGES)
     async def predict(
@@ -129,9 +128,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(app: FastAPI, listener: socket.socket) -> None:
     """Answers requests until Ctrl-C or SIGTERM, and then finishes those that it has begun."""
-    config = uvicorn.Config(
-        app, log_level="warning", limit_concurrency=MAX_CONNECTIONS, timeout_graceful_shutdown=10
-    )
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
 

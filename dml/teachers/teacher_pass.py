@@ -160,7 +160,7 @@ class TeacherPass:
 
         if array.missing():
             self._model  # noqa: B018  opens it here, and not on several threads at once
-        names = {split: name for name, split in self._dataset.splits().items()}
+        names = {split: name for name, split in reversed(self._dataset.splits().items())}
         images = f"the {names.get(split, 'unlabelled')} images"
         which = f"view {view + 1} of {images}" if self._views[split].count > 1 else images
         return array.completed(compute, f"Running {self._teacher.name} on {which}")

@@ -8,11 +8,13 @@ from dml.config import flatten
 from dml.errors import TrainingError
 from dml.report import markdown
 from dml.runs.folder import RunFolder
+from dml.runs.rivals import best_stage
 from dml.runs.storage import StoragePath
 from dml.runs.summary import FolderSummary, PipelineSummary, Repeats, SeedGain, StageRecord
 from dml.tracking import logged_model, registry, store
 from dml.tracking.experiments import callers_choice, open_experiment
 from dml.tracking.mlflow_run import PARENT_TAG, MlflowRun, find_run
+from dml.tracking.sync import SHIP_TAG
 
 
 class PipelineSync:
@@ -46,13 +48,23 @@ class PipelineSync:
             self._sent_statuses[record.folder] = status
         if summary.repeats:
             self._send_repeats(summary.repeats)
-        if summary.result:
-            self.parent.describe(markdown.of_delivery(summary.result))
+        if summary.status == "finished":
+            self._name_what_to_ship(summary)
         ended = None
         if summary.status != "running":
             ended = summary.ended or _times_of_stages(self._pipeline, summary, max)
             self.parent.mirror([self._pipeline.report_file, self._pipeline.pipeline_file])
         self.parent.set_status(summary.status, ended)
+
+    def _name_what_to_ship(self, summary: PipelineSummary) -> None:
+        if summary.result:
+            self.parent.set_tag(SHIP_TAG, summary.result.file)
+            self.parent.describe(markdown.of_delivery(summary.result))
+        elif stage := best_stage(self._pipeline):
+            best = stage.run_summary()
+            model = f"{stage.root.name}:{best.best_peer.name}"
+            self.parent.set_tag(SHIP_TAG, model)
+            self.parent.describe(markdown.of_run(best, model))
 
     def _adopt(self, run: RunFolder) -> bool:
         """Nests a training stage under the pipeline. Returns False if it is not in MLflow yet."""

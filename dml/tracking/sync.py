@@ -30,7 +30,7 @@ from dml.tracking.experiments import open_experiment
 from dml.tracking.mlflow_run import MlflowRun, Point
 
 SENT_TAG = "dml.sent"  # the ending whose outcome a run has
-SHIP_TAG = "dml.ship"  # marks the best peer, and names it on the cohort's run
+SHIP_TAG = "dml.ship"  # marks the model to ship, and names it on its cohort's or pipeline's run
 HISTORY_TAG = "dml.history"  # how much of `history.jsonl` had been sent by then
 RECORDS_AT_ONCE = 20_000
 
@@ -57,7 +57,7 @@ class MlflowSync:
     """
 
     def __init__(self, run: RunFolder, summary: Summary, uri: str) -> None:
-        self._run = run
+        self._run, self._is_stage = run, run.is_stage()
         client = store.connect(uri)
         experiment = open_experiment(client, uri, summary.mlflow.run_id if summary.mlflow else None)
         started = summary.started or next(iter(self._record_times()), None)
@@ -178,7 +178,7 @@ class MlflowSync:
             metrics |= {f"pruning/{name}": value for name, value in member.pruning}
         child.log_results(metrics, step, ended)
         tags = {"dml.cohort": self.parent.name}
-        if member is summary.best_peer:
+        if member is summary.best_peer and not self._is_stage:
             tags[SHIP_TAG] = "true"
             child.set_tag(SHIP_TAG, "true")
         if not logged_model.is_logged(child):
@@ -209,8 +209,10 @@ class MlflowSync:
             rows.append({"name": model.name} | row)
         self.parent.log_results(metrics, summary.steps, ended)
         self._log_table("comparison", rows)
-        self.parent.set_tag(SHIP_TAG, summary.best_peer.name)
-        self.parent.describe(markdown.of_run(summary))
+        shipped = None if self._is_stage else summary.best_peer.name
+        if shipped:
+            self.parent.set_tag(SHIP_TAG, shipped)
+        self.parent.describe(markdown.of_run(summary, shipped))
 
     def _log_table(self, name: str, rows: list[dict[str, Any]]) -> None:
         """Logs a table to the parent run, but only once, since MLflow's `log_table` appends."""

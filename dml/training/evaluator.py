@@ -104,7 +104,8 @@ class Evaluator:
             return [split.read(indices), template[indices]]
 
         starts = range(0, len(split), size)
-        with closing(fed(read, self._towers.place, starts, self._towers.loaders)) as batches:
+        loaders = self._towers.loaders(size, split.shape)
+        with closing(fed(read, self._towers.place, starts, loaders)) as batches:
             for start, arrays in zip(starts, batches, strict=True):
                 labels = split.labels[start : start + size]
                 yield labels, [rows[: len(labels)] for rows in to_numpy(compute(arrays))]

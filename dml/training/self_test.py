@@ -20,9 +20,10 @@ RECIPE = {
     "peers": "resnet8,resnet8",
     "data": {"source": "digits", "image_size": 16},
     "mutual": "kl",
-    "batch_size": 32,
     "optimizer": {"schedule": "constant", "learning_rate": 0.003},
 }
+CPU = "CPU:0"
+IMAGES_PER_TOWER = 32
 MIN_STEPS = 20
 MAX_GRADIENT_ERROR = 0.05  # as a share of the gradient's length, which leaves room for TF32
 
@@ -46,24 +47,35 @@ class Trial:
 
 
 def check_devices(seconds: float) -> Iterator[DeviceResult]:
-    """Trains a small pair for `seconds` on the CPU, and then on each GPU."""
+    """Trains a small pair for `seconds` on the CPU, on each GPU, and on all GPUs together."""
     with logs.quiet():
         gpus = devices.set_up(hardware.cores(), None)
-        plan = resolve(Config.parse(RECIPE), DatasetCache(is_quiet=True))
-    reference = None
-    for device in ["CPU:0", *(f"GPU:{index}" for index in range(gpus))]:
+        recipe = RECIPE | {"batch_size": IMAGES_PER_TOWER * max(gpus, 1)}
+        plan = resolve(Config.parse(recipe), DatasetCache(is_quiet=True))
+    on_the_cpu = None
+    for device, towers in _places(gpus):
         try:
-            trial = train_on(device, plan, seconds)
+            trial = train_on(towers, plan, seconds)
         except tf.errors.OpError as error:
             yield DeviceResult(device, False, f"{type(error).__name__}: {cause_text(error)}")
             continue
-        yield judge(device, trial, reference)
-        reference = reference or trial
+        # Batch norm sees one tower's rows, so the gradients of several towers are not the CPU's.
+        yield judge(device, trial, on_the_cpu if towers.count == 1 else None)
+        if device == CPU:
+            on_the_cpu = trial
 
 
-def train_on(device: str, plan: Plan, seconds: float) -> Trial:
-    """Trains the plan's cohort on one device, from the same weights and batches as on any other."""
-    towers = Towers(tf.distribute.OneDeviceStrategy(device))
+def _places(gpus: int) -> Iterator[tuple[str, Towers]]:
+    """The device that a run of one tower would choose is used as that run uses it."""
+    chosen = "GPU:0" if gpus else CPU
+    for device in [CPU, *(f"GPU:{index}" for index in range(gpus))]:
+        yield device, Towers(None if device == chosen else tf.distribute.OneDeviceStrategy(device))
+    if gpus > 1:
+        yield f"{gpus} GPUs", devices.mirrored("GPU", gpus)
+
+
+def train_on(towers: Towers, plan: Plan, seconds: float) -> Trial:
+    """Trains the plan's cohort on some towers, from the same weights and batches as on any."""
     with towers.strategy.scope():
         cohort = Cohort(plan)
     step = TrainStep(cohort, towers, plan.schedule, keep_gradients=True)

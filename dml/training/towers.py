@@ -1,5 +1,6 @@
 """The devices that share a batch. Every tower runs all members on its slice of it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ from dml.backend import Tensor, tf
 from dml.errors import InputError
 from dml.hardware import cores, describe_devices
 from dml.plan import Plan
+from dml.training.host_memory import available_bytes
 
 LOADERS_PER_TOWER = 8  # threads, at most
+READ_AHEAD_SHARE = 0.1  # of the free memory, which the batches that wait for their step may take
 
 Placed = list[list[Tensor]]  # for each of a worker's towers, its slices of some arrays
 
@@ -64,11 +67,19 @@ class Towers:
         only_device = "/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"
         self._devices = self.strategy.extended.worker_devices if is_distributed else [only_device]
 
-    @property
-    def loaders(self) -> int:
-        """The number of threads that read this worker's images."""
-        share = cores() // self.workers_on_this_machine
-        return max(min(share, LOADERS_PER_TOWER * len(self._devices)), 2)
+    def loaders(self, images: int, shape: Sequence[int]) -> int:
+        """Returns the number of threads that read this worker's rows of each global batch.
+
+        Args:
+            images: The number of images in such a batch.
+            shape: The shape of one.
+        """
+        wanted = min(
+            cores() // self.workers_on_this_machine, LOADERS_PER_TOWER * len(self._devices)
+        )
+        room = READ_AHEAD_SHARE * available_bytes() / self.workers_on_this_machine
+        batch_bytes = images * math.prod(shape) / self.workers
+        return max(min(wanted, int(room / (2 * batch_bytes))), 2)  # each keeps two batches ready
 
     def describe(self) -> str:
         """Returns this worker's devices in words."""

@@ -130,7 +130,8 @@ class Trainer:
             )
         )
         steps = range(self.done, schedule.steps)
-        batches = fed(self._read_or_error, self._place, steps, self._towers.loaders)
+        loaders = self._towers.loaders(self.plan.images_in_a_batch, self.plan.dataset.shape)
+        batches = fed(self._read_or_error, self._place, steps, loaders)
         try:
             with closing(batches), closing(self._board):
                 if self._validated_step < self.done and schedule.validates(self.done):

@@ -39,14 +39,13 @@ def time_steps(
     save_seconds = 3 * (time.perf_counter() - began)  # copying is about a third of saving
     first_read, second_read = (_seconds(lambda: read(0)) for _ in range(2))
     images = max(len(plan.dataset.train), len(plan.dataset.unlabelled or ()))
-    decoding = max(first_read - second_read, 0) * images / plan.batch_size / towers.loaders
+    loaders = towers.loaders(plan.images_in_a_batch, plan.dataset.shape)
+    decoding = max(first_read - second_read, 0) * images / plan.batch_size / loaders
 
     seconds: list[float] = []
     trial_seconds = min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS)
     steps = range(WARM_UP_STEPS + MAX_TRIAL_STEPS)
-    with closing(
-        fed(lambda i: read(i % DISTINCT_BATCHES), step.place, steps, towers.loaders)
-    ) as batches:
+    with closing(fed(lambda i: read(i % DISTINCT_BATCHES), step.place, steps, loaders)) as batches:
         for index in steps:
             timed = seconds[WARM_UP_STEPS:]
             is_enough = len(timed) >= MIN_TRIAL_STEPS and sum(timed) >= trial_seconds

@@ -91,6 +91,25 @@ def test_the_command_finds_what_was_planted_and_changes_no_file(planted, trained
     assert not list(Path().iterdir())
 
 
+def test_what_training_would_refuse_or_leave_out_is_audited(shapes, trained):
+    shutil.copytree(shapes, "data")
+    Path("data/test/sqaure").mkdir()
+    Path("data/test/square/0.png").rename("data/test/sqaure/0.png")
+    Path("more").mkdir()
+    shutil.copy("data/test/down/1.png", "more/leak.png")
+    shutil.copy("data/train/down/2.png", "more/known.png")
+    Path("more/broken.png").write_text("no")
+    options = ["--unlabelled", "more", "--teacher", f"{trained.folder}:small", "--json"]
+    result = helpers.cli("audit", "--data", "data", *options)
+
+    found = json.loads(result.stdout)
+    assert found["images"] == {"labelled": len(list(shapes.rglob("*.png"))), "unlabelled": 2}
+    assert [(i["label"], i["suggested"]) for i in found["label_issues"]] == [("sqaure", "square")]
+    groups = sorted(sorted(Path(path).name for path in group) for group in found["duplicates"])
+    assert groups == [["1.png", "leak.png"], ["2.png", "known.png"]]
+    assert "broken.png is left out" in result.stderr
+
+
 @browser.needs_chromium
 def test_the_page_shows_the_pictures_with_their_paths(planted, trained):
     result = helpers.cli(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dml.data import Preprocessing, labelled, prepare
+from dml.data import Preprocessing, labelled, prepare, scan
 from dml.errors import DataChanged, InputError
 
 
@@ -119,15 +119,19 @@ def test_bad_files_and_empty_classes_are_named_at_every_start(tree, load, said):
         load(root)
 
 
-def test_a_second_start_trusts_size_and_time(tree, load):
+def test_a_second_start_checks_only_what_was_rewritten_even_with_its_old_time(
+    tree, load, monkeypatch
+):
     root = tree({"a": 3, "b": 3})
-    first = load(root).fingerprint
+    first, checked, inspect = load(root).fingerprint, [], scan.inspect_image
+    monkeypatch.setattr(
+        scan, "inspect_image", lambda file, stamp: checked.append(file) or inspect(file, stamp)
+    )
+    assert load(root).fingerprint == first and not checked
     status = (path := root / "a/0.png").stat()
     path.write_bytes(bytes(status.st_size))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert load(root).fingerprint == first
-    os.utime(path, (1, 1))
-    assert load(root).fingerprint != first
+    assert load(root).fingerprint != first and checked == [path]
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tree, load, cache, monkeypatch):

@@ -1,5 +1,6 @@
 """The cache of prepared images, against the same images decoded every time."""
 
+import errno
 import gc
 import resource
 import signal
@@ -111,6 +112,25 @@ def test_a_disk_that_fills_up_costs_only_time(split):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
         signal.signal(signal.SIGXFSZ, handler)
     np.testing.assert_array_equal(everything(train), uncached(train))
+
+
+def test_a_cache_that_cannot_be_read_costs_only_time(split, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    train = split()
+    expected = everything(train)
+    monkeypatch.setattr(prepared.os, "preadv", stale)
+    np.testing.assert_array_equal(everything(train), expected)
+
+
+def test_a_run_that_keeps_nothing_on_disk_evicts_nothing(split, cache, monkeypatch):
+    everything(split())
+    gc.collect()
+    before = disk_bytes(cache)
+    monkeypatch.setenv("DML_CACHE_LIMIT", "0")
+    everything(split(side=SIDE + 1))
+    assert disk_bytes(cache) == before > 0
 
 
 def test_the_command_shows_and_clears_the_images_and_nothing_else(split, cache):

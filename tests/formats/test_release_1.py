@@ -15,6 +15,9 @@ import yaml
 from scipy.special import softmax
 
 import dml
+from dml.plan.resume import resume_key
+from dml.runs.folder import RunFolder
+from dml.runs.storage import LocalPath
 from tests.formats import release_1
 from tests.formats.json_outputs import succeed
 from tests.formats.release_1 import (
@@ -206,7 +209,7 @@ def test_a_moved_pipeline_is_skipped_whole(moved, name):
 
 
 @pytest.mark.slow
-def test_a_further_repeat_keeps_the_finished_ones(in_place):
+def test_a_further_repeat_keeps_the_finished_ones_and_their_defaults(in_place):
     before = products("repeats")
     command = release_1.COMMANDS["repeats"].replace("--repeats 2", "--repeats 3")
 
@@ -214,6 +217,8 @@ def test_a_further_repeat_keeps_the_finished_ones(in_place):
 
     assert summary("repeats")["current"] == ["seed-0", "seed-1", "seed-2"]
     assert products("repeats").items() > before.items()
+    first, added = (RunFolder(LocalPath(Path(f"repeats/seed-{seed}"))).config() for seed in (0, 2))
+    assert resume_key(added) == resume_key(first) | {"seed": 2}
 
 
 @pytest.mark.parametrize("name", ["siblings", "nested", "nested-sparse"])

@@ -10,7 +10,8 @@ from dml import hardware
 from dml.backend import tf
 from dml.config import Config
 from dml.plan import resolve
-from dml.training import self_test
+from dml.training import devices, self_test
+from dml.training.towers import Towers
 from tests import helpers
 
 
@@ -33,9 +34,18 @@ def test_the_report_has_every_part_fails_on_a_fault_and_keeps_passwords():
     assert not result.stderr
 
 
+def test_a_mistyped_cache_limit_is_a_fault_and_the_rest_is_still_checked(monkeypatch):
+    monkeypatch.setenv("DML_CACHE_LIMIT", "20")
+    result = helpers.cli("doctor", "--seconds", 0)
+    assert result.exit_code == 1 and "FAILED: DML_CACHE_LIMIT" in result.stdout
+    assert "CPU:0         ok: " in result.stdout
+
+
 def test_a_second_device_passes_only_with_the_first_ones_gradients():
     plan = resolve(Config.parse(self_test.RECIPE | {"peers": helpers.NORMED}))
-    first, second = (self_test.train_on(f"CPU:{index}", plan, 0) for index in (0, 1))
+    places = Towers(), Towers(tf.distribute.OneDeviceStrategy("CPU:1")), devices.mirrored("CPU", 2)
+    first, second, together = (self_test.train_on(towers, plan, 0) for towers in places)
+    assert self_test.judge("both", together, None).passed
     assert self_test.judge("CPU:1", second, first).passed
     for factor in (1.1, float("nan")):
         wrong = replace(second, gradients=factor * second.gradients)

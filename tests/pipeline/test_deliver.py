@@ -1,5 +1,6 @@
 """The `deliver` stage and `teacher_must_beat`, in pipelines like those that `dml distil` writes."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +9,14 @@ import yaml
 
 import dml
 from dml.pipeline.teacher_gate import is_better
-from tests import fake_hub
+from tests import fake_hub, helpers
 from tests.helpers import CLASSES, LINEAR, cli, summary
 
 UNTRAINED = {"steps": 1, "optimizer": {"learning_rate": 1e-9}}
 TRAINED = {"steps": 40}
 
 
-def run(shapes, alone, student, **limits):
+def run(shapes, alone, student, tracking="none", **limits):
     stages = {
         "alone": {"train": alone},
         "student": {"distil": student},
@@ -23,7 +24,7 @@ def run(shapes, alone, student, **limits):
     }
     recipe = {"data": str(shapes), "peers": [LINEAR], "batch_size": 16, "stages": stages}
     Path("p.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    return cli("run", "p.yaml", "--out", "out", "--tracking-uri", "none", "--allow-code")
+    return cli("run", "p.yaml", "--out", "out", "--tracking-uri", tracking, "--allow-code")
 
 
 @pytest.mark.slow
@@ -35,6 +36,30 @@ def test_the_net_alone_ships_if_it_is_better_and_a_teacher_over_the_limit_does_n
     assert "The net trained alone won on validation data" in output.stdout
     assert result["test"]["accuracy"] > 0.9 > result["student"]["test"]["accuracy"]
     assert dml.load("out").evaluate(shapes)["accuracy"] == result["baseline"]["test"]["accuracy"]
+
+
+@pytest.mark.slow
+def test_the_report_and_mlflow_ship_the_file_and_no_stage(shapes, trained):
+    run(
+        shapes,
+        UNTRAINED,
+        TRAINED | {"teachers": [trained.folder]},
+        "sqlite:///m.db",
+        max_size="20kB",
+    )
+    weak = helpers.train(nets=LINEAR, data=shapes, **UNTRAINED)
+    cli("report", weak.folder, "out", "--out", "both.html")
+
+    wrong = round(45 * (1 - dml.load("out/model.tflite").evaluate(shapes)["accuracy"]))
+    for file in ("out/report.html", "both.html"):
+        page = Path(file).read_text()
+        assert re.findall("<h2>Ship (.*)</h2>", page) == ["model.tflite"]
+        assert '<bdi>model.tflite</bdi> <span class="badge">ship' in page
+        assert f"It gets {wrong} of the 45" in page.split("coverage, for <bdi>model.tflite")[1]
+    client, parent, _ = helpers.mlflow_runs("out")
+    runs = client.search_runs([parent.info.experiment_id])
+    assert [r.data.tags["dml.ship"] for r in runs if "dml.ship" in r.data.tags] == ["model.tflite"]
+    assert sum("Ship " in r.data.tags.get("mlflow.note.content", "") for r in runs) == 1
 
 
 @pytest.mark.slow

@@ -75,6 +75,21 @@ def test_csv_keeps_names_as_text(shipped):
     }
 
 
+def test_csv_keeps_numbered_classes_and_odd_file_names_whole():
+    images = np.repeat(np.uint8([0, 100, 200]), 10 * 16).reshape(30, 4, 4)
+    run = helpers.train(
+        nets=helpers.LINEAR, data={"x": images, "y": np.repeat(["007", "1-2", "12"], 10)}
+    )
+    names = ["a;=1+1;b.png", "x\r=1+1.png"]
+    for name in names:
+        Image.fromarray(images[0]).save(name)
+    output = cli("predict", run.folder, *names, "--csv", "--top-k", 3).stdout
+    rows = list(csv.DictReader(io.StringIO(output, newline="")))
+    assert [row["path"] for row in rows] == names and f'"{names[0]}"' in output
+    assert {rows[0][f"label_{rank}"] for rank in (1, 2, 3)} == {"'007", "'1-2", "12"}
+    assert f",{rows[0]['probability']}," in output
+
+
 @pytest.mark.parametrize(
     "command", ["predict model.onnx", "predict model.tflite", "embed model.onnx --out OUT"]
 )

@@ -2,8 +2,11 @@
 
 import http.client
 import io
+import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +87,37 @@ def test_what_is_no_image_gets_400_and_a_path_or_url_is_never_opened(server, fil
     assert answer.status_code == 400 and "bad.png" in answer.json()["detail"]
     for kind in ("multipart/form-data", "multipart/form-data; boundary=x"):
         assert requests.post(url, good, headers={"Content-Type": kind}).status_code == 400
+
+
+def test_no_part_is_left_out_of_an_answer(server, files):
+    url, good = f"{server.url}/predict", files[0].read_bytes()
+    unnamed = requests.post(url, files=[("a", ("a.png", good)), ("b", (None, good))])
+    assert unnamed.status_code == 400 and "'b' has no file name" in unnamed.json()["detail"]
+    whole = requests.Request("POST", url, files=[("a", ("a.png", good))] * 2).prepare()
+    kind = {"Content-Type": whole.headers["Content-Type"]}
+    assert len(requests.post(url, whole.body, headers=kind).json()) == 2
+    assert requests.post(url, whole.body[:-80], headers=kind).status_code == 400
+
+
+def test_idle_connections_cost_nothing_and_stalled_uploads_only_so_much(server, files):
+    def status():
+        return requests.post(f"{server.url}/predict", files[0].read_bytes()).status_code
+
+    with ExitStack() as stack:
+
+        def connect():
+            return stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+
+        for _ in range(200):
+            connect()
+        assert status() == 200
+        head = f"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: {uploads.MAX_BODY_BYTES}"
+        for _ in range(uploads.MAX_HELD_BYTES // uploads.MAX_BODY_BYTES):
+            connect().sendall(f"{head}\r\n\r\n".encode() + bytes(uploads.MAX_BODY_BYTES - 1))
+        time.sleep(1)  # else a poll could make a stalled upload the one that is refused
+        helpers.wait_for(lambda: status() == 503, server)
+        assert requests.get(f"{server.url}/health").ok
+    helpers.wait_for(lambda: status() == 200, server)
 
 
 def test_what_is_past_a_limit_gets_413(server, files):

@@ -8,7 +8,7 @@ from dml.backend import keras, tf
 from dml.config import plugins
 from dml.data import Batches
 from dml.private_api import all_layers
-from dml.training import devices
+from dml.training import devices, towers
 from dml.training.cohort import Cohort
 from dml.training.train_step import TrainStep
 from tests.helpers import (
@@ -87,3 +87,11 @@ def test_bfloat16_learns_and_saves_a_float32_model(shapes):
 def test_more_gpus_than_there_are(shapes):
     with pytest.raises(dml.InputError, match="GPUs here, not 16"):
         train(nets=LINEAR, data=shapes, gpus_per_worker=16)
+
+
+def test_loaders_grow_with_the_cores_as_far_as_their_batches_fit(monkeypatch):
+    monkeypatch.setattr(towers, "cores", lambda: 64)
+    monkeypatch.setattr(towers, "available_bytes", lambda: 31e9)
+    two = devices.mirrored("CPU", 2)
+    counts = [two.loaders(images, (224, 224, 3)) for images in (64, 2048, 10**6)]
+    assert counts == [16, 5, 2]  # five threads hold ten batches of 308 MB
