@@ -10,7 +10,7 @@ from dml.data.dataset import VERSION, Dataset, fingerprint, training_classes
 from dml.data.defaults import choose_defaults
 from dml.data.layouts import locate
 from dml.data.split import Split
-from dml.errors import InputError
+from dml.errors import InputError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,10 @@ def as_stored(source: str, unlabelled_source: str | None) -> Dataset:
         raise InputError(f"{located.source} has no training images. Add a train split to it.")
     names = np.concatenate([subset.names for subset in subsets.values()])
     classes = training_classes(names, located.source)
+    untrained = sorted(set(names.tolist()) - set(subsets["train"].names.tolist()))
+    if untrained:
+        with logs.aloud():
+            logger.warning(f"These classes have no training image: {format_list(untrained)}.")
     preprocessing, augmentation = choose_defaults(
         spec, subsets["train"], located.layout.augment, None
     )

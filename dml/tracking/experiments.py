@@ -72,13 +72,18 @@ def callers_choice(uri: str) -> dict[str, str]:
 
 
 def _by_name(client: Any, uri: str, name: str) -> Any:
-    if experiment := client.get_experiment_by_name(name):
-        return experiment
     file = store.sqlite_file(uri)
     tags = {"mlflow.experimentKind": "custom_model_development"}  # opens the training view
-    try:
-        client.create_experiment(name, store.artifact_root(file) if file else None, tags)
-    except Exception:
-        if not client.get_experiment_by_name(name):  # else another run was quicker
-            raise
-    return client.get_experiment_by_name(name)
+
+    def find() -> Any:
+        return client.get_experiment_by_name(name)
+
+    def create() -> Any:
+        try:
+            client.create_experiment(name, store.artifact_root(file) if file else None, tags)
+        except Exception:
+            if not find():  # else another run was quicker
+                raise
+        return find()
+
+    return store.find_or_create(find, create)

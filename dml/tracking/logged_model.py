@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dml.runs.storage import StoragePath
+from dml.tracking import store
 from dml.tracking.mlflow_run import MlflowRun
 
 MODEL_TAG = "dml.model"
@@ -56,13 +57,16 @@ def log(
         return mlflow_run.tags[MODEL_TAG]
     client, run_id = mlflow_run.client, mlflow_run.id
     details = details or Details(mlflow_run.name)
-    model_id = _new_model_id(mlflow_run, details)
+    model_id = _model_id(mlflow_run, details)
     with tempfile.TemporaryDirectory() as scratch, file.local() as path:
         folder = save_pyfunc(path, Path(scratch), run_id, model_id)
         if model_id:
             client.log_model_artifacts(model_id, str(folder))
             client.finalize_logged_model(model_id, "READY")
-            client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
+            store.find_or_create(
+                lambda: model_id in _output_ids(client.get_run(run_id)),
+                lambda: client.log_outputs(run_id, [LoggedModelOutput(model_id, step)]),
+            )
             at = int(1000 * (details.measured or time.time()))
             points = [Metric(*metric, at, step, model_id) for metric in details.metrics.items()]
             client.log_batch(run_id, metrics=points)
@@ -87,17 +91,30 @@ def is_logged(mlflow_run: MlflowRun) -> bool:
     return bool(uri)
 
 
-def _new_model_id(mlflow_run: MlflowRun, details: Details) -> str | None:
-    """Returns None for a store from before MLflow 3, where a model is an artifact of its run."""
+def _output_ids(run: Any) -> list[str]:
+    return [output.model_id for output in run.outputs.model_outputs] if run.outputs else []
+
+
+def _model_id(mlflow_run: MlflowRun, details: Details) -> str | None:
+    """Returns the id of a new model, or of the one that an unfinished attempt to log it left.
+
+    It is None in a store from before MLflow 3, where a model is an artifact of its run.
+    """
     from mlflow.exceptions import MlflowException
 
     name = re.sub(r"[./:%\"']", "_", details.name)[-250:]  # MLflow allows none of these here
+    client, run_id, experiment_id = mlflow_run.client, mlflow_run.id, mlflow_run.experiment_id
+
+    def find() -> Any:
+        models = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}'")
+        return next((model for model in models if model.name == name), None)
+
+    def create() -> Any:
+        params = client.get_run(run_id).data.params
+        return client.create_logged_model(experiment_id, name, run_id, dict(details.tags), params)
+
     try:
-        client, run_id = mlflow_run.client, mlflow_run.id
-        tags, params = dict(details.tags), client.get_run(run_id).data.params
-        return client.create_logged_model(
-            mlflow_run.experiment_id, name, run_id, tags, params
-        ).model_id
+        return store.find_or_create(find, create).model_id
     except NotImplementedError:
         return None
     except MlflowException as error:

@@ -80,8 +80,10 @@ class MlflowRun:
             tags[PARENT_TAG] = parent.id
         # A pipeline's process and its sender may both come here.
         with store.lock(f"runs of {dml_id.partition('/')[0]}"):
-            run = find_run(client, experiment_id, dml_id)
-            run = run or client.create_run(experiment_id, _milliseconds(started), tags, name)
+            run = store.find_or_create(
+                lambda: find_run(client, experiment_id, dml_id),
+                lambda: client.create_run(experiment_id, _milliseconds(started), tags, name),
+            )
         if run.info.lifecycle_stage == "deleted":
             client.restore_run(run.info.run_id)
         self.id: str = run.info.run_id

@@ -87,8 +87,8 @@ def register(client: Any, name: str, source: str, run_id: str, tags: dict[str, A
     """
     from mlflow.exceptions import MlflowException
 
-    try:
-        client.create_registered_model(name)  # Unity Catalog cannot search by name
+    try:  # Unity Catalog cannot search by name
+        store.find_or_create(lambda: None, lambda: client.create_registered_model(name))
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
             raise
@@ -103,9 +103,13 @@ def register(client: Any, name: str, source: str, run_id: str, tags: dict[str, A
             server = store.redact(client.tracking_uri).rstrip("/")
             source = f"{server}/api/2.0/mlflow-artifacts/artifacts{source.partition(':')[2]}"
         model_id = None
-    for version in client.search_model_versions(f"name = '{name}'"):
-        if version.source == source or version.run_id == run_id:
-            return f"{PREFIX}{name}/{version.version}"
+
+    def find() -> Any:
+        versions = client.search_model_versions(f"name = '{name}'")
+        return next((v for v in versions if v.source == source or v.run_id == run_id), None)
+
     texts = {key: str(value) for key, value in tags.items()}
-    version = client.create_model_version(name, source, run_id, texts, model_id=model_id)
+    version = store.find_or_create(
+        find, lambda: client.create_model_version(name, source, run_id, texts, model_id=model_id)
+    )
     return f"{PREFIX}{name}/{version.version}"

@@ -12,8 +12,9 @@ import logging
 import os
 import re
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -211,6 +212,26 @@ def check_answers(uri: str) -> None:
     if uri.startswith(("http://", "https://")):
         with contextlib.suppress(requests.exceptions.SSLError):  # MLflow may have the certificate
             requests.get(f"{redact(uri).rstrip('/')}/health", timeout=SECONDS_TO_ANSWER)
+
+
+def find_or_create(find: Callable[[], Any], create: Callable[[], Any]) -> Any:
+    """Returns what `find` finds in the store, or else what `create` makes there.
+
+    MLflow repeats most requests after a 503, but none that creates something, because the server
+    may have done so all the same. Here such a request is repeated if `find` shows that it has not.
+    """
+    from mlflow.exceptions import MlflowException
+
+    retries, failures = int(settings()["MLFLOW_HTTP_REQUEST_MAX_RETRIES"]), 0
+    while not (found := find()):
+        try:
+            return create()
+        except MlflowException as error:
+            if error.get_http_status_code() != 503 or failures == retries:
+                raise
+        time.sleep(2**failures if failures else 0)
+        failures += 1
+    return found
 
 
 def _create_sqlite_store(file: Path) -> None:

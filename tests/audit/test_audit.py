@@ -104,7 +104,7 @@ def test_what_training_would_refuse_or_leave_out_is_audited(shapes, trained):
 
     found = json.loads(result.stdout)
     assert found["images"] == {"labelled": len(list(shapes.rglob("*.png"))), "unlabelled": 2}
-    assert [(i["label"], i["suggested"]) for i in found["label_issues"]] == [("sqaure", "square")]
+    assert "classes have no training image: sqaure" in result.stderr
     groups = sorted(sorted(Path(path).name for path in group) for group in found["duplicates"])
     assert groups == [["1.png", "leak.png"], ["2.png", "known.png"]]
     assert "broken.png is left out" in result.stderr

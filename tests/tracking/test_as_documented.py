@@ -174,9 +174,20 @@ def test_the_ui_serves_its_own_names_and_sync_gets_through_a_rate_limit(uri):
         assert status(url, "other.example") == status(url, own, "http://other.example") == 403
 
         with helpers.Proxy(url) as proxy:
-            proxy.refuse = lambda: {0: 429, 5: 503}.get(len(proxy.requests) % 10)
-            assert "has all of" in sync(proxy.url).stdout
+
+            def refuse():
+                """Every kind of POST gets a 503 at first, and any request may get a 429."""
+                *earlier, request = proxy.requests
+                if request.startswith("POST") and request not in earlier:
+                    return 503
+                return None if len(proxy.requests) % 40 else 429
+
+            proxy.refuse = refuse
+            result = sync(proxy.url)
+            assert "has all of" in result.stdout, result.stderr
             assert_mirrored("run", url)
+            client, parent, children = mlflow_runs("run", url)
+            assert len(client.search_logged_models([parent.info.experiment_id])) == len(children)
             proxy.refuse = lambda: None
             proxy.requests.clear()
             assert "has all of" in sync(proxy.url).stdout
