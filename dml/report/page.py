@@ -64,7 +64,9 @@ def render(reports: list[ReportData]) -> bytes:
 def _comparison(reports: Sequence[ReportData], names_runs: bool) -> dict[str, Any]:
     """Returns the template's variables for runs that have the same images and splits."""
     rows = [(report, model) for report in reports for model in report.models]
-    names = [f"{report.name}: {model.name}" if names_runs else model.name for report, model in rows]
+    names = [
+        f"{model.name} (run {report.name})" if names_runs else model.name for report, model in rows
+    ]
     charts = plots.trade_off([model for _, model in rows], names)
     return {"reports": reports, "rows": rows, "charts": charts, "decision": decide(reports)}
 
