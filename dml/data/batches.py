@@ -11,7 +11,7 @@ import numpy as np
 
 from dml import logs
 from dml.data import samplers
-from dml.data.augment import Augmentation, Augmented, Augmenter
+from dml.data.augment import Augmented, Augmenter
 from dml.data.dataset import Dataset
 from dml.data.split import Split
 
@@ -31,7 +31,6 @@ class Batch:
             position of the one that makes up at least half of it.
         unlabelled: As many augmented unlabelled images, or [0, h, w, c] if the run has none.
         unlabelled_indices: Their positions among the unlabelled images, int64 [b] or [0].
-        weak_views: The same images without augmentation if the run has strong views, else none.
         targets: The stored teachers' outputs for `images`, side by side: float32 [b, n].
         unlabelled_targets: The same for `unlabelled`.
     """
@@ -42,7 +41,6 @@ class Batch:
     indices: np.ndarray
     unlabelled: np.ndarray
     unlabelled_indices: np.ndarray
-    weak_views: np.ndarray
     targets: np.ndarray
     unlabelled_targets: np.ndarray
 
@@ -56,7 +54,6 @@ class Batches:
         seed: Decides the order of the images and their augmentation.
         sampler: Chooses the images of each batch. The default is shuffled epochs.
         target_sources: One for each teacher whose outputs are stored.
-        strong_views: The augmentation of the unlabelled images, where they come in two views.
 
     Attributes:
         steps_per_epoch: The number of whole batches that the training images fill.
@@ -69,11 +66,9 @@ class Batches:
         seed: int,
         sampler: samplers.Sampler | None = None,
         target_sources: Sequence[TargetSource] = (),
-        strong_views: Augmentation | None = None,
     ) -> None:
         self.steps_per_epoch = len(dataset.train) // batch_size
         self._dataset, self._size, self._target_sources = dataset, batch_size, target_sources
-        self._has_weak_views = strong_views is not None
         augmentation = dataset.augmentation
         with logs.quiet():
             self._sample = (sampler or samplers.sampler({})).build(dataset.train, batch_size, seed)
@@ -83,7 +78,7 @@ class Batches:
                 len(unlabelled), batch_size, seed, "unlabelled order"
             )
             self._augment_unlabelled = Augmenter(
-                strong_views or augmentation, unlabelled, seed, "unlabelled augment"
+                augmentation, unlabelled, seed, "unlabelled augment"
             )
 
     def at(self, step: int, rows: slice | np.ndarray = slice(None)) -> Batch:
@@ -98,15 +93,13 @@ class Batches:
         augmented = self._augment(step, indices, rows)
         sources = np.column_stack([indices[rows], augmented.partner_indices])
         targets = self._targets(self._dataset.train, indices[rows], augmented)
-        unlabelled = weak_views = augmented.images[:0]
+        unlabelled = augmented.images[:0]
         unlabelled_indices, unlabelled_targets = indices[:0], targets[:0]
         if split := self._dataset.unlabelled:
             drawn = self._sample_unlabelled(step).astype(np.int64)
             others = self._augment_unlabelled(step, drawn, rows)
             unlabelled, unlabelled_indices = others.images, drawn[rows]
             unlabelled_targets = self._targets(split, unlabelled_indices, others)
-            if self._has_weak_views:
-                weak_views = split.read(unlabelled_indices)
         return Batch(
             images=augmented.images,
             classes=self._dataset.train.labels[sources].astype(np.int64),
@@ -114,7 +107,6 @@ class Batches:
             indices=indices[rows],
             unlabelled=unlabelled,
             unlabelled_indices=unlabelled_indices,
-            weak_views=weak_views,
             targets=targets,
             unlabelled_targets=unlabelled_targets,
         )

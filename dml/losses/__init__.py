@@ -20,7 +20,6 @@ from dml.losses.embedding import EmbeddingOptions
 from dml.losses.hint import HintOptions
 from dml.losses.kl import KLOptions, kl_divergence
 from dml.losses.norm import NormOptions
-from dml.losses.pseudo_label import PseudoLabelOptions
 from dml.losses.review_kd import ReviewKDOptions
 from dml.losses.rkd import RKDOptions
 from dml.losses.softmax import SoftmaxOptions
@@ -33,7 +32,6 @@ __all__ = [
     "LossBatch",
     "LossContext",
     "Outputs",
-    "PseudoLabelOptions",
     "Rows",
     "TaskLoss",
     "TaskLossOptions",
@@ -72,7 +70,6 @@ TRANSFERS: dict[str, type[TransferOptions]] = {
     "attention": AttentionOptions,
     "crd": CRDOptions,
     "review_kd": ReviewKDOptions,
-    "pseudo_label": PseudoLabelOptions,
 }
 
 

@@ -28,8 +28,6 @@ class Outputs:
         stages: The feature map [b, h, w, c] at the end of each stage, from large to small.
         auxiliary: The logits [b, classes] of each auxiliary classifier.
         known_classes: The classes that a teacher knows, if not all. Its other logits mean nothing.
-        weak_logits: A peer's logits [u, classes] for the batch's unlabelled images without any
-            augmentation. Only a run with `pseudo_label` has them. They have no gradient.
     """
 
     logits: Tensor
@@ -37,7 +35,6 @@ class Outputs:
     stages: tuple[Tensor, ...] = ()
     auxiliary: tuple[Tensor, ...] = ()
     known_classes: tuple[int, ...] | None = None
-    weak_logits: Tensor | None = None
 
     def for_classes(self, classes: tuple[int, ...] | None) -> "Outputs":
         """Returns these outputs with only some columns of the logits, or as they are for None."""
@@ -53,7 +50,6 @@ class Outputs:
             tuple(map(function, self.stages)),
             tuple(map(function, self.auxiliary)),
             self.known_classes,
-            self.weak_logits,
         )
 
 

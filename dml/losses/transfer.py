@@ -207,11 +207,5 @@ class EdgeLoss:
             voters.append(student)
         partial = [set(t.known_classes) for t in targets.values() if t.known_classes is not None]
         known = tuple(sorted(set.intersection(*partial))) if partial else None
-        target = replace(voters[0], logits=_mean([v.logits for v in voters]), known_classes=known)
-        if target.weak_logits is not None:
-            target = replace(target, weak_logits=_mean([voter.weak_logits for voter in voters]))
-        return {"mean": target}
-
-
-def _mean(tensors: list[Tensor]) -> Tensor:
-    return tf.add_n(tensors) / len(tensors)
+        mean = tf.add_n([voter.logits for voter in voters]) / len(voters)
+        return {"mean": replace(voters[0], logits=mean, known_classes=known)}

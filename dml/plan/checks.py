@@ -88,10 +88,6 @@ def _check_transfer_losses(config: Config, blocks: Blocks) -> None:
                         f"{block}.{name} compares class logits, and no head here has any. "
                         "Use rkd, hint or attention, or add a head such as cosine."
                     )
-    if any("pseudo_label" in peer.distill for peer in blocks.peers):
-        raise InputError("pseudo_label is a loss between peers. From a teacher, use kl.")
-    if "pseudo_label" in blocks.mutual and not config.data.unlabelled:
-        raise InputError("pseudo_label works on unlabelled images. Add --unlabelled.")
     if not config.teachers and any(peer.distill for peer in config.peers):
         raise InputError("A peer has a 'distill' block, and there is no teacher. Add --teacher.")
     for asked, what in ((config.baseline, "--baseline"), (config.data.unlabelled, "unlabelled")):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dml.config import Config, Siblings, Teacher, TensorBoard
-from dml.data import Augmentation, Dataset, Sampler
+from dml.data import Dataset, Sampler
 from dml.losses import TaskLossOptions, TransferOptions
 from dml.models.card import HeadSpec
 from dml.optim import Rule
@@ -106,7 +106,6 @@ class Plan:
         micro_batch_counts: The numbers of micro-batches that a batch may be split into. The first
             is the one that was asked for, and the others are for when memory is short.
         sampler: Chooses the images of each batch.
-        strong_views: The augmentation of unlabelled images, where peers give them pseudo-labels.
         members: The peers in order, and then their twins.
         same_time_twins: The nets that train after them.
         shared_stages: The number of early stages that run once for all peers.
@@ -134,7 +133,6 @@ class Plan:
     batch_size: int
     micro_batch_counts: tuple[int, ...]
     sampler: Sampler
-    strong_views: Augmentation | None
     members: tuple[MemberPlan, ...]
     same_time_twins: tuple[SameTimeTwin, ...]
     shared_stages: int
@@ -153,8 +151,8 @@ class Plan:
 
     @property
     def images_in_a_batch(self) -> int:
-        """The labelled images of a step, and each view of its unlabelled ones."""
-        return self.batch_size * (1 + bool(self.dataset.unlabelled) + bool(self.strong_views))
+        """The number of images in a step, labelled and unlabelled."""
+        return self.batch_size * (1 + bool(self.dataset.unlabelled))
 
     @property
     def peers(self) -> tuple[MemberPlan, ...]:

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from dml import data, losses, nets
+from dml import data, nets
 from dml.config import Config
 from dml.errors import InputError
 from dml.nets import hub
@@ -90,7 +90,6 @@ def _resolve(config: Config, datasets: DatasetCache, fetch: inputs.Fetch | None)
         batch_size=batch_size,
         micro_batch_counts=_micro_batch_counts(config, blocks),
         sampler=blocks.sampler,
-        strong_views=_strong_views(blocks, dataset),
         members=members,
         same_time_twins=plan_same_time_twins(members) if config.baseline_time else (),
         shared_stages=config.shared_stages if len(config.peers) > 1 else 0,
@@ -119,16 +118,6 @@ def _without_unusable_mixing(dataset: data.Dataset, config: Config, blocks: Bloc
     augmentation = dataset.augmentation.without_mixing()
     spec = dataset.spec.model_copy(update={"augment": augmentation.to_recipe()})
     return replace(dataset, spec=spec, augmentation=augmentation)
-
-
-def _strong_views(blocks: Blocks, dataset: data.Dataset) -> data.Augmentation | None:
-    """Returns the run's augmentation with what `pseudo_label` adds to it, if that loss is on."""
-    loss = blocks.mutual.get("pseudo_label")
-    if not isinstance(loss, losses.PseudoLabelOptions):
-        return None
-    block = dataset.augmentation.to_recipe() | loss.augment
-    strong = data.Augmentation.resolve(block, "none", "mutual.pseudo_label.augment")
-    return strong.without_mixing()
 
 
 def _micro_batch_counts(config: Config, blocks: Blocks) -> tuple[int, ...]:

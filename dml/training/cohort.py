@@ -128,15 +128,6 @@ class Cohort:
         outputs |= {twin.name: twin.net.forward(labelled) for twin in self.twins.values()}
         return {m.name: m.objective.heads.with_logits(outputs[m.name], step) for m in self.members}
 
-    def predict(self, images: Tensor) -> dict[str, Tensor]:
-        """Returns each peer's logits for uint8 images [b, h, w, c] in inference mode, by name."""
-        if self.trunk:
-            outputs = self.trunk.forward(images, training=False)
-        else:
-            templates = np.zeros(images.shape[0], bool)
-            outputs = {peer.name: peer.net.infer(images, templates) for peer in self.peers}
-        return {name: peer_outputs.logits for name, peer_outputs in outputs.items()}
-
     def divergences(self, member: Member, outputs: Mapping[str, Outputs]) -> dict[str, Tensor]:
         """Returns a peer's KL(other ‖ peer) to each other peer and teacher, for the curves."""
         if member not in self.peers:

@@ -84,7 +84,6 @@ def _alone(plan: Plan, twin: MemberPlan, steps: int) -> Plan:
         schedule=replace(plan.schedule, steps=steps),
         time=None,
         deadline=None,
-        strong_views=None,
         members=(twin,),
         same_time_twins=(),
         shared_stages=0,

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,6 @@ class _Rows(NamedTuple):
     unlabelled: Tensor
     unlabelled_indices: Tensor
     unlabelled_targets: Tensor
-    weak_views: Tensor
 
 
 class _Means(NamedTuple):
@@ -190,11 +189,8 @@ class TrainStep:
         batch = TowerBatch(labelled, all_rows)
 
         outputs = cohort.teach(all_images, all_targets)
-        weak_logits = cohort.predict(rows.weak_views) if rows.weak_views.shape[0] else {}
         with tf.GradientTape() as tape:
             outputs |= cohort.forward(images, all_images, step, shard)
-            for name, logits in weak_logits.items():
-                outputs[name] = replace(outputs[name], weak_logits=logits)
             losses = [member.losses(outputs, batch) for member in members]
         # Gradients stop at every target, so one pass gives each member that of its own loss.
         gradients = tape.gradient(

@@ -75,7 +75,7 @@ class Trainer:
         prepared = prepare_teachers(plan, allow_code)
         sources = [teacher.targets for teacher in prepared.stored.values()]
         self._batches = data.Batches(
-            plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources, plan.strong_views
+            plan.dataset, plan.batch_size, plan.seed, plan.sampler, sources
         )
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope(), collector_paused():

@@ -60,12 +60,12 @@ class SharedTrunk:
         for name in self.copied_weights(peer):
             target[name].value.assign(source[name].value)
 
-    def forward(self, images: Tensor, training: bool = True) -> dict[str, Outputs]:
+    def forward(self, images: Tensor) -> dict[str, Outputs]:
         """Returns each peer's outputs for uint8 images [b, h, w, c], by its name."""
-        shared = self._trunk(images, training=training)
+        shared = self._trunk(images, training=True)
         shared = {key: _scale_gradient(x, 1 / len(self._nets)) for key, x in shared.items()}
         return {
-            name: read_outputs(shared | branch(shared[self._last_stage], training=training))
+            name: read_outputs(shared | branch(shared[self._last_stage], training=True))
             for name, branch in self._branches.items()
         }
 

@@ -1,7 +1,6 @@
 """Each transfer loss against NumPy in float64, written from its formula."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import correlate
 from scipy.spatial.distance import cdist
-from scipy.special import expit, huber, log_softmax, softmax
+from scipy.special import expit, huber, softmax
 from scipy.stats import entropy, pearsonr, zscore
 
 import dml
@@ -182,18 +181,6 @@ def test_review_kd_fuses_from_deep_to_shallow_and_compares_at_several_scales():
     assert float(loss("review_kd", student, target)) == pytest.approx(expected, rel=1e-4)
 
 
-@given(seeds, st.sampled_from([0, 0.5, 0.7]))
-def test_pseudo_label_teaches_the_peers_confident_mean_on_the_unlabelled_rows(seed, threshold):
-    student, target = (
-        replace(outputs(seed + i), weak_logits=outputs(seed + i + 2).logits[:3]) for i in (0, 1)
-    )
-    weak = (exact(student.weak_logits) + exact(target.weak_logits)) / 2
-    by_row = -(softmax(weak / 0.5, axis=1) * log_softmax(exact(student.logits)[3:], axis=1)).sum(1)
-    expected = np.mean(by_row * (softmax(weak, axis=1).max(axis=1) >= threshold))
-    actual = loss("pseudo_label", student, target, threshold=threshold, temperature=0.5)
-    assert float(actual) == pytest.approx(expected, rel=1e-4)
-
-
 @pytest.mark.parametrize("scale", [0, 1, 300])
 @pytest.mark.parametrize(
     ("name", "options"), [*((name, {}) for name in losses.TRANSFERS), ("kl", {"standardise": True})]
@@ -204,7 +191,6 @@ def test_gradients_are_finite_and_stop_at_the_target(name, options, scale):
         outputs(seed).map(lambda x: tf.Variable(scale * tf.gather(x, [0, 0, 1, 2, 3, 4])))
         for seed in (0, 1)
     )
-    student, target = (replace(o, weak_logits=o.logits) for o in (student, target))
     with tf.GradientTape() as tape:
         value = loss(name, student, target, **options)
     sides = [[o.logits, o.embedding, *o.stages] for o in (student, target)]

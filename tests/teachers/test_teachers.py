@@ -200,7 +200,7 @@ def test_a_logged_model_teaches_and_predicts(trained, shapes):
 def test_every_loss_from_teachers_and_between_peers_is_the_same_on_two_towers(trained, shapes):
     every = {name: {"weight": 0.05} for name in losses.TRANSFERS}
     keys = {"nets": [MAPS, MAPS], "teachers": [f"{trained.folder}:big"], "mutual": every}
-    keys |= {"distill": {name: block for name, block in every.items() if name != "pseudo_label"}}
+    keys |= {"distill": every}
     keys |= {"data": {"source": str(shapes), "unlabelled": str(shapes)}}
     keys |= {"steps": 8, "batch_size": 8, "augment": "strong", "optimizer": {"name": "sgd"}}
     one = train(**keys)

@@ -54,7 +54,7 @@ def host_ops(towers=None, **keys):
     with towers.strategy.scope():
         cohort = Cohort(plan)
     sources = [teacher.targets for teacher in cohort.stored_teachers]
-    batches = data.Batches(plan.dataset, 16, 0, plan.sampler, sources, plan.strong_views)
+    batches = data.Batches(plan.dataset, 16, 0, plan.sampler, sources)
     step = TrainStep(cohort, towers, plan.schedule)
     parts = step.place(batches.at(0))
     return without_gpu_kernel(lambda: step.start(0, parts, False).numbers)

@@ -25,15 +25,12 @@ class Augmentation:
     values: tuple[tuple[str, float], ...]
 
     @classmethod
-    def resolve(
-        cls, raw: Mapping[str, Any], default_preset: str, where: str = "data.augment"
-    ) -> Self:
+    def resolve(cls, raw: Mapping[str, Any], default_preset: str) -> Self:
         """Checks a `data.augment` block, and fills it in from its preset.
 
         Args:
             raw: An optional `preset`, and values that override it. 0 or false turns one off.
             default_preset: The preset to use if `raw` names none.
-            where: The dotted key of the block, for error messages.
 
         Raises:
             InputError: A preset or key is unknown, or a value is out of range.
@@ -41,7 +38,7 @@ class Augmentation:
         preset = str(raw.get("preset", default_preset))
         if preset not in PRESETS:
             raise unknown("augmentation", preset, PRESETS)
-        block = _schema().parse({**PRESETS[preset], **raw, "preset": preset}, where)
+        block = _schema().parse({**PRESETS[preset], **raw, "preset": preset}, "data.augment")
         values = block.model_dump(exclude={"preset"})
         return cls(preset, tuple((name, value) for name, value in values.items() if value))
 
