@@ -3,7 +3,7 @@
 #
 #   dml train pipelines/methods.yaml --data photos/ --teacher runs/big
 #
-# Run time: about 10 minutes on two cores, for 4,000 images of 32x32 and a ResNet-18 at 64x64.
+# Run time: about 18 minutes on one core, for 4,000 images of 32x32 and a ResNet-18 at 64x64.
 data: {augment: photo}
 epochs: 12
 mutual: {}

@@ -64,7 +64,7 @@ def _drawn_images(
         mask = held_out_with_copies(train.names, ids, fraction, stream(seed, name))
         if mask.any():
             if copies := len(ids) - len(np.unique(ids)):
-                logger.info(f"{copies:,} images are copies of others, and stay in the same split.")
+                logger.info(f"Copies of an image stay in its split. The data has {copies:,}.")
             return mask
     # If each class is only copies of one image, they must be parted. The run then warns of that.
     mask = held_out(train.names, fraction, stream(seed, name), every_class=version != 1)
