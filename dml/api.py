@@ -103,7 +103,8 @@ def distil(
     max_ram: str | None = None,
     target: str | None = None,
     time: str | None = None,
-    teacher: PathLike | Run | None = None,
+    teacher: PathLike | Run | Sequence[PathLike | Run] | None = None,
+    from_run: PathLike | Run | None = None,
     nets: str | Sequence[str] | None = None,
     seed: int = 0,
     group: str | None = None,
@@ -118,13 +119,14 @@ def distil(
     Args:
         data: The labelled images, as a source or a dict of arrays.
         unlabelled: More images, without labels.
-        test_data: The test images. The default is those of `data`, or else a fifth of it.
+        test_data: The test images. The default is those of `data`, or a fifth of 500 or more.
         max_size: The limit on `model.tflite`, such as "500kB". With no limit at all, it is "1MB".
         max_latency: The limit on its time for one image on one core here, such as "5ms".
         max_ram: The limit on its tensor arena, such as "256kB". It implies the target "micro".
         target: "integer", which is the default, "phone" or "micro".
-        time: The budget of the whole call, such as "90s" or "1h". The default is "10m" or more.
-        teacher: Any teacher of `train`, or "none". The default is DINOv2-small.
+        time: The budget of the whole call, such as "90s" or "1h". The default is "10m".
+        teacher: Any teacher of `train`, several, or "none". The default is two backbones.
+        from_run: An earlier result to go on from, as with `--from`.
         nets: The students. The default is the best net that keeps to the limits.
         seed: Draws the splits, the batches and the new weights.
         group: The column of a manifest that says which images belong together.
@@ -140,9 +142,16 @@ def distil(
     Raises:
         InputError: The limits, the time, the data or the teacher cannot work.
         TrainingError: A stage failed after it had started.
+        KeyboardInterrupt: Ctrl-C came. The best model so far is in `out`, if there was any.
     """
     began = clock.now()
-    inputs = {"data": data, "unlabelled": unlabelled, "test_data": test_data, "teacher": teacher}
+    inputs = {
+        "data": data,
+        "unlabelled": unlabelled,
+        "test_data": test_data,
+        "teacher": teacher,
+        "from_run": from_run,
+    }
     request = distiller.Request.of(
         **{name: _as_recipe(value, set(), out) for name, value in inputs.items()},
         max_size=max_size,

@@ -30,6 +30,14 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+class DeliveredEarly(Interrupted):
+    """Ctrl-C stopped a pipeline, which has delivered its best model so far into `folder`."""
+
+    def __init__(self, message: str, signal: int, folder: str) -> None:
+        super().__init__(message, signal)
+        self.folder = folder
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """Returns the error to raise for a name that is not among `choices`.
 

@@ -1,14 +1,19 @@
-"""Adds the ingredients of `dml distil` one by one, and prints the test accuracy after each.
+"""Adds the ingredients of the student's training one by one, and prints its test accuracy.
 
-python -m benchmarks.distil.ingredients DATA UNLABELLED [STEPS]
+    python -m benchmarks.distil.ingredients DIR [STEPS]
+
+DIR is a folder of `dml distil` that had unlabelled and test images. Its teachers are used again.
 """
 
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import yaml
 
 import dml
-from benchmarks.distil.settings import NET, distilled
+from dml.distiller.candidates import optimizer_of
 
 
 def accuracy(recipe: dict) -> float:
@@ -17,17 +22,33 @@ def accuracy(recipe: dict) -> float:
     return run.summary["peers"][0]["test"]["accuracy"]
 
 
-if __name__ == "__main__":
-    data, unlabelled, steps = [*sys.argv[1:], "500"][:3]
-    labelled = distilled(data, None, int(steps))
-    alone = labelled | {"teachers": []}
-    rows = {
-        "The net alone, from random weights": alone | {"peers": [NET]},
-        "From ImageNet weights": alone,
-        "With the teacher's logits": labelled | {"distill": {"kl": labelled["distill"]["kl"]}},
-        "With its embedding too": labelled,
-        "With unlabelled photos too": distilled(data, unlabelled, int(steps)),
+def recipes(folder: Path, steps: int) -> dict[str, dict]:
+    """Returns the recipe of each row. Every step has 64 images."""
+    shared = yaml.safe_load((folder / "pipeline.yaml").read_text())
+    stages, classes = shared.pop("stages"), len(dml.load(folder).classes)
+    student, first = stages["student"]["distil"], stages["teachers"]["teach"]["peers"][0]
+    shared |= {"steps": steps, "validate_every": steps, "checkpoint_every": steps}
+    plain = first | {"optimizer": optimizer_of(first["net"], first["init"], True, classes)}
+
+    def starting_from(model: str) -> dict:
+        return shared | {"peers": [student["peers"][0] | {"init": str(folder / model)}]}
+
+    taught = starting_from("teachers") | {
+        "teachers": [{"path": str(folder / "teachers/cohort.targets")}],
+        "data": shared["data"] | student["data"],
+        **{key: student[key] for key in ("distill", "batch_size", "unlabelled_ratio")},
     }
+    return {
+        "Alone, with a random head": shared | {"peers": [plain]},
+        "Alone, from a fitted head": starting_from("teachers/models/alone.keras"),
+        "With the cohort's logits": taught | {"distill": {"kl": student["distill"]["kl"]}},
+        "With its embedding too": taught,
+    }
+
+
+if __name__ == "__main__":
+    folder, steps = [*sys.argv[1:], "300"][:2]
+    rows = recipes(Path(folder).absolute(), int(steps))
     with ProcessPoolExecutor(2) as processes:
         for name, value in zip(rows, processes.map(accuracy, rows.values()), strict=True):
             print(f"| {name} | {value:.1%} |", flush=True)

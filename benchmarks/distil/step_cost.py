@@ -10,12 +10,16 @@ import sys
 import time
 from collections.abc import Callable
 
-from benchmarks.distil.settings import distilled
 from dml import data, plan
 from dml.config import Config
+from dml.distiller import recipe as defaults
+from dml.distiller.candidates import optimizer_of
+from dml.teachers.sources.backbone import DEFAULT_BACKBONE
 from dml.training import devices
 from dml.training.cohort.cohort import Cohort
 from dml.training.step.train_step import TrainStep
+
+NET = "mobilenetv3_small_075"
 
 
 def timer(recipe: dict, steps: int) -> Callable[[], float]:
@@ -37,7 +41,17 @@ def timer(recipe: dict, steps: int) -> Callable[[], float]:
 
 
 source, rounds = [*sys.argv[1:], "5"][:2]
-towers, stored = devices.local_towers(0), distilled(source, None, 1000)
+towers = devices.local_towers(0)
+stored = {
+    "data": {"source": source, "image_size": 128, "augment": defaults.PHOTO_AUGMENTATION},
+    "peers": [
+        {"net": NET, "init": "imagenet", "optimizer": optimizer_of(NET, "imagenet", True, 5)}
+    ],
+    "teachers": [{"path": DEFAULT_BACKBONE, "image_size": 140}],
+    "distill": defaults.DISTILL,
+    "optimizer": defaults.OPTIMIZER,
+    "batch_size": defaults.BATCH_SIZE,
+}
 timers = {
     "alone": timer(stored | {"teachers": []}, 15),
     "with stored outputs": timer(stored, 15),

@@ -13,6 +13,7 @@ from dml.cli.shared import (
     option,
     switch,
 )
+from dml.errors import DeliveredEarly
 from dml.system import clock
 
 
@@ -32,12 +33,18 @@ def distil(
             "TARGET",
         ),
     ] = None,
-    time: Annotated[
-        Text, option("For the whole command. Default: 10m, or more for many images.", "10m")
-    ] = None,
+    time: Annotated[Text, option("For the whole command, from 90s. Default: 10m.", "10m")] = None,
     teacher: Annotated[
+        list[str] | None,
+        option(
+            "Any teacher of dml train, or none. May be repeated. Default: DINOv2-small and "
+            "MobileNetV3-large.",
+            "MODEL",
+        ),
+    ] = None,
+    from_run: Annotated[
         Text,
-        option("Any teacher of dml train, or none. Default: hf://facebook/dinov2-small.", "MODEL"),
+        option("An earlier result to go on from, with new photos or classes.", "RUN", "--from"),
     ] = None,
     nets: Annotated[Text, option("The students. Default: the best that fits.", "A,B")] = None,
     no_pretrained: Annotated[
@@ -49,11 +56,11 @@ def distil(
     *,
     setup_flags: SetupFlags,
 ) -> None:
-    """Make the best small model for your images, from a pretrained teacher.
+    """Make the best small model for your images, from a cohort of pretrained teachers.
 
     It writes model.tflite (int8), model.onnx and report.html, and shows the gain over the same net
-    trained alone. If there are no test images, it holds out a fifth of --data. dml distill is the
-    same command.
+    trained alone. Ctrl-C delivers the best model so far, and the same command with more --time goes
+    on from there. dml distill is the same command.
     """
     began = clock.now()
     from dml import distiller
@@ -61,7 +68,15 @@ def distil(
     from dml.report.delivery import print_delivery
     from dml.report.progress import ProgressDisplay
     from dml.report.tables import print_places
+    from dml.runs.folder import RunFolder
+    from dml.runs.storage import storage_path
     from dml.runs.summary import PipelineSummary
+
+    def print_result(pipeline: RunFolder) -> None:
+        if isinstance(summary := pipeline.summary(), PipelineSummary) and summary.result:
+            print_delivery(summary.result, pipeline)
+        else:  # its pipeline was edited, and delivers nothing
+            print_places(pipeline)
 
     request = distiller.Request.of(
         data=data,
@@ -72,6 +87,7 @@ def distil(
         target=target,
         time=time,
         teacher=teacher,
+        from_run=from_run,
         nets=nets,
         pretrained=not no_pretrained,
         settings=dict(map(parse_setting, settings or [])),
@@ -80,9 +96,10 @@ def distil(
     if dry_run:
         print(distiller.dry_run(request, out, setup, began))
         return
-    with ProgressDisplay() as display:
-        pipeline = distiller.distil(request, out, setup, display, began)
-    if isinstance(summary := pipeline.summary(), PipelineSummary) and summary.result:
-        print_delivery(summary.result, pipeline)
-    else:  # its pipeline was edited, and delivers nothing
-        print_places(pipeline)
+    try:
+        with ProgressDisplay() as display:
+            pipeline = distiller.distil(request, out, setup, display, began)
+    except DeliveredEarly as early:
+        print_result(RunFolder(storage_path(early.folder)))
+        raise
+    print_result(pipeline)

@@ -17,7 +17,7 @@ def run(
     *,
     setup_flags: SetupFlags,
 ) -> None:
-    """Run a pipeline's stages: train, distil, prune, evaluate, export, deliver and register.
+    """Run a pipeline's stages: teach, train, distil, prune, evaluate, export, deliver and register.
 
     A rerun skips the stages whose inputs have not changed, and resumes a broken one.
     """

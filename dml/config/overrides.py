@@ -27,7 +27,7 @@ _KEY_OF_FLAG = {
 }
 # The key that a bare name stands for, as in `data: photos/`. Elsewhere it is `name`.
 _SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
-_STAGE_KINDS = ("train", "distil", "prune")  # a stage may be called `distill` or `mutual`
+_STAGE_KINDS = ("teach", "train", "distil", "prune")  # a stage may be called `distill` or `mutual`
 
 
 def with_flags(

@@ -100,7 +100,7 @@ class Data(Options):
     test: str | None = None
     unlabelled: str | None = None
     max_unlabelled: PositiveInt | None = None
-    validation: float = Field(0.1, gt=0, lt=1)
+    validation: float = Field(0.1, ge=0, lt=1)  # with 0, none is drawn
     seed: NonNegativeInt | None = None  # of the splits that are made, if not the run's
     group: str | None = None  # the column of a manifest that says which images belong together
     task: Literal["classify", "multilabel"] | None = None  # one class an image, or any number
@@ -151,6 +151,7 @@ class Teacher(Options):
     name: Name | None = None
     views: int | None = Field(None, ge=0, le=MAX_VIEWS)  # stored for each image; 0 stores none
     max_test_images: PositiveInt | None = None
+    groups: bool | None = None  # false keeps a backbone's features from grouping the photos
     net: str | None = None
     classes: str | list[ClassName] | None = None
     image_size: Size | None = None
@@ -191,6 +192,7 @@ class Config(Options):
     steps: PositiveInt | None = None
     time: Seconds | None = None
     batch_size: PositiveInt = 64
+    unlabelled_ratio: PositiveInt = 1  # the unlabelled images of a batch, for each labelled one
     accumulate: PositiveInt = 1
     sampler: Named = {}
     seed: NonNegativeInt = 0

@@ -26,7 +26,7 @@ class Dataset:
 
     Attributes:
         spec: The `data` block with every default filled in, and with absolute paths.
-        validation: The images on which the best step and peer are chosen.
+        validation: The images on which the best step and peer are chosen, if there are any.
         test: The images for the final scores, if there are any.
         fingerprint: A hash of the images, labels and splits. Paths play no part in it.
         subsets: The labelled images of each split as they are stored, without turned copies.
@@ -37,7 +37,7 @@ class Dataset:
     spec: config.Data
     augmentation: Augmentation
     train: Split
-    validation: Split
+    validation: Split | None
     test: Split | None
     fingerprint: str
     located: Located
@@ -76,6 +76,11 @@ class Dataset:
     def all_splits(self) -> list[Split]:
         """Returns the labelled splits, and then the unlabelled images if there are any."""
         return [*self.splits().values(), *filter(None, [self.unlabelled])]
+
+    @property
+    def holds_out_identities(self) -> bool:
+        """Whether the held-out images have classes of their own."""
+        return bool(self.validation and self.validation.unseen)
 
     @property
     def drew_test(self) -> bool:
@@ -130,7 +135,7 @@ class Dataset:
         subsets = self.subsets
         warnings = self.located.warnings() + data_warnings.leaks(subsets)
         warnings += data_warnings.parted_groups(subsets, self.drawn)
-        if not self.validation.unseen:
+        if not self.holds_out_identities:
             warnings += data_warnings.unmeasured_classes(subsets)
         return warnings + data_warnings.flatness(subsets["train"], self.preprocessing.pixel_range)
 

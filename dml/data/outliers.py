@@ -47,14 +47,16 @@ def _warped(image: np.ndarray, random: Generator) -> np.ndarray:
 def _dead_leaves(image: np.ndarray, random: Generator) -> np.ndarray:
     """Draws ellipses, boxes, lines and letters from a small palette, the largest first."""
     canvas = np.full(image.shape, _colour(image, random), np.uint8)
-    palette = [_colour(image, random) for _ in range(random.integers(2, 12))]
+    palette = np.array([_colour(image, random) for _ in range(random.integers(2, 12))])
     shares, tilt = random.dirichlet([0.5] * 4), random.uniform(-30, 30)
-    least = _side(image) * random.uniform(0.02, 0.15)
-    for radius in least * np.sort(random.uniform(0.01, 1, random.integers(10, 120))) ** -0.45:
-        colour = (random.choice(palette) * random.uniform(0.6, 1.2)).clip(0, 255).tolist()
-        start, end = (random.random((2, 2)) * image.shape[1::-1]).astype(int).tolist()
+    least, count = _side(image) * random.uniform(0.02, 0.15), random.integers(10, 120)
+    radii = least * np.sort(random.uniform(0.01, 1, count)) ** -0.45
+    colours = (random.choice(palette, count) * random.uniform(0.6, 1.2, (count, 1))).clip(0, 255)
+    places = (random.random((count, 2, 2)) * image.shape[1::-1]).astype(int)
+    leaves = (random.choice(4, count, p=shares), radii, colours, places)
+    for kind, radius, colour, (start, end) in zip(*(x.tolist() for x in leaves), strict=True):
         sides, thickness = (2 * radius, radius * random.uniform(0.5, 2.5)), int(radius / 8) + 1
-        match random.choice(4, p=shares):
+        match kind:
             case 0:
                 cv2.ellipse(canvas, (start, sides, random.uniform(0, 180)), colour, -1, cv2.LINE_AA)
             case 1:
@@ -73,14 +75,17 @@ def _heap(image: np.ndarray, random: Generator) -> np.ndarray:
     canvas = _dead_leaves(image, random).astype(np.float32)
     palette = [_colour(image, random) for _ in range(random.integers(1, 4))]
     size, roundness = random.uniform(0.06, 0.3), random.uniform(0.3, 1)
-    rows, columns = np.indices(image.shape[:2], np.float32)
-    places = (columns + 1j * rows) / (size * _side(image))
+    radius = size * _side(image)
     for _ in range(int(random.uniform(0.05, 0.6) / size**2) + 1):
-        turn = np.exp(1j * random.uniform(0, np.pi)).astype(np.complex64)
-        offsets = (places - random.choice(places.ravel())) * turn
+        y, x = (int(random.integers(side)) for side in image.shape[:2])
+        top, left = max(y - int(radius), 0), max(x - int(radius), 0)
+        box = canvas[top : y + int(radius) + 1, left : x + int(radius) + 1]
+        rows, columns = np.indices(box.shape[:2], np.float32, sparse=True)
+        turn = complex(np.exp(1j * random.uniform(0, np.pi)))
+        offsets = (columns + left - x + 1j * (rows + top - y)) * (turn / radius)
         depth = 1 - offsets.real**2 - (offsets.imag / roundness) ** 2
-        inside = depth[depth > 0, None]
-        canvas[depth > 0] = random.choice(palette) * (0.35 + 0.8 * inside**0.5) + 60 * inside**12
+        inside, colour = depth[depth > 0, None], palette[random.integers(len(palette))]
+        box[depth > 0] = colour * (0.35 + 0.8 * inside**0.5) + 60 * inside**12
     return _photographed(canvas, random)
 
 

@@ -13,6 +13,7 @@ from dml.data.checks.balance import choose_balance
 from dml.data.classes import is_multilabel, require_known, training_classes
 from dml.data.dataset import Dataset, fingerprint
 from dml.data.defaults.choice import choose_defaults, with_safe_defaults
+from dml.data.groups.scenes import SceneFeatures
 from dml.data.images.preprocessing import Preprocessing
 from dml.data.sources.layouts import Located, locate
 from dml.data.split import Split
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 VERSION = 3  # the `data.version` of a new run
 
-Embed = Callable[[Dataset], np.ndarray | None]  # gives features [n, d] of the training images
+Embed = Callable[[Dataset], list[SceneFeatures]]  # runs teachers on the training images
 
 
 def prepare(
@@ -49,7 +50,7 @@ def prepare(
             `IMAGENET_SIDE`. Photos then default to it, and not to a side that suits their number.
         earlier: The index of a run. Its images keep their splits, and none are drawn.
         inputs: The index of each init and teacher, whose training images are not held out.
-        embed: Runs a teacher, whose features show which photos are of one scene.
+        embed: Runs teachers, whose features show which photos are of one scene.
 
     Raises:
         InputError: The block or the data has a mistake.
@@ -67,6 +68,9 @@ def prepare(
     Augmentation.resolve(spec.augment, layout.augment)
     if spec.orientations > 1 and spec.hold_out != "identities":
         raise InputError("data.orientations adds classes, so it needs data.hold_out=identities.")
+    if not spec.validation and (spec.hold_out == "identities" or version < 3):
+        key = "data.version" if version < 3 else "data.hold_out=identities"
+        raise InputError(f"With {key}, data.validation must be above 0.")
 
     stored = _read(located, version)
     classes = training_classes(_training_images(stored, source).names, source)
@@ -80,9 +84,9 @@ def prepare(
     resolved = {"source": source, "test": test_source, "augment": augmentation.to_recipe()}
     asked, spec = spec, spec.model_copy(update=preprocessing.data_keys() | resolved)
 
-    def features() -> np.ndarray | None:
+    def features() -> list[SceneFeatures]:
         unsplit = {"train": Split(stored["train"], classes, preprocessing)}
-        return embed(_dataset(spec, located, augmentation, unsplit)) if embed else None
+        return embed(_dataset(spec, located, augmentation, unsplit)) if embed else []
 
     sides = None
     if version < 3:
@@ -100,7 +104,7 @@ def prepare(
     spec = spec.model_copy(update={"balance": choose_balance(spec, subsets, "test" in drawn)})
     dataset = _dataset(spec, located, augmentation, splits)
     dataset = replace(dataset, subsets=subsets, drawn=tuple(drawn), sides=sides)
-    return _with_unlabelled(with_safe_defaults(dataset, asked), subsets)
+    return _with_unlabelled(with_safe_defaults(dataset, asked), subsets, stored["train"])
 
 
 def as_stored(source: str, unlabelled_source: str | None, task: TaskName | None = None) -> Dataset:
@@ -117,7 +121,7 @@ def as_stored(source: str, unlabelled_source: str | None, task: TaskName | None 
     splits = {name: Split(subset, classes, preprocessing) for name, subset in stored.items()}
     dataset = _dataset(spec, located, augmentation, splits)
     asked = config.Data(augment={"preset": "none"})  # so that no augmentation is probed
-    return _with_unlabelled(with_safe_defaults(dataset, asked), {})
+    return _with_unlabelled(with_safe_defaults(dataset, asked), {}, train)
 
 
 def test_images(spec: config.Data, seed: int, classes: Sequence[str]) -> Subset:
@@ -183,19 +187,24 @@ def _checked_splits(
 def _dataset(
     spec: config.Data, located: Located, augmentation: Augmentation, splits: dict[str, Split]
 ) -> Dataset:
-    """Makes a data set of labelled splits. The training images stand in for missing validation."""
-    train, test = splits["train"], splits.get("test")
-    validation = splits.get("validation", train)
+    """Makes a data set of labelled splits."""
+    train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
     subsets = {name: split.images for name, split in splits.items()}
     return Dataset(
         spec, augmentation, train, validation, test, fingerprint(splits), located, subsets
     )
 
 
-def _with_unlabelled(dataset: Dataset, labelled: Subsets) -> Dataset:
+def _with_unlabelled(dataset: Dataset, labelled: Subsets, stored_train: Subset) -> Dataset:
     """Adds the unlabelled images, but no copies of the held-out splits among `labelled`."""
+    blank_rows = stored_train.blank_rows
     if not dataset.spec.unlabelled:
+        if blank_rows:
+            logger.info(
+                f"{len(blank_rows):,} rows of {dataset.spec.source} have no label. dml distil "
+                "learns from them, and so does dml train if that is --unlabelled too."
+            )
         return dataset
-    source, images = unlabelled.read(dataset.spec, dataset.preprocessing, labelled)
+    source, images = unlabelled.read(dataset.spec, dataset.preprocessing, labelled, blank_rows)
     spec = dataset.spec.model_copy(update={"unlabelled": source})
     return replace(dataset, spec=spec, unlabelled=Split(images, [""], dataset.preprocessing))

@@ -145,9 +145,13 @@ class Split:
         """Returns a fixed random sample of the split, or the split itself if it has no more."""
         if count >= len(self):
             return self
-        kept = stream(0, "sample").permutation(len(self)) < count
+        kept = self.sampled(count)
         template = None if self.template is None else self.template[kept]
         return replace(self, images=self.images.where(kept), template=template)
+
+    def sampled(self, count: int) -> np.ndarray:
+        """Returns a mask [n] of the images of `sample`."""
+        return stream(0, "sample").permutation(len(self)) < count
 
     def _load(self, indices: np.ndarray) -> np.ndarray:
         images = np.empty((len(indices), *self.shape), np.uint8)

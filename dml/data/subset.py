@@ -1,7 +1,7 @@
 """What a layout returns: for each split, a subset of a reader's images with their class names."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,6 +9,17 @@ import numpy as np
 
 from dml.data.images.preprocessing import ImageSource
 from dml.data.sources.readers import ImageReader
+
+
+@dataclass(frozen=True)
+class BlankRows:
+    """The rows of a manifest that have no label. Their files are looked for only by `read`."""
+
+    count: int
+    read: Callable[[], "Subset"]
+
+    def __len__(self) -> int:
+        return self.count
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class Subset:
         group_names: Each image's cell in the source's group column, str [n], if it has one. An
             empty cell names no group.
         groups: Numbers that are equal for images that belong together, int [n], once known.
+        blank_rows: The further images that the source lists with these, but gives no label.
     """
 
     reader: ImageReader
@@ -31,6 +43,7 @@ class Subset:
     skipped: Mapping[str, str] = field(default_factory=dict)
     group_names: np.ndarray | None = None
     groups: np.ndarray | None = None
+    blank_rows: BlankRows | None = None
 
     @classmethod
     def whole(cls, reader: ImageReader, names: np.ndarray) -> "Subset":

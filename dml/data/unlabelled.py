@@ -16,7 +16,7 @@ from dml.data.sources.files import has_images, subfolders, walk
 from dml.data.sources.layouts import Located, cifar, folders, locate, npz, parquet
 from dml.data.sources.scan import scan
 from dml.data.sources.split_names import SPLIT_NAMES, is_container_name, split_of
-from dml.data.subset import Subset, Subsets
+from dml.data.subset import BlankRows, Subset, Subsets, join
 from dml.data.versions import version_1
 from dml.data.versions.rules import Rules, rules_of
 from dml.errors import InputError
@@ -24,28 +24,29 @@ from dml.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def read(spec: config.Data, preprocessing: Preprocessing, labelled: Subsets) -> tuple[str, Subset]:
+def read(
+    spec: config.Data, preprocessing: Preprocessing, labelled: Subsets, blank_rows: BlankRows | None
+) -> tuple[str, Subset]:
     """Reads the images of a source, without its labels and its validation and test splits.
 
     Args:
         spec: The `data` block. Its `unlabelled` is a folder or an archive of images in any
             arrangement, or anything that `--data` takes.
         labelled: The run's own splits. Copies of its validation and test images are left out.
+        blank_rows: Those of the labelled source. They are added or, if that source is
+            `unlabelled` too, are all that is read.
 
     Returns:
         The source's absolute path or its name, and the images, whose class names are empty.
     """
-    located, limit = _locate(str(spec.unlabelled), spec.version), spec.max_unlabelled
-    source, root = located.source, Path(located.root)
-    if located.layout is layouts.CLASS_FOLDERS:
-        subset = _read_folder(root, located.rules)
-    elif located.layout is layouts.PARQUET:
-        subset = parquet.read_unlabelled(located.root, located.rules)
-    elif npz.recognises(root):
-        subset = npz.read_unlabelled(located.root)
+    if blank_rows and Path(str(spec.unlabelled)).expanduser().resolve() == Path(spec.source):
+        source, parts = spec.source, []
     else:
-        subset = located.read()["train"]
-    skipped = subset.skipped
+        located = _locate(str(spec.unlabelled), spec.version)
+        source, parts = located.source, [_read(located)]
+    parts += [blank_rows.read()] if blank_rows else []
+    subset, limit = join(parts) if parts[1:] else parts[0], spec.max_unlabelled
+    skipped = {name: reason for part in parts for name, reason in part.skipped.items()}
     if spec.version == 1:
         subset = version_1.as_it_was_read(subset)
     is_held_out = _copies_held_out(subset, labelled, spec, preprocessing)
@@ -63,6 +64,16 @@ def read(spec: config.Data, preprocessing: Preprocessing, labelled: Subsets) -> 
         count = f"{limit:,} of the {count}"
     logger.info(f"Adding {count} unlabelled images from {source}.")
     return source, Subset(subset.reader, np.full(len(subset), ""), subset.rows, skipped)
+
+
+def _read(located: Located) -> Subset:
+    if located.layout is layouts.CLASS_FOLDERS:
+        return _read_folder(Path(located.root), located.rules)
+    if located.layout is layouts.PARQUET:
+        return parquet.read_unlabelled(located.root, located.rules)
+    if npz.recognises(Path(located.root)):
+        return npz.read_unlabelled(located.root)
+    return located.read()["train"]
 
 
 def _locate(source: str, version: int | None) -> Located:

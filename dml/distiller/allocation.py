@@ -1,24 +1,31 @@
-"""Shares the time of `dml distil` between the teacher, the baseline and the student.
+"""Shares the time of `dml distil` between the teachers, the baseline and the student.
 
 It is arithmetic on plain numbers. `costs.py` measures them, and nothing here reads a clock.
 """
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from dml.plan.time_budget import check_budget, rounded_up
 
-DEFAULT_SECONDS = 600
-MIN_TRAINING_SECONDS = 10  # in each stage
-BASELINE_EPOCHS = 50  # by which a net alone has converged
-ENOUGH_EPOCHS = 15  # after which a student gains more from finer inputs than from more steps
+DEFAULT_SECONDS, ALWAYS_ACCEPTED_SECONDS = 600, 90
+MIN_TRAINING_SECONDS = 5
+LEAST_SIDE = 64  # to which images shrink, if there is no time to see each of them once
 
-TEACHER_SHARE = 0.3  # of the time that is left after the fixed costs
-REFINEMENT_SHARE = 0.15  # of that time, up to which the pass grows by a larger size or more views
-MIN_UNLABELLED, MIN_TEST_IMAGES = 500, 1000  # that the teacher sees, however short the time
-MAX_VIEWS = 4
-ENOUGH_VIEWS = 2000  # of all images together; more views of each then add little
+# Shares of the time that is left after the fixed costs.
+TEACHER_SHARE = 0.3
+REFINEMENT_SHARE = 0.15  # up to which the teachers see larger images
+FROZEN_SHARE = 0.1  # up to which the frozen student sees more unlabelled images
+TEST_SHARE = 0.04  # in which the teachers are measured
+BASELINE_SHARE = 0.27  # of the time in which nets train
+
+MIN_UNLABELLED, MIN_TEST_IMAGES = 500, 50  # that take part, however short the time
+MIN_LABELS_TO_JOIN = 200  # with fewer, a fine-tuned net knows nothing that the backbones do not
+# A net alone has converged after some epochs and enough images, but few images need no more than
+# many epochs. It is no fair baseline without some steps.
+BASELINE_EPOCHS, MOST_EPOCHS, LEAST_STEPS, BATCH_SIZE = 50, 150, 100, 64
+# After so many epochs, a student gains more from finer inputs than from more steps.
+ENOUGH_EPOCHS, ENOUGH_UNLABELLED_EPOCHS = 15, 8
 
 
 @dataclass(frozen=True)
@@ -29,17 +36,23 @@ class Costs:
 
     Attributes:
         spent: The part of the budget that has gone already.
+        teaching: To start and to finish a stage that fits the teachers' heads.
         stage: To start and to finish a stage that trains one copy of the nets.
         delivery: To export the files, measure them and write the report.
         training: For one copy of the nets to train on one image, at each size that they may have.
-        teacher: For the teacher to see one image, at each size that it may have. Empty without one.
+        frozen: For the frozen student to see one image, at the same sizes.
+        backbones: For each teacher of the cohort to see one image, at each size that it may have.
+        other_teachers: For all the other teachers to see one image.
     """
 
     spent: float
+    teaching: float
     stage: float
     delivery: float
     training: Mapping[int, float]
-    teacher: Mapping[int, float]
+    frozen: Mapping[int, float]
+    backbones: Sequence[Mapping[int, float]] = ()
+    other_teachers: float = 0
 
 
 @dataclass(frozen=True)
@@ -47,26 +60,24 @@ class Constraints:
     """What the user and the nets ask of an allocation.
 
     Attributes:
-        seconds: The whole budget, or None for one that suits the teacher.
+        seconds: The whole budget, or None for the default.
         copies: How often the student's stage trains each net, side by side.
-        good_side: The image size below which the nets do not go to save time.
+        usual_side: The image size below which the nets do not go for the sake of more steps.
         enough_images: How many images a net must see to converge.
     """
 
     seconds: float | None
     copies: int
-    good_side: int
+    usual_side: int
     enough_images: int
 
 
 @dataclass(frozen=True)
 class ImageCounts:
-    """The sizes of the splits, and what the teacher can or must do with them.
+    """The sizes of the splits.
 
     Attributes:
-        grouped: The images that the teacher sees before the first stage, to draw the splits.
-        is_test_grouped: Whether the test images are among them, so that it cannot skip any.
-        has_views: Whether the teacher can be run on several crops of an image.
+        grouped: The images that a backbone should see before the first stage, to draw the splits.
     """
 
     train: int
@@ -74,125 +85,154 @@ class ImageCounts:
     test: int
     unlabelled: int = 0
     grouped: int = 0
-    is_test_grouped: bool = False
-    has_views: bool = False
 
 
 @dataclass(frozen=True)
 class TeacherWork:
-    """The teacher's pass: its image size, its views, and how many images it has time for."""
+    """A backbone's image size, and whether it has the time to help to group the photos."""
 
     side: int
-    views: int
-    unlabelled: int
-    test: int
-
-    def seconds(self, costs: Costs, data: ImageCounts) -> float:
-        """Returns its time with an empty cache, grouping included."""
-        images = self.views * (data.train + self.unlabelled) + data.validation + self.test
-        return images * costs.teacher[self.side]
+    groups: bool
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """How the time is spent.
+    """How the time is spent. A stage that has no seconds is left out.
 
     Attributes:
         seconds: The whole budget.
         side: The students' image size.
-        teacher: The teacher's pass, if there is a teacher.
-        grouping_seconds: The part of that pass which comes before the first stage.
-        teacher_seconds: The rest of it, which is part of `student_seconds`.
+        unlabelled: How many of the unlabelled images take part.
+        test: How many of the test images the teachers are measured on.
+        grouping_seconds: The part of the backbones' passes that comes before the first stage.
+        teaching_seconds: The time of the stage that runs the teachers and fits their heads.
         baseline_seconds: The time of the stage that trains the nets alone.
+        second_round_seconds: The time of the stage in which that net joins the teachers.
         student_seconds: The time of the stage that distils.
         student_images: How many images each student is expected to train on.
     """
 
     seconds: float
     side: int
-    teacher: TeacherWork | None
+    backbones: tuple[TeacherWork, ...]
+    unlabelled: int
+    test: int
     grouping_seconds: float
-    teacher_seconds: float
-    baseline_seconds: int
-    student_seconds: int
+    teaching_seconds: float
+    baseline_seconds: float
+    second_round_seconds: float
+    student_seconds: float
     student_images: float
 
 
 def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation:
-    """Decides the teacher's pass, the students' image size, and the time of each stage.
+    """Decides the teachers' work, the students' image size, and the time of each stage.
 
     Until the students can see enough images, more time only buys more of them, for the students and
-    for the teacher. From then on it also buys larger images and more views.
+    for the teachers. From then on it buys a baseline, and after that larger images.
 
     Raises:
-        InputError: The time is too short. The message has the least that would do.
+        InputError: The time is under 90 seconds and too short. The message has one that would do.
     """
-    fixed = (1 + limits.copies) * costs.stage + costs.delivery
-    teacher = _least_work(costs, data) if costs.teacher else None
-    pass_seconds = teacher.seconds(costs, data) if teacher else 0
-    suitable = rounded_up(fixed + pass_seconds / TEACHER_SHARE)
-    budget = limits.seconds or max(DEFAULT_SECONDS, suitable)
-    check_budget(budget, costs.spent, pass_seconds, fixed + 2 * MIN_TRAINING_SECONDS)
-    left = budget - costs.spent - fixed
-
-    def baseline_needs(side: int) -> float:
-        images = max(BASELINE_EPOCHS * data.train, limits.enough_images)
-        return max(images * costs.training[side], MIN_TRAINING_SECONDS)
-
-    def both_need(side: int) -> float:
-        """The baseline gets the time to converge, but never more than the students."""
-        images = max(ENOUGH_EPOCHS * data.train, limits.enough_images)
-        students = max(limits.copies * images * costs.training[side], MIN_TRAINING_SECONDS)
-        return students + min(baseline_needs(side), students)
-
     sides = sorted(costs.training)
-    side = max((side for side in sides if side <= limits.good_side), default=sides[0])
-    if teacher:
-        teacher, pass_seconds = _grown(teacher, costs, data, left, spare=left - both_need(side))
-    training = left - pass_seconds
-    side = max([side, *(larger for larger in sides if both_need(larger) <= training)])
-    baseline = min(baseline_needs(side), training / 2)
+    usual = [side for side in sides if side <= limits.usual_side] or sides[:1]
+    usual = [side for side in usual if side >= LEAST_SIDE] or usual[-1:]
+    fixed = costs.teaching + limits.copies * costs.stage + costs.delivery
+    images = data.train + data.validation + data.test + min(data.unlabelled, MIN_UNLABELLED)
+    passes = {side: images * (costs.frozen[side] + costs.other_teachers) for side in usual}
+    roomy = fixed + passes[usual[-1]] / TEACHER_SHARE
+    budget = limits.seconds or max(DEFAULT_SECONDS, rounded_up(roomy))
+    if budget < ALWAYS_ACCEPTED_SECONDS:
+        needed = passes[usual[0]] + fixed + MIN_TRAINING_SECONDS
+        check_budget(budget, costs.spent, 0, min(needed, ALWAYS_ACCEPTED_SECONDS - costs.spent))
+    left = max(budget - costs.spent - fixed, 0)
+    least = max((side for side in usual if passes[side] <= TEACHER_SHARE * left), default=usual[0])
+
+    def at(side: int, has_baseline: bool) -> Allocation | None:
+        plan = _shared(costs, limits, data, budget, left, side, has_baseline)
+        by_epochs = max(ENOUGH_EPOCHS * data.train, ENOUGH_UNLABELLED_EPOCHS * plan.unlabelled)
+        # Many images must not keep a baseline out, but only keep the images small.
+        enough = max(limits.enough_images, by_epochs if side > least else 0)
+        alone = (plan.baseline_seconds - costs.stage) / costs.training[side]
+        is_fair = not has_baseline or alone >= LEAST_STEPS * min(BATCH_SIZE, data.train)
+        return plan if plan.student_images >= enough and is_fair else None
+
+    wants_baseline = bool(data.test or _joins(costs, data))
+    plans = (at(side, wants_baseline) for side in sides[::-1] if side >= least)
+    return next(filter(None, plans), None) or _shared(
+        costs, limits, data, budget, left, least, False
+    )
+
+
+def _joins(costs: Costs, data: ImageCounts) -> bool:
+    """Returns whether a net that was trained alone would have anything to add to the cohort."""
+    return bool(costs.backbones and data.unlabelled and data.train >= MIN_LABELS_TO_JOIN)
+
+
+def _shared(
+    costs: Costs,
+    limits: Constraints,
+    data: ImageCounts,
+    budget: float,
+    left: float,
+    side: int,
+    has_baseline: bool,
+) -> Allocation:
+    """Shares out the seconds that are `left` after the fixed costs, for students of one size."""
+    per_image = min(costs.frozen.values()) + costs.other_teachers
+    unlabelled = min(data.unlabelled, max(int(FROZEN_SHARE * left / per_image), MIN_UNLABELLED))
+    cheapest = sum(min(by_side.values()) for by_side in costs.backbones) + costs.other_teachers
+    test = min(data.test, max(int(TEST_SHARE * left / (cheapest or 1e-9)), MIN_TEST_IMAGES))
+    taught = data.train + unlabelled
+    frozen = (taught + data.validation + data.test) * costs.frozen[side]
+    others = (taught + data.validation + test) * costs.other_teachers
+
+    images = max(taught + min(data.validation, test or data.validation) + test, data.grouped)
+    work, grouping, wanted = _backbones_work(costs, images, data.grouped, left)
+    passes = min(wanted, TEACHER_SHARE * left)
+    training = max(left - frozen - others - passes, MIN_TRAINING_SECONDS)
+    baseline = second_round = 0.0
+    if has_baseline:
+        second_round = costs.teaching + frozen if _joins(costs, data) else 0
+        training -= costs.stage + second_round
+        most = MOST_EPOCHS * max(data.train, 1)
+        needed = max(BASELINE_EPOCHS * data.train, min(limits.enough_images, most))
+        baseline = min(needed * costs.training[side], BASELINE_SHARE * training)
     students = training - baseline
-    grouping = data.grouped * costs.teacher[teacher.side] if teacher else 0
     return Allocation(
         seconds=budget,
         side=side,
-        teacher=teacher,
+        backbones=work,
+        unlabelled=unlabelled,
+        test=test,
         grouping_seconds=grouping,
-        teacher_seconds=pass_seconds - grouping,
-        baseline_seconds=round(costs.stage + baseline),
-        student_seconds=round(limits.copies * costs.stage + pass_seconds - grouping + students),
+        teaching_seconds=costs.teaching + frozen + passes - grouping,
+        baseline_seconds=costs.stage + baseline if has_baseline else 0,
+        second_round_seconds=second_round,
+        student_seconds=limits.copies * costs.stage + others + students,
         student_images=students / costs.training[side] / limits.copies,
     )
 
 
-def _least_work(costs: Costs, data: ImageCounts) -> TeacherWork:
-    """Returns the cheapest pass that can teach."""
-    test = data.test if data.is_test_grouped else min(data.test, MIN_TEST_IMAGES)
-    return TeacherWork(min(costs.teacher), 1, min(data.unlabelled, MIN_UNLABELLED), test)
+def _backbones_work(
+    costs: Costs, images: int, grouped: int, left: float
+) -> tuple[tuple[TeacherWork, ...], float, float]:
+    """Returns each backbone's work, the seconds for grouping, and those in which all see `images`.
 
-
-def _grown(
-    least: TeacherWork, costs: Costs, data: ImageCounts, left: float, spare: float
-) -> tuple[TeacherWork, float]:
-    """Returns the pass that the teacher's share of the time buys, and the seconds set aside for it.
-
-    The share goes to unlabelled images first. Only time that is `spare`, once the students have
-    enough, buys all the test images, then a larger size, and last more views.
+    The fastest ones group the photos, as far as the teachers' share of the time goes.
     """
-    share = min(TEACHER_SHARE * left, left - 2 * MIN_TRAINING_SECONDS)
-    extra = max(share - least.seconds(costs, data), 0)
-    affordable = least.unlabelled + int(extra / costs.teacher[least.side])
-    if affordable < data.unlabelled:
-        return replace(least, unlabelled=affordable), least.seconds(costs, data) + extra
+    sides = [min(by_side) for by_side in costs.backbones]
 
-    work = replace(least, unlabelled=data.unlabelled)
-    wanted_views = min(math.ceil(ENOUGH_VIEWS / (data.train + data.unlabelled)), MAX_VIEWS)
-    refined = REFINEMENT_SHARE * left
-    steps = [({"test": data.test}, share)]
-    steps += [({"side": side}, refined) for side in sorted(costs.teacher)]
-    steps += [({"views": n}, refined) for n in range(2, wanted_views + 1) if data.has_views]
-    for change, most_seconds in steps:
-        if (richer := replace(work, **change)).seconds(costs, data) <= min(most_seconds, spare):
-            work = richer
-    return work, work.seconds(costs, data)
+    def seconds() -> list[float]:
+        return [by_side[side] for by_side, side in zip(costs.backbones, sides, strict=True)]
+
+    for index, by_side in enumerate(costs.backbones):
+        spare = REFINEMENT_SHARE * left / images - sum(seconds()) + by_side[sides[index]]
+        sides[index] = max(
+            (side for side in by_side if by_side[side] <= spare), default=sides[index]
+        )
+    grouping, groups = 0.0, [False] * len(sides)
+    for cost, index in sorted((cost, index) for index, cost in enumerate(seconds())):
+        if grouping + grouped * cost <= TEACHER_SHARE * left:
+            grouping, groups[index] = grouping + grouped * cost, True
+    return tuple(map(TeacherWork, sides, groups)), grouping, images * sum(seconds())

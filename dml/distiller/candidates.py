@@ -12,6 +12,11 @@ from dml.nets import Net
 from dml.nets.base import RETRAINING, FineTuning
 
 FEW_CLASSES, MANY_CLASSES = 10, 50
+# A net whose head is fitted already needs a lower rate. These factors were best on five flowers and
+# on 81 groceries.
+FITTED_HEAD_FACTORS = (0.3, 0.6)
+MANY_LABELS = 1000
+SAMPLED_IMAGES, INK_CONTRAST, LINE_ART_SHARE = 32, 100, 0.85
 SMALL_SIDE = 64  # images up to this size get nets that do not shrink them at once
 
 
@@ -34,12 +39,23 @@ def candidates(
 
 
 def _all(dataset: Dataset, pretrained: bool) -> list[Net]:
-    # ImageNet's features are of little use on characters and drawings.
-    is_line_art = dataset.shape[2] == 1 and not dataset.has_photos
-    if pretrained and not is_line_art:
+    if pretrained and not _suits_a_new_net(dataset):
         return _students("photos")
     small = _students("small images") if dataset.stored_side() <= SMALL_SIDE else []
     return [*small, *_students("any images")]
+
+
+def _suits_a_new_net(dataset: Dataset) -> bool:
+    """ImageNet's features lose their lead on many grey thumbnails, characters or drawings.
+
+    They keep it on any other grey images, such as X-rays and textures, and wherever labels are few.
+    """
+    if dataset.shape[2] > 1 or dataset.has_photos or len(dataset.train) < MANY_LABELS:
+        return False
+    sample = dataset.train.sample(SAMPLED_IMAGES)
+    pixels = sample.read(np.arange(len(sample)))
+    is_ink_or_paper = np.abs(pixels - 127.5) > INK_CONTRAST
+    return dataset.stored_side() <= SMALL_SIDE or is_ink_or_paper.mean() > LINE_ART_SHARE
 
 
 def _widths_of(asked: str, dataset: Dataset, pretrained: bool) -> list[Net]:
@@ -82,14 +98,19 @@ def fine_tuning_of(net: str, init: str | None) -> FineTuning:
     return nets.find(net).fine_tuning if is_pretrained(net, init) else RETRAINING
 
 
-def optimizer_of(net: str, init: str | None, may_freeze: bool, classes: int) -> dict[str, Any]:
-    """Returns a student's own `optimizer` block, with its rate and its frozen stages."""
+def optimizer_of(
+    net: str, init: str | None, may_freeze: bool, classes: int, has_head: bool = False
+) -> dict[str, Any]:
+    """Returns a student's own `optimizer` block, with its rate and its frozen stages.
+
+    `has_head` says that it starts with a fitted classifier, on the weights of `init`.
+    """
     fine_tuning = fine_tuning_of(net, init)
     block: dict[str, Any] = {}
     if fine_tuning.short_run_rate:
-        factor = np.interp(
-            classes, (FEW_CLASSES, MANY_CLASSES), (1, fine_tuning.fine_grained_factor)
-        )
+        factors = np.array([1, fine_tuning.fine_grained_factor])
+        factors = factors * FITTED_HEAD_FACTORS if has_head else factors
+        factor = np.interp(classes, (FEW_CLASSES, MANY_CLASSES), factors)
         block["learning_rate"] = round(fine_tuning.short_run_rate * float(factor), 5)
     if may_freeze and fine_tuning.frozen_stages:
         stages = fine_tuning.frozen_stages.values()

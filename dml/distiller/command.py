@@ -3,34 +3,27 @@
 import functools
 import json
 import logging
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from dml.config import recipe, safe_yaml
-from dml.config.quantities import seconds_text, size_text
 from dml.config.schema import split_commas
-from dml.distiller.design import Design, make_design
-from dml.distiller.recipe import STUDENT_STAGE, augmentation_of, pipeline_of
+from dml.distiller.allocation import DEFAULT_SECONDS
+from dml.distiller.design import make_design
+from dml.distiller.plan_text import plan_lines
+from dml.distiller.recipe import pipeline_of
 from dml.distiller.request import SOURCES, Request
+from dml.distiller.start import Start
 from dml.errors import InputError, format_list
 from dml.launch import Setup, folder
 from dml.pipeline import parsing, runner
-from dml.pipeline.stages.base import NamedStage
-from dml.pipeline.stages.train import Train
-from dml.report.plan import (
-    aligned,
-    data_rows,
-    describe_augmentation,
-    describe_preparation,
-    describe_teacher,
-)
+from dml.pipeline.budget import Budget
+from dml.plan.inputs import Fetch
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
-from dml.system import clock, hardware
+from dml.system import hardware
 from dml.tracking import registry
 from dml.training import devices
 
@@ -52,6 +45,7 @@ def distil(
     setup.check(out)
     _tune_cpu(request)
     with folder.claimed(out) as pipeline:
+        budget = None
         if _is_begun(pipeline, request):
             with pipeline.pipeline_file.local() as path:
                 raw = recipe.read(path, setup.allow_code, typed=_typed_names(request))
@@ -60,56 +54,69 @@ def distil(
             fetch = functools.partial(
                 registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads
             )
-            design = make_design(request, setup, fetch, began)
-            planned_at = clock.now()
+            design = make_design(request, setup, fetch, began, _start(request, pipeline, fetch))
             raw = json.loads(json.dumps(pipeline_of(design)))  # copies, or YAML would use aliases
             stages = parsing.parse(raw, [], setup)
-            _keep_on_time(stages, planned_at + design.allocation.grouping_seconds)
-            for line in _lines(design, stages, setup):
+            for line in plan_lines(design, stages, setup):
                 logger.info(line)
             runner.open_summary(pipeline).update(request=request.model_dump(mode="json"))
             text = yaml.safe_dump(raw, sort_keys=False, allow_unicode=True, default_flow_style=None)
             pipeline.pipeline_file.write((HEADER + text).encode())
-    return runner.run(stages, str(pipeline), setup, listener)
+            costs, allocation = design.costs, design.allocation
+            image_seconds = design.copies * costs.training[allocation.side]
+            budget = Budget(began + allocation.seconds, costs.delivery, costs.stage, image_seconds)
+    return runner.run(stages, str(pipeline), setup, listener, budget=budget)
 
 
 def dry_run(request: Request, out: object, setup: Setup, began: float) -> str:
     """Returns what `distil` would choose, as text. Nothing is trained, and no folder is made."""
     setup.check(out)
     _tune_cpu(request)
-    if out and _is_begun(pipeline := RunFolder(storage_path(str(out))), request):
+    pipeline = RunFolder(storage_path(str(out))) if out else None
+    if pipeline and _is_begun(pipeline, request):
         return f"{pipeline} would resume, as {pipeline.pipeline_file} describes."
     fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
-    design = make_design(request, setup, fetch, began)
+    design = make_design(request, setup, fetch, began, _start(request, pipeline, fetch))
     stages = parsing.parse(pipeline_of(design), [], setup, is_dry_run=True)
-    return "\n".join(_lines(design, stages, setup))
+    return "\n".join(plan_lines(design, stages, setup))
 
 
 def _tune_cpu(request: Request) -> None:
-    has_one_student = bool(request.teacher_model) and len(request.nets) <= 1
+    has_one_student = bool(request.teachers) and len(request.nets) <= 1
     devices.tune_cpu(hardware.cores(), for_one_net=has_one_student)
 
 
-def _keep_on_time(stages: list[NamedStage], first_due: float) -> None:
-    """Lets the student's stage make up for whatever has taken longer than planned before it."""
-    alone, student, *_ = (named.stage for named in stages if isinstance(named.stage, Train))
-    if alone.config.time:
-        student.due = first_due + alone.config.time
+def _start(request: Request, pipeline: RunFolder | None, fetch: Fetch) -> Start | None:
+    """Returns the fine-tuned model that the folder has delivered, or else that of `--from`."""
+    result = runner.open_summary(pipeline).summary.result if pipeline else None
+    if pipeline and result and result.shipped in ("student", "baseline"):
+        folder = result.model.partition(":")[0]
+        return Start.of(f"{pipeline.root / folder}", folder)
+    return Start.of(fetch(request.from_run)) if request.from_run else None
 
 
 def _is_begun(pipeline: RunFolder, request: Request) -> bool:
-    """Returns whether the folder holds this very distillation, and refuses one with any other."""
+    """Returns whether the folder holds this very distillation, and refuses one with any other.
+
+    One that has delivered is planned anew if it was stopped early, or now has more time.
+    """
     summary = runner.open_summary(pipeline).summary
     if not pipeline.pipeline_file.exists() and not summary.stages:
         return False
     if summary.request is None:
         raise InputError(f"{pipeline} holds another pipeline. Choose another --out.")
-    if differences := request.differences_from(Request.parse(summary.request)):
+    before = Request.parse(summary.request)
+    has_delivered = any(r.kind == "deliver" and r.folder in summary.current for r in summary.stages)
+    has_more_time = (request.time or DEFAULT_SECONDS) > (before.time or DEFAULT_SECONDS)
+    goes_on = has_more_time or (has_delivered and summary.status == "interrupted")
+    if goes_on:
+        before = before.model_copy(update={"time": request.time})
+    if differences := request.differences_from(before):
         raise InputError(
             f"{pipeline} holds another distillation: {format_list(differences)}. Choose another "
             f"--out, or edit {pipeline.pipeline_file} and give it to dml run."
         )
-    return pipeline.pipeline_file.exists()
+    return pipeline.pipeline_file.exists() and not goes_on
 
 
 def _typed_names(request: Request) -> list[str]:
@@ -121,47 +128,15 @@ def _typed_names(request: Request) -> list[str]:
 def _moved_sources(raw: dict[str, Any], pipeline: RunFolder, request: Request) -> list[str]:
     """Returns settings that point a stored pipeline to the images' present places."""
     before = runner.open_summary(pipeline).summary.request or {}
-    stage = raw.get("stages", {}).get(STUDENT_STAGE) or ["distil"]
-    unlabelled_key = f"stages.{STUDENT_STAGE}.{next(iter(stage))}.data.unlabelled"
-    keys = ("data.source", "data.test", unlabelled_key)
-    return [
-        f"{key}={json.dumps(source, ensure_ascii=False)}"
-        for name, key in zip(SOURCES, keys, strict=True)
-        if (source := getattr(request, name)) != before.get(name)
-    ]
-
-
-def _lines(design: Design, stages: list[NamedStage], setup: Setup) -> Iterator[str]:
-    """Yields the plan. The stages have the final splits, and the teacher as `--set` has left it."""
-    alone, distilling, *_ = (named.stage for named in stages if isinstance(named.stage, Train))
-    dataset = replace(alone.datasets.read(alone.config), unlabelled=design.dataset.unlabelled)
-    plan, limits = design.allocation, design.request.limits
-    students = design.copies * [
-        f"{student.net} from {student.init or 'its own first weights'}, "
-        f"{size_text(student.file.size_bytes)} and about "
-        f"{student.latency_ms(plan.side):.2g} ms at most"
-        + (f", in {size_text(arena)} of RAM" if (arena := student.arena_bytes(plan.side)) else "")
-        for student in design.students
-    ]
-    teacher, times = "none, so the students learn from each other", ""
-    if design.teacher:
-        teacher = describe_teacher(distilling.config.teachers[0])
-        times = f", of which about {plan.teacher_seconds:,.0f} s are the teacher's"
-        if plan.grouping_seconds:
-            times += f". Before that, it takes {plan.grouping_seconds:,.0f} s to group the photos"
-        if design.max_unlabelled:
-            teacher += f", with time for {design.max_unlabelled:,} of the unlabelled images"
-    settings = design.request.model_dump(mode="json")["settings"]
-    rows = data_rows(dataset) | {
-        "Limits": f"{limits.describe()}, for the int8 file of the target {limits.device}",
-        "Student" if len(students) == 1 else "Students": "; ".join(students),
-        "Image size": "{}x{}".format(*design.image_size) + describe_preparation(dataset),
-        "Augmentation": describe_augmentation(augmentation_of(design)),
-        "Teacher": teacher,
-        "Time": f"{seconds_text(plan.seconds)}: {plan.baseline_seconds:,} s to train alone, "
-        f"and {plan.student_seconds:,} s to distil{times}",
-        "Settings": ", ".join(f"{k}={json.dumps(v)}" for k, v in settings.items()),
-        "Device": setup.describe_devices(),
+    moved = {before[name]: getattr(request, name) for name in SOURCES if before.get(name)}
+    blocks = {"data": raw.get("data")} | {
+        f"stages.{name}.{kind}.data": keys.get("data")
+        for name, stage in raw.get("stages", {}).items()
+        for kind, keys in stage.items()
     }
-    yield "Plan"
-    yield from aligned(rows)
+    return [
+        f"{place}.{key}={json.dumps(moved[block[key]], ensure_ascii=False)}"
+        for place, block in blocks.items()
+        for key in ("source", "test", "unlabelled")
+        if isinstance(block, dict) and moved.get(block.get(key), block.get(key)) != block.get(key)
+    ]

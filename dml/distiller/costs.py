@@ -1,10 +1,13 @@
 """Measures what the work of `dml distil` takes on this machine, as the `Costs` that it plans by.
 
-The figures only share the time out. Each stage then times its own steps, and keeps to its part.
+The figures only share the time out. Each stage then watches the clock, and keeps to its part.
 """
 
+import time
 import timeit
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +17,19 @@ from dml.distiller.request import Request
 from dml.distiller.students import Student
 from dml.launch import Setup
 from dml.models.card import HeadSpec
-from dml.models.fast_layers import speed_up
 from dml.models.network import build_network
 from dml.system import clock, hardware, logs
-from dml.system.backend import tf
+from dml.system.backend import collector_paused, keras, tf
 from dml.teachers import TeacherPass, TeacherSource
+from dml.teachers.sources.backbone import frozen
 
-# Building and converting a net for its trial file measures how fast this machine traces graphs, and
-# a forward pass how fast it computes. The factors are from mobilenetv3_minimal at 176 pixels, on
-# two AVX2 cores of an AMD EPYC, where the trial took 7 s.
-STAGE_PER_TRIAL = 2.5  # a stage took 18 s besides its steps
-DELIVERY_PER_TRIAL = 5  # it took 29 s, and a busier machine needs room
-TRAINING_PER_FORWARD = 1.8  # with its first blocks frozen
+# Building and tracing a net measures how fast this machine makes graphs, and a forward pass how
+# fast it computes. The factors are from mobilenetv3_minimal on two AVX2 cores of an AMD EPYC.
+TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 21
+TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
+FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
 TIMED_IMAGES, TIMED_BATCHES = 16, 3
+FIRST_BACKBONE_SIDE = 160  # a backbone starts at the largest of its sizes up to this
 
 # These are estimates, since measuring them would take as long as the work itself.
 UNFROZEN_SLOW_DOWN = 2
@@ -36,44 +39,66 @@ RAY_START_SECONDS = 30
 TEACHER_EXPORT_PER_MILLION = 4  # seconds for each million parameters
 
 
+class NetTiming(NamedTuple):
+    """The seconds to build and trace a net, and to run it on an image of a batch."""
+
+    tracing: float
+    forward: float
+
+
 def measure(
     request: Request,
     setup: Setup,
     dataset: Dataset,
     students: Sequence[Student],
     sides: Sequence[int],
-    teacher: TeacherSource | None,
+    teachers: Sequence[TeacherSource],
     began: float,
 ) -> Costs:
-    """Times the teacher and the students, and works out the rest from their trial files.
+    """Times the teachers and the students, and works out the rest from that.
 
     `students` has one copy of each net, and `sides` the image sizes that they may have.
     """
-    stage = STAGE_PER_TRIAL * sum(student.file.seconds for student in students)
+    timings = [time_net(student, dataset) for student in students]
+    per_pixel = [t.forward / student.side**2 for t, student in zip(timings, students, strict=True)]
+    stage = STAGE_PER_TRACING * sum(timing.tracing for timing in timings)
     stage += RAY_START_SECONDS if (setup.workers or 1) > 1 or setup.address else 0
-    per_pixel = [_forward_seconds(student, dataset) / student.side**2 for student in students]
-    delivery = DELIVERY_PER_TRIAL * max(student.file.seconds for student in students)
-    delivery += 2 * students[0].latency_ms(max(sides)) / 1000 * len(dataset.test or ())
+    delivery = DELIVERY_PER_TRACING * max(timing.tracing for timing in timings)
+    delivery += FILE_PER_FORWARD * timings[0].forward * len(dataset.test or ())
 
-    by_side = {}
-    if teacher:
-        teacher_sides = teacher.sides or dataset.shape[:1]
-        cheapest = teacher.at_side(teacher_sides[0], dataset).checked(dataset.classes)
+    backbones, others, exports = [], 0.0, [0.0]
+    for teacher in teachers:
+        most = min(dataset.stored_side(), FIRST_BACKBONE_SIDE)
+        own = teacher.sides or dataset.shape[:1]
+        first = max((side for side in own if side <= most), default=own[0])
         with logs.quiet():
+            sized = teacher.at_side(first, dataset).checked(dataset.classes)
             work = TeacherPass(
-                cheapest, dataset, request.split_seed, setup.allow_code, needs_classes=True
+                sized, dataset, request.split_seed, setup.allow_code, needs_classes=True
             )
             seconds = work.seconds_per_image()
-        by_side = {side: seconds * teacher.relative_cost(side) for side in teacher_sides}
+        if teacher.is_pretrained:
+            backbones.append({side: seconds * (side / first) ** 2 for side in own if side >= first})
+        else:
+            others += seconds
         model = work.description
         if request.limits.may_allow(model.parameters, model.latency_ms):  # it may be what ships
-            delivery += TEACHER_EXPORT_PER_MILLION * model.parameters / 1e6
+            exports.append(TEACHER_EXPORT_PER_MILLION * model.parameters / 1e6)
 
     # A pretrained net is partly frozen.
     factors = [1 if student.is_pretrained else UNFROZEN_SLOW_DOWN for student in students]
     to_train = TRAINING_PER_FORWARD * float(np.dot(factors, per_pixel)) / _speed_up(setup)
-    training = {side: to_train * side**2 for side in sides}
-    return Costs(clock.now() - began, stage, delivery, training, by_side)
+    reading = _reading_seconds(dataset)
+    return Costs(
+        spent=clock.now() - began,
+        teaching=TEACHING_PER_TRACING * timings[0].tracing,
+        stage=stage,
+        delivery=delivery + max(exports),
+        training={side: to_train * side**2 for side in sides},
+        frozen={side: per_pixel[0] * side**2 + reading for side in sides},
+        backbones=backbones,
+        other_teachers=others,
+    )
 
 
 def gpus_per_worker(setup: Setup) -> int:
@@ -84,16 +109,29 @@ def gpus_per_worker(setup: Setup) -> int:
     return min(local, 1) if setup.workers else local
 
 
-def _forward_seconds(student: Student, dataset: Dataset) -> float:
-    """Times a net's forward pass on this machine's cores, for one image of a batch."""
+def time_net(student: Student, dataset: Dataset) -> NetTiming:
+    """Times a net on this machine's cores."""
     shape = (*dataset.size_for(student.side), dataset.shape[2])
-    with tf.device("/CPU:0"):
+    preprocessing, images = (
+        replace(dataset.preprocessing, shape=shape),
+        np.zeros((TIMED_IMAGES, *shape), "f4"),
+    )
+    with tf.device("/CPU:0"), collector_paused():
+        keras.layers.Dense(1)(images[:1, 0, 0])  # the first layer of a process loads much of Keras
+        began = time.perf_counter()
         network = build_network(student.net, shape, len(dataset.classes), HeadSpec())
-        speed_up(network)
-        forward = tf.function(lambda images: network(images)["logits"], autograph=False)
-        images = np.zeros((TIMED_IMAGES, *shape), np.uint8)
-        seconds = timeit.repeat(lambda: forward(images).numpy(), repeat=1 + TIMED_BATCHES, number=1)
-    return min(seconds) / TIMED_IMAGES
+        forward = frozen(student.net, network, preprocessing).traced().forward
+        forward(images)
+        tracing = time.perf_counter() - began
+        seconds = timeit.repeat(lambda: forward(images), repeat=TIMED_BATCHES, number=1)
+    return NetTiming(tracing, min(seconds) / TIMED_IMAGES)
+
+
+def _reading_seconds(dataset: Dataset) -> float:
+    """Returns the time to decode and scale an image, which a camera's photos make matter."""
+    images = dataset.train.prepared_as(dataset.preprocessing, cached=False).sample(TIMED_IMAGES)
+    seconds = timeit.timeit(lambda: images.read(np.arange(len(images))), number=1)
+    return seconds / len(images) / hardware.cores()
 
 
 def _speed_up(setup: Setup) -> float:

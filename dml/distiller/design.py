@@ -1,14 +1,24 @@
 """Settles every choice of `dml distil`: it finds the nets, measures, and allocates the time."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 from dml import data, teachers
-from dml.config import Teacher
+from dml.config import Data, Teacher
 from dml.data import Dataset
-from dml.distiller import costs
-from dml.distiller.allocation import Allocation, Constraints, ImageCounts, allocate
+from dml.data.classes import is_multilabel
+from dml.distiller import costs, held_out, precision
+from dml.distiller.allocation import (
+    DEFAULT_SECONDS,
+    Allocation,
+    Constraints,
+    Costs,
+    ImageCounts,
+    allocate,
+)
 from dml.distiller.candidates import fine_tuning_of
 from dml.distiller.request import Request
+from dml.distiller.start import Start
 from dml.distiller.students import Student, StudentSearch
 from dml.errors import InputError
 from dml.launch import Setup
@@ -16,7 +26,10 @@ from dml.nets import find, hub
 from dml.plan.inputs import Fetch
 from dml.system import hardware, logs
 from dml.teachers import TeacherSource
+from dml.teachers.sources.backbone import SECOND_BACKBONE
 from dml.training import devices
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,34 +37,43 @@ class Design:
     """All that `dml distil` has chosen.
 
     Attributes:
+        spec: The `data` block as the user gave it, with the splits that are to be drawn.
         dataset: The data, at its default image size.
+        start: The earlier model that the first student goes on from, if any.
         copies: How often the student's stage trains each of `students`.
-        teacher: The teacher's block in the pipeline, if there is a teacher.
+        backbones: The blocks of the teachers that form the cohort.
+        other_teachers: The blocks of those that the students learn from as they are.
         towers: The number of devices that share each batch.
     """
 
     request: Request
+    spec: Data
     dataset: Dataset
     students: list[Student]
+    start: Start | None
     copies: int
-    teacher: Teacher | None
+    backbones: list[Teacher]
+    other_teachers: list[Teacher]
+    costs: Costs
     allocation: Allocation
     towers: int
+    trains_in_bfloat16: bool
 
     @property
     def image_size(self) -> tuple[int, int]:
         """The height and width of the students' images."""
-        return self.request.data_block.image_size or self.dataset.size_for(self.allocation.side)
+        return self.spec.image_size or self.dataset.size_for(self.allocation.side)
 
     @property
     def max_unlabelled(self) -> int | None:
-        """How many of the unlabelled images the teacher has time for, if not all."""
-        work = self.allocation.teacher
-        return _if_fewer(work.unlabelled, self.dataset.unlabelled) if work else None
+        """How many of the unlabelled images there is time for, if not all."""
+        return _if_fewer(self.allocation.unlabelled, self.dataset.unlabelled)
 
 
-def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> Design:
-    """Measures the teacher and the nets on this machine, and chooses.
+def make_design(
+    request: Request, setup: Setup, fetch: Fetch, began: float, start: Start | None
+) -> Design:
+    """Measures the teachers and the nets on this machine, and chooses.
 
     `fetch` downloads a teacher that lies elsewhere than in a folder.
 
@@ -60,58 +82,107 @@ def make_design(request: Request, setup: Setup, fetch: Fetch, began: float) -> D
     """
     for net in request.nets:  # a mistake should not wait for a long scan
         find(net, (32, 32))
-    spec = request.data_block
-    if spec.hold_out == "identities":
+    if request.data_block.hold_out == "identities":
         raise InputError("dml distil makes classifiers. For held-out identities, use dml train.")
-    teacher = _find_teacher(fetch(request.teacher_model)) if request.teacher_model else None
-    with logs.quiet():  # the stages say it, for the size that they use
-        dataset = data.prepare(spec, request.split_seed, need_test=True)
+    sources = _find_teachers(request, fetch)
+    # Several nets are chosen among, and another teacher is measured, on held-out images.
+    needs_splits = len(set(request.nets)) > 1 or not all(each.is_pretrained for each in sources)
+    spec, dataset = _read(request, needs_splits or not request.pretrained, start)
     devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
     search = StudentSearch(dataset, request.limits, request.pretrained, bool(spec.image_size))
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
+    if not (students[0].init or students[0].is_pretrained):  # its frozen form says nothing of it
+        spec, dataset = _read(request, True, start)
+    if start and start.card.net != students[0].net:
+        logger.info(
+            f"{start.model} is a {start.card.net}, so the {students[0].net} that suits these "
+            "limits starts anew. To go on from it, name that net with --nets."
+        )
+        start = None
     sides = search.shared_sides(students)
 
-    measured = costs.measure(request, setup, dataset, students, sides, teacher, began)
+    # The workers of a cluster may have other devices than this machine.
+    may_choose = not (setup.address or "precision" in request.settings)
+    seconds = (request.time or DEFAULT_SECONDS) if may_choose else 0
+    speed_up = precision.bfloat16_speed_up(students[0], dataset, seconds)
+    measured = costs.measure(request, setup, dataset, students, sides, sources, began)
+    training = {side: each / speed_up for side, each in measured.training.items()}
+    measured = replace(measured, training=training)
     limits = Constraints(
         seconds=request.time,
-        copies=1 if teacher or len(students) > 1 else 2,  # mutual learning takes two
-        good_side=max(student.good_side for student in students),
+        copies=1 if sources or len(students) > 1 else 2,  # mutual learning takes two
+        usual_side=max(student.usual_side(dataset.stored_side()) for student in students),
         enough_images=max(fine_tuning_of(s.net, s.init).enough_images for s in students),
     )
-    allocation = allocate(measured, limits, count_images(dataset, teacher))
-    block = None
-    if teacher and (work := allocation.teacher):
-        keys = {"views": work.views, "max_test_images": _if_fewer(work.test, dataset.test)}
-        block = teacher.at_side(work.side, dataset).with_keys(**keys).block
+    allocation = allocate(measured, limits, count_images(dataset))
+    sample = {"views": 1, "max_test_images": _if_fewer(allocation.test, dataset.test)}
+    pairs = zip((each for each in sources if each.is_pretrained), allocation.backbones, strict=True)
+    backbones = [
+        each.at_side(work.side, dataset)
+        .with_keys(**sample, groups=None if work.groups else False)
+        .block
+        for each, work in pairs
+    ]
+    others = [each.with_keys(**sample).block for each in sources if not each.is_pretrained]
     towers = (setup.workers or 1) * (costs.gpus_per_worker(setup) or 1)
-    return Design(request, dataset, students, limits.copies, block, allocation, towers)
+    return Design(
+        request,
+        spec,
+        dataset,
+        students,
+        start,
+        limits.copies,
+        backbones,
+        others,
+        measured,
+        allocation,
+        towers,
+        speed_up > 1,
+    )
 
 
-def count_images(dataset: Dataset, teacher: TeacherSource | None) -> ImageCounts:
-    """Returns what `allocate` must know of the data. Only a pretrained teacher groups photos."""
-    is_pretrained = teacher and teacher.is_pretrained
+def count_images(dataset: Dataset) -> ImageCounts:
+    """Returns what `allocate` must know of the data."""
     has_named_groups = dataset.spec.group or dataset.subsets["train"].group_names is not None
-    groups = is_pretrained and dataset.drawn and dataset.may_show_scenes and not has_named_groups
-    has_crops = "crop" in dataset.augmentation.operations
+    groups = dataset.drawn and not has_named_groups and dataset.may_show_scenes
     return ImageCounts(
         train=len(dataset.train),
-        validation=len(dataset.validation),
+        validation=len(dataset.validation or ()),
         test=len(dataset.test or ()),
         unlabelled=len(dataset.unlabelled or ()),
         grouped=sum(len(dataset.splits()[n]) for n in ("train", *dataset.drawn)) if groups else 0,
-        is_test_grouped=bool(groups and dataset.drew_test),
-        has_views=bool(has_crops and teacher and teacher.max_views > 1),
     )
 
 
-def _find_teacher(path: str) -> TeacherSource:
-    """Returns a teacher that exists, having downloaded it if need be."""
-    try:
-        teacher = teachers.resolve(Teacher(path=path, name="teacher-0"))
-        teacher.digest()
-    except hub.Unavailable as error:
-        raise InputError(f"{error} Or give --teacher none, for mutual learning alone.") from error
-    return teacher
+def _read(request: Request, needs_splits: bool, start: Start | None) -> tuple[Data, Dataset]:
+    """Returns the `data` block with the splits that suit the number of labels, and its images."""
+    spec, earlier = request.data_block, start.images if start else None
+    with logs.quiet():  # the stages say it, for the size that they use
+        train = data.locate(spec.source, spec.version, spec.group, spec.task).read().get("train")
+        if train:  # else `prepare` names the fault
+            needs_splits |= is_multilabel(train.names)  # for its thresholds
+            spec = held_out.with_splits(spec, train, needs_splits, earlier)
+            if train.blank_rows and not spec.unlabelled:
+                spec = spec.model_copy(update={"unlabelled": spec.source})
+        inputs = [earlier] if earlier else []
+        return spec, data.prepare(spec, request.split_seed, need_test=False, inputs=inputs)
+
+
+def _find_teachers(request: Request, fetch: Fetch) -> list[TeacherSource]:
+    """Returns teachers that exist, having downloaded them if need be."""
+    found = []
+    for index, model in enumerate(request.teachers):
+        try:
+            teacher = teachers.resolve(Teacher(path=fetch(model), name=f"teacher-{index}"))
+            teacher.digest()
+            found.append(teacher)
+        except hub.Unavailable as error:
+            if request.teacher or model != SECOND_BACKBONE:
+                raise InputError(
+                    f"{error} Or give --teacher none, for mutual learning alone."
+                ) from error
+            logger.warning(f"The second teacher is left out. {error}")
+    return found
 
 
 def _if_fewer(count: int, split: data.Split | None) -> int | None:

@@ -1,21 +1,26 @@
 """Writes a design down as a pipeline, with the settings that students are trained by."""
 
+import math
 from typing import Any
 
-from dml.config import overrides
+from dml.config import Teacher, overrides
 from dml.config.quantities import seconds_text
 from dml.config.schema import LENGTH_KEYS
 from dml.data.augment import Augmentation
 from dml.data.defaults.invariance import keeping_classes
+from dml.distiller.allocation import BATCH_SIZE
 from dml.distiller.candidates import optimizer_of
 from dml.distiller.design import Design
-from dml.distiller.students import Student
+from dml.teachers.sources import cohort
+from dml.training.teaching.results import ALONE
 
-BASELINE_STAGE, STUDENT_STAGE = "alone", "student"
+TEACHING_STAGE, BASELINE_STAGE = "teachers", "alone"
+SECOND_ROUND, STUDENT_STAGE = "second_round", "student"
 # These are about learning from others, which the net alone must not do.
-_STUDENT_ONLY = ("mutual", "distill", "teachers", "teacher_must_beat", "shared_stages")
+_STUDENT_ONLY = ("mutual", "distill", "teacher_must_beat", "shared_stages", "unlabelled_ratio")
 
-BATCH_SIZE = 64  # labelled and unlabelled images together
+UNLABELLED_RATIOS = (1, 3, 7, 15)  # which fill a batch
+LABEL_EMPHASIS = 1.5  # how much more often a labelled image is seen than an unlabelled one
 OPTIMIZER = {
     "name": "adamw",
     "weight_decay": 0.05,
@@ -24,41 +29,94 @@ OPTIMIZER = {
 DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
 # These go over the augmentation that the data has by default.
 PHOTO_AUGMENTATION = {"crop": 0.2, "trivial_augment": True}
+LIGHT_PHOTO_AUGMENTATION, LIGHT_EPOCHS = {"crop": 0.5}, 30  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 
 
 def pipeline_of(design: Design) -> dict[str, Any]:
     """Returns the keys and values of the pipeline file."""
-    request, teacher, allocation = design.request, design.teacher, design.allocation
-    alone = [_peer(student, design) for student in design.students]
-    time = seconds_text(allocation.student_seconds)
-    student: dict[str, Any] = {"peers": design.copies * alone, "time": time}
-    if request.unlabelled:
-        limit = design.max_unlabelled
-        student["data"] = _set_only({"unlabelled": request.unlabelled, "max_unlabelled": limit})
-        student["batch_size"] = _batch_size(BATCH_SIZE // 2, design)
-    if teacher:
-        student["teachers"] = [teacher.model_dump(mode="json", exclude_none=True)]
-        student |= {"teacher_must_beat": BASELINE_STAGE, "distill": DISTILL}
-    baseline = {"peers": alone, "time": seconds_text(allocation.baseline_seconds), "mutual": {}}
-    delivery = {"model": STUDENT_STAGE, "baseline": BASELINE_STAGE}
+    request, allocation = design.request, design.allocation
+    stages = {TEACHING_STAGE: {"teach": _teaching(design, allocation.teaching_seconds)}}
+    delivery = {"model": STUDENT_STAGE, "frozen": TEACHING_STAGE}
+    if allocation.baseline_seconds:
+        alone = _peers(design, f"{TEACHING_STAGE}:{ALONE}")
+        baseline = {"peers": alone, "time": _time(allocation.baseline_seconds), "mutual": {}}
+        stages[BASELINE_STAGE], delivery["baseline"] = {"train": baseline}, BASELINE_STAGE
+    if allocation.second_round_seconds:
+        stages[SECOND_ROUND] = {"teach": _teaching(design, allocation.second_round_seconds)}
+        stages[SECOND_ROUND]["teach"]["teachers"].append(
+            {"path": BASELINE_STAGE, "name": "fine-tuned"}
+        )
+    student = _student(design)
+    stages[STUDENT_STAGE] = {"distil" if "teachers" in student else "train": student}
+    if design.start and design.start.folder:
+        delivery["earlier"] = design.start.folder
+    stages["deliver"] = {"deliver": delivery | request.limits.model_dump(exclude_none=True)}
     pipeline = {
         "data": _data(design),
         "seed": request.seed,
         "batch_size": _batch_size(BATCH_SIZE, design),
         "optimizer": OPTIMIZER,
         "select": "last",  # the rate ends at zero, and a few validation images would choose badly
-        "stages": {
-            BASELINE_STAGE: {"train": baseline},
-            STUDENT_STAGE: {"distil" if teacher else "train": student},
-            "deliver": {"deliver": delivery | request.limits.model_dump(exclude_none=True)},
-        },
+        **({"precision": "bfloat16"} if design.trains_in_bfloat16 else {}),
+        "stages": stages,
     }
     for key, value in request.settings.items():
-        for place in _places(pipeline, key):
+        for place in _places(pipeline, key, design):
             pipeline = overrides.assign(pipeline, place, value)
     return pipeline
+
+
+def _teaching(design: Design, seconds: float) -> dict[str, Any]:
+    """Returns a `teach` block. Unlabelled images need a second model, so it has every student."""
+    peers = [_set_only({"net": each.net, "init": each.init}) for each in design.students]
+    block = {"peers": design.copies * peers, "time": _time(seconds)}
+    if design.backbones:
+        return block | {"teachers": list(map(_block, design.backbones))} | _unlabelled(design)
+    return block | ({} if design.other_teachers else _unlabelled(design))
+
+
+def _student(design: Design) -> dict[str, Any]:
+    allocation, dataset = design.allocation, design.dataset
+    peers = _peers(design, BASELINE_STAGE if allocation.second_round_seconds else TEACHING_STAGE)
+    if design.start:
+        peers[0]["init"] = design.start.model
+    peers += (design.copies - 1) * _peers(design, None)  # a copy must start apart, to differ
+    block = {"peers": peers, "time": _time(allocation.student_seconds)} | _unlabelled(design)
+    teachers = list(map(_block, design.other_teachers))
+    if design.backbones:
+        stage = SECOND_ROUND if allocation.second_round_seconds else TEACHING_STAGE
+        sample = {"max_test_images": design.backbones[0].max_test_images}
+        teachers.insert(
+            0, _set_only({"path": f"{stage}:{cohort.MEMBER}", "name": cohort.MEMBER} | sample)
+        )
+    if teachers:
+        block |= {"teachers": teachers, "distill": DISTILL}
+    can_be_gated = len(teachers) == 1 and dataset.validation and allocation.baseline_seconds
+    if can_be_gated and not allocation.second_round_seconds:
+        block["teacher_must_beat"] = BASELINE_STAGE
+    if allocation.unlabelled:
+        # Without a teacher's answers, nothing but the labels keeps the peers on course.
+        is_free = teachers and "batch_size" not in design.request.settings
+        most = allocation.unlabelled / len(dataset.train) / LABEL_EMPHASIS if is_free else 1
+        ratio = min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
+        block["batch_size"] = _batch_size(BATCH_SIZE // (1 + ratio), design)
+        block["unlabelled_ratio"] = ratio
+    return block
+
+
+def _unlabelled(design: Design) -> dict[str, Any]:
+    keys = {"unlabelled": design.spec.unlabelled, "max_unlabelled": design.max_unlabelled}
+    return {"data": _set_only(keys)} if design.spec.unlabelled else {}
+
+
+def _block(teacher: Teacher) -> dict[str, Any]:
+    return teacher.model_dump(mode="json", exclude_none=True)
+
+
+def _time(seconds: float) -> str:
+    return seconds_text(math.ceil(seconds))
 
 
 def augmentation_of(design: Design) -> Augmentation:
@@ -67,20 +125,24 @@ def augmentation_of(design: Design) -> Augmentation:
     Whatever would lose the class is taken back, with its reason.
     """
     dataset = design.dataset
-    own, asked = dataset.augmentation, design.request.data_block.augment
+    own, asked = dataset.augmentation, design.spec.augment
     if "preset" in asked:
         return own
     if dataset.has_photos:
-        block, fixed = PHOTO_AUGMENTATION, {*asked}
+        images = len(dataset.train) + design.allocation.unlabelled
+        is_short = design.allocation.student_images <= LIGHT_EPOCHS * images
+        block, fixed = LIGHT_PHOTO_AUGMENTATION if is_short else PHOTO_AUGMENTATION, {*asked}
     else:
         block, fixed = own.to_recipe() | OTHER_AUGMENTATION, {*asked, *own.operations}
+        if dataset.shape[2] > 1:  # colour thumbnails are mostly of photos, and the probe checks it
+            block["flip"] = True
     stronger = Augmentation.resolve(block | asked, own.preset)
     return keeping_classes(stronger, dataset.train, dataset.classes, fixed)
 
 
 def _data(design: Design) -> dict[str, Any]:
     """Returns the `data` block, with all that was decided from the images, for every stage."""
-    asked, decided = design.request.data_block, design.dataset.spec
+    asked, decided = design.spec, design.dataset.spec
     block = asked.model_dump(
         mode="json", exclude_unset=True, exclude={"unlabelled", "max_unlabelled"}
     )
@@ -97,10 +159,21 @@ def _data(design: Design) -> dict[str, Any]:
     return {key: value for key, value in block.items() if value is not None}
 
 
-def _peer(student: Student, design: Design) -> dict[str, Any]:
-    is_short = design.allocation.student_images < IMAGES_TO_UNFREEZE
-    optimizer = optimizer_of(student.net, student.init, is_short, len(design.dataset.classes))
-    return _set_only({"net": student.net, "init": student.init, "optimizer": optimizer})
+def _peers(design: Design, with_head: str | None) -> list[dict[str, Any]]:
+    """Returns a block for each student. The first starts from the model `with_head`, if it can.
+
+    Fitting the head first keeps the pretrained features from being wrecked in the first steps
+    (Kumar et al. 2022). In 100 steps on flowers, that gave 2 points.
+    """
+    may_freeze = design.allocation.student_images < IMAGES_TO_UNFREEZE
+    blocks: list[dict[str, Any]] = []
+    classes = len(design.dataset.classes)
+    for student in design.students:
+        start = with_head if student.is_pretrained and not blocks else None
+        optimizer = optimizer_of(student.net, student.init, may_freeze, classes, bool(start))
+        block = {"net": student.net, "init": start or student.init, "optimizer": optimizer}
+        blocks.append(_set_only(block))
+    return blocks
 
 
 def _batch_size(wanted: int, design: Design) -> int:
@@ -112,26 +185,38 @@ def _set_only(block: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in block.items() if value}
 
 
-def _places(pipeline: dict[str, Any], key: str) -> list[str]:
+def _places(pipeline: dict[str, Any], key: str, design: Design) -> list[str]:
     """Returns the dotted keys in the pipeline that stand for a recipe's key.
 
     A key under `stages` is set as it is. Any other goes to both stages that train, so that the
     student and the net alone stay comparable. The keys of `data` are already in the design.
     """
-    stages = {
+    blocks = {
         f"stages.{name}.{kind}": keys
-        for name in (BASELINE_STAGE, STUDENT_STAGE)
-        for kind, keys in pipeline["stages"][name].items()
+        for name, stage in pipeline["stages"].items()
+        for kind, keys in stage.items()
     }
-    alone, student = stages
+    stages = {place: keys for place, keys in blocks.items() if place.endswith(("train", "distil"))}
+    *_, student = stages
     block, *rest = key.replace("[", ".").replace("]", "").split(".")
-    if block in _STUDENT_ONLY or key == "data.max_unlabelled":
+    if block == "stages" and rest[:1] == [BASELINE_STAGE] and BASELINE_STAGE not in pipeline[block]:
+        return []  # there is no time for it, or nothing to compare it on
+    if block == "teachers" and rest:  # they count as they were named, wherever each has gone
+        return [
+            ".".join([place, block, str(index), *rest[1:]])
+            for place, keys in blocks.items()
+            for index, teacher in enumerate(keys.get(block, []))
+            if teacher["name"] == f"teacher-{rest[0]}"
+        ] or [f"{student}.{key}"]
+    if key == "data.max_unlabelled":
+        return [f"{place}.{key}" for place, keys in blocks.items() if "data" in keys]
+    if block in _STUDENT_ONLY:
         return [f"{student}.{key}"]
     if block == "data":
         return []
     if block == "peers":  # the student may have a second peer, which the net alone lacks
-        is_shared = rest[0] in map(str, range(len(stages[alone]["peers"])))
-        return [f"{stage}.{key}" for stage in ([alone, student] if is_shared else [student])]
+        is_shared = rest[0] in map(str, range(len(design.students)))
+        return [f"{stage}.{key}" for stage in (stages if is_shared else [student])]
     places = [] if block in LENGTH_KEYS else [key]
     for stage, keys in stages.items():
         if block in keys or block in LENGTH_KEYS:

@@ -14,7 +14,7 @@ from dml.errors import InputError
 from dml.export.limits import INTEGER, PHONE, Limits
 from dml.nets import FAMILIES, find
 from dml.system.paths import require_utf8
-from dml.teachers.sources.backbone import DEFAULT_BACKBONE
+from dml.teachers.sources.backbone import DEFAULT_BACKBONE, SECOND_BACKBONE
 
 DEFAULT_MAX_SIZE = 1e6  # where there is no limit at all
 NO_TEACHER = "none"
@@ -32,6 +32,7 @@ _FLAG_OF_KEY = {
     "nets": "--nets",
     "teachers": "--teacher",
     "teacher": "--teacher",
+    "from": "--from",
     "max_size": "--max-size",
     "max_latency": "--max-latency",
     "max_ram": "--max-ram",
@@ -39,10 +40,15 @@ _FLAG_OF_KEY = {
 }
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
 class Request(Limits):
     """The options of `dml distil`, by the names of its flags.
 
     Attributes:
+        from_run: The MODEL of `--from`.
         settings: The values of `--set` by their dotted keys, with `--group` as `data.group`.
     """
 
@@ -50,7 +56,8 @@ class Request(Limits):
     unlabelled: str | None = None
     test_data: str | None = None
     time: Seconds | None = None
-    teacher: str | None = None
+    teacher: Annotated[list[str], BeforeValidator(_as_list), Field(max_length=MAX_PEERS)] = []
+    from_run: str | None = None
     nets: Annotated[list[str], BeforeValidator(split_commas), Field(max_length=MAX_PEERS)] = []
     seed: NonNegativeInt = 0
     pretrained: bool = True
@@ -69,9 +76,13 @@ class Request(Limits):
         paths = {name: locate(source).source for name, source in sources.items() if source}
         for path in paths.values():
             require_utf8(path)
-        if request.teacher and request.teacher_model and Path(request.teacher).exists():
-            paths["teacher"] = str(Path(request.teacher).absolute())
-        return request.model_copy(update=paths | {"settings": settings})
+        if len(request.teacher) > 1 and NO_TEACHER in map(str.lower, request.teacher):
+            raise InputError("Give --teacher none, or teachers, but not both.")
+        named = dict.fromkeys(request.teacher)
+        teachers = [
+            str(Path(x).absolute()) if Path(x).exists() and request.teachers else x for x in named
+        ]
+        return request.model_copy(update=paths | {"settings": settings, "teacher": teachers})
 
     @property
     def data_block(self) -> Data:
@@ -105,11 +116,10 @@ class Request(Limits):
         )
 
     @property
-    def teacher_model(self) -> str | None:
-        """The teacher's MODEL, or None if there is to be no teacher."""
-        if self.teacher and self.teacher.lower() == NO_TEACHER:
-            return None
-        return self.teacher or DEFAULT_BACKBONE
+    def teachers(self) -> list[str]:
+        """The MODEL of each teacher."""
+        named = self.teacher or [DEFAULT_BACKBONE, SECOND_BACKBONE]
+        return [model for model in named if model.lower() != NO_TEACHER]
 
     def differences_from(self, before: "Request") -> list[str]:
         """Returns a clause for each option that differed. The images may move, so theirs do not."""
@@ -123,6 +133,7 @@ class Request(Limits):
         flags = {f"--set {key}": json.dumps(v) for key, v in options.pop("settings").items()}
         if not options.pop("pretrained"):
             flags["--no-pretrained"] = "given"
+        options |= {"from": options.pop("from_run", []), "teacher": " ".join(self.teacher) or []}
         return flags | {
             f"--{key.replace('_', '-')}": "given" if key in SOURCES else str(value)
             for key, value in options.items()

@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dml import nets
 from dml.data import Dataset
 from dml.distiller.candidates import SMALL_SIDE, candidates, download_problem, is_pretrained
-from dml.distiller.trial_export import TrialFile, trial_export
+from dml.distiller.trial_export import TrialFile, plainly_fitting, trial_export
 from dml.errors import InputError
 from dml.export.limits import Limits
 
@@ -16,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 SIDES = (224, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32)
 GOOD_SIDE = 96  # below this, a pretrained net loses more than a smaller net would
+# Up to this size, finer images gave more than more steps did, even in a run of 20 seconds.
+USUAL_SIDE, MOST_ENLARGEMENT = 160, 3
 FIRST_SIDE = 128  # at which nets are tried, before their speed is known
 LATENCY_MARGIN = 0.85  # of the limit, since the trained file is timed again
 SIZE_JITTER = 200  # bytes by which two trial files of one net may differ
@@ -47,6 +51,11 @@ class Student:
     def good_side(self) -> int:
         """The size below which it should go only for the sake of a limit."""
         return GOOD_SIDE if self.is_pretrained else SMALL_SIDE
+
+    def usual_side(self, stored_side: float) -> int:
+        """Returns the size that it should have however short the time, for such stored images."""
+        detail = min(round(MOST_ENLARGEMENT * stored_side), USUAL_SIDE)
+        return max(detail, GOOD_SIDE) if self.is_pretrained else SMALL_SIDE
 
     def latency_ms(self, side: int) -> float:
         """Returns an estimate of its file's latency for images of another size."""
@@ -145,7 +154,8 @@ class StudentSearch:
         if self._keeps_size:
             return [round(math.sqrt(math.prod(self._dataset.shape[:2])))]
         scales_up = is_pretrained(net, init)
-        largest = max(self._stored_side, GOOD_SIDE) if scales_up else self._stored_side
+        enlarged = np.clip(MOST_ENLARGEMENT * self._stored_side, FIRST_SIDE, USUAL_SIDE)
+        largest = max(self._stored_side, int(enlarged) if scales_up else 0)
         shortness = min(self._dataset.size_for(1000)) / 1000
         least = math.ceil(nets.find(net, (largest, largest)).min_size / shortness)
         if not scales_up and largest <= SMALL_SIDE:
@@ -184,7 +194,8 @@ class StudentSearch:
 
     def _measured(self, net: str, init: str | None, side: int) -> Student | None:
         if (net, side) not in self._trials:
-            self._trials[net, side] = self._trial(net, side, self._limits)
+            estimate = plainly_fitting(net, self._dataset, self._limits)
+            self._trials[net, side] = estimate or self._trial(net, side, self._limits)
         return Student(net, init, side, file) if (file := self._trials[net, side]) else None
 
     def _trial(self, net: str, side: int, limits: Limits) -> TrialFile | None:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dml import tasks
+from dml import nets, tasks
 from dml.data import Dataset
 from dml.errors import InputError, cause_text
 from dml.export.graph import Graph
-from dml.export.limits import PHONE, Limits
+from dml.export.limits import MICRO, PHONE, Limits
 from dml.export.targets import device
 from dml.export.targets.micro.arena import Arena
 from dml.models import familiarity
 from dml.models.card import Card, HeadSpec
 from dml.models.network import build_network, calibrated, for_serving, stage_ends
-from dml.system import clock, logs
+from dml.system import logs
 from dml.system.backend import Model, keras
 from dml.system.private_api import all_layers
 from dml.system.scratch import scratch_folder
@@ -26,6 +26,8 @@ BYTES_PER_CHANNEL = 10  # at least, for the scales and the bias of a quantised o
 TRIAL_TEMPERATURE = 0.5  # any but 1 adds the layer that a trained model has
 SPARE_BYTES = 1500  # for what a trained file's card has more: its headline, hashes and licences
 SPARE_BYTES_PER_CLASS = 8  # for a threshold of each
+# These describe the files of mobilenetv3_minimal and its shorter forms.
+BYTES_PER_WEIGHT, FIXED_BYTES, BYTES_PER_CLASS, ESTIMATE_MARGIN = 1.13, 45_000, 600, 1.25
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,36 @@ class TrialFile:
 
     Attributes:
         size_bytes: The size of the file.
-        latency_ms: Its time for one image.
-        seconds: The time that it took to build and convert the net.
+        latency_ms: Its time for one image, or 0 if the file was only estimated.
         arena: Its RAM, if its target has a figure for that.
     """
 
     size_bytes: int
     latency_ms: float
-    seconds: float
     arena: Arena = Arena(0, 0)  # noqa: RUF009  it is immutable
+
+
+def plainly_fitting(net: str, dataset: Dataset, limits: Limits) -> TrialFile | None:
+    """Returns an estimate of a file that is far below its only limit, which spares its trial."""
+    entry = nets.find(net)
+    weights = entry.parameter_counts.get(entry.width)
+    if not weights or entry.int8 != "harmless" or limits.max_latency or limits.device == MICRO:
+        return None
+    names = sum(len(name.encode()) for name in dataset.classes)
+    size = (
+        BYTES_PER_WEIGHT * weights
+        + FIXED_BYTES
+        + BYTES_PER_CLASS * len(dataset.classes)
+        + 4 * names
+    )
+    return TrialFile(round(size), 0) if limits.allows_size(ESTIMATE_MARGIN * size) else None
 
 
 def trial_export(
     net: str, size: tuple[int, int], dataset: Dataset, limits: Limits
 ) -> TrialFile | None:
     """Exports the net for images of `size`, or returns None if it is plainly too large."""
-    began, shape = clock.now(), (*size, dataset.shape[2])
+    shape = (*size, dataset.shape[2])
     network = build_network(net, shape, len(dataset.classes), HeadSpec())
     card = Card(
         task=tasks.of_data(dataset),
@@ -92,7 +108,7 @@ def trial_export(
     latency_ms = max(each["latency_ms"] for each in costs)
     activations = costs[0].get("activation_bytes", 0)
     arena = Arena(activations, costs[0].get("arena_bytes", 0) - activations)
-    return TrialFile(size_bytes, latency_ms, clock.now() - began, arena)
+    return TrialFile(size_bytes, latency_ms, arena)
 
 
 def _least_bytes(model: Model) -> int:

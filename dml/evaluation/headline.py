@@ -1,24 +1,24 @@
 """Measures a model's `Headline` on held-out images."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
 from dml.evaluation.comparison import Comparison
 from dml.evaluation.predictions import Predictions
-from dml.runs.headline import Headline
+from dml.runs.headline import CROSS_VALIDATION, Headline
 
 
 def measure_headline(by_split: Mapping[str, Predictions], metric: str, provenance: str) -> Headline:
     """Returns a model's headline, which is on the test images if there are any.
 
     Args:
-        by_split: Its predictions for the validation images, the test images or both.
+        by_split: Its predictions for each held-out split, or from cross-validation.
         metric: The key of the metric.
         provenance: Where the images are from.
     """
-    split: Literal["validation", "test"] = "test" if "test" in by_split else "validation"
+    split: Any = next(name for name in ("test", CROSS_VALIDATION, "validation") if name in by_split)
     final = by_split[split]
     estimate = final.estimate(metric)
     headline = Headline(
@@ -28,10 +28,10 @@ def measure_headline(by_split: Mapping[str, Predictions], metric: str, provenanc
         interval=estimate.interval,
         images=len(final.groups),
         groups=len(np.unique(final.groups)),
-        provenance=provenance,
+        provenance="" if split == CROSS_VALIDATION else provenance,
         chance=final.chance(metric),
     )
-    if len(by_split) == 1:
+    if split != "test" or "validation" not in by_split:
         return headline
     validation = by_split["validation"].estimate(metric)
     disagrees = Comparison.of_estimates(validation, estimate).is_clear

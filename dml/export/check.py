@@ -27,21 +27,23 @@ MAX_ACCURACY_LOSS = 0.01  # on validation data, before there is a warning
 
 
 def sample(split: Split, max_images: int) -> np.ndarray:
-    """Returns a fixed sample of a split, as uint8 [images, height, width, channels].
+    """Returns a fixed sample of a split, as uint8 [images, height, width, channels]."""
+    return split.read(sample_rows(split, max_images))
 
-    The classes take turns, so that a rare one is not left out.
-    """
+
+def sample_rows(split: Split, max_images: int) -> np.ndarray:
+    """Returns the positions of that sample. The classes take turns, so that none is left out."""
     shuffled = np.random.default_rng(0).permutation(len(split))
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
     labels = split.labels[by_class]
     turns = np.arange(len(split)) - np.searchsorted(labels, labels)
-    return split.read(np.sort(by_class[np.lexsort((shuffled, turns))[:max_images]]))
+    return np.sort(by_class[np.lexsort((shuffled, turns))[:max_images]])
 
 
-def images_for(model: Model, validation: Split | None) -> np.ndarray:
-    """Returns the images to check a file on: validation images, or random ones for want of any."""
-    if validation:
-        return sample(validation, COMPARED_IMAGES)
+def images_for(model: Model, split: Split | None) -> np.ndarray:
+    """Returns the images to check a file on: some of a split, or random ones for want of any."""
+    if split:
+        return sample(split, COMPARED_IMAGES)
     return np.random.default_rng(0).integers(0, 256, (RANDOM_IMAGES, *model.shape), np.uint8)
 
 
@@ -62,13 +64,12 @@ def compare(reference: Model, exported: Model, images: np.ndarray) -> dict[str, 
 
 def compare_probabilities(expected: np.ndarray, actual: np.ndarray, task: Task) -> dict[str, Any]:
     """Returns the part of `compare` that is about two models' probabilities [n, classes]."""
-    said, exported_said = map(task.decisions, (expected, actual))
     mass = np.maximum((expected + actual).sum(axis=1), 2)  # which is 2, if each row adds up to 1
     return {
         "compared": len(expected),
         "difference": float(np.abs(expected - actual).max()),
         "probability_shift": float(np.mean(np.abs(expected - actual).sum(axis=1) / mass)),
-        "agreement": float((said == exported_said).all(axis=1).mean()),
+        "agreement": task.agreement(expected, actual),
     }
 
 

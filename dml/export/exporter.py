@@ -113,7 +113,7 @@ def _write(options: Export, original: Source, splits: Splits, path: Path) -> dic
 
     if not options.quantises and (is_resized or len(source.peers) > 1):
         source = replace(source, graph=source.graph.with_card(headline=headline_of(source.model)))
-    if options.is_for_a_device and "validation" in file_splits and card.hold_out == "images":
+    if options.is_for_a_device and file_splits and card.hold_out == "images":
         with scratch_folder() as folder:
             source = source.with_familiarity(file_splits, folder / "model.keras")
     file, result = target.export(

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dml.data import Split, outliers
+from dml.data.splitting.folds import folds_of
 from dml.errors import InputError, format_list
 from dml.evaluation import match_scores
 from dml.evaluation.ensemble import ensemble_embeddings
-from dml.export.check import sample
+from dml.export.check import sample_rows
 from dml.inference.inputs import map_batches
 from dml.inference.model import Model
 from dml.inference.model_file import TEMPLATE_SUFFIX, sibling_of
@@ -100,17 +101,43 @@ class Source:
         """
         graph, card = self.graph, self.graph.card
         if not (card.has_familiarity or card.embedding_views > 1 or self.is_one_sibling):
-            model, train = familiarity.added(graph.model), sample(splits["train"], FITTED_IMAGES)
-            score = familiarity.fit(model, train, outliers.synthesise(train, FITTED_IMAGES))
-
-            def scores(split: Split | None) -> np.ndarray:
-                batches = map_batches(score, split.sample(SCORED_IMAGES)) if split else []
-                return np.concatenate([np.empty(0), *batches])
-
-            threshold = familiarity.threshold(scores(splits["validation"]), scores(unlabelled))
+            model = familiarity.added(graph.model)
+            threshold = _fit_familiarity(
+                model, splits["train"], splits.get("validation"), unlabelled
+            )
             graph = Graph(model, card).with_card(familiarity_threshold=threshold)
         keras_file.write(*with_views(*graph), path)
         return replace(self, model=Model([LocalPath(path)], self.allow_code), graph=graph)
+
+
+def _fit_familiarity(
+    model: KerasModel, train: Split, validation: Split | None, unlabelled: Split | None
+) -> float:
+    """Fits the output, and returns its threshold, from images that it was not fitted on.
+
+    Unlabelled images fill up a few training images. Without validation images, each fold of the
+    training images is scored by a fit to the others.
+    """
+    features_of = familiarity.reader(model)
+
+    def features(split: Split | None) -> np.ndarray:
+        batches = map_batches(features_of, split.sample(SCORED_IMAGES)) if split else []
+        return np.vstack([own[:0], *batches])
+
+    rows = sample_rows(train, FITTED_IMAGES)
+    images = train.read(rows)
+    own, other = features_of(images), features_of(outliers.synthesise(images, FITTED_IMAGES))
+    filling, rest = np.split(
+        more := features(unlabelled), [min(FITTED_IMAGES - len(own), len(more) // 2)]
+    )
+    held_out = []
+    for fitted, new in (
+        [] if validation else folds_of(np.zeros(len(rows), int), train.groups[rows], 0)
+    ):
+        held_out.append(familiarity.fit(model, np.vstack([own[fitted], filling]), other)(own[new]))
+    score = familiarity.fit(model, np.vstack([own, filling]), other)
+    scores = np.concatenate(held_out) if held_out else score(features(validation or train))
+    return familiarity.threshold(scores, score(rest))
 
 
 def _load(file: StoragePath, allow_code: bool) -> Graph:

@@ -22,7 +22,7 @@ def find_match_scores(model: Model, run: RunFolder | None) -> list[MatchScores]:
     except InputError as error:
         logger.info(f"The validation images of {run} cannot help to set the threshold. {error}")
         return []
-    return measure_match_scores(model, validation)
+    return measure_match_scores(model, validation) if validation else []
 
 
 def measure_match_scores(model: Model, validation: data.Split) -> list[MatchScores]:

@@ -1,10 +1,12 @@
-"""Runs a teacher before the splits are drawn, so that its features can group the photos."""
+"""Runs the teachers before the splits are drawn, so that their features can group the photos."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from dml.data import Dataset
+from dml.data.groups.scenes import SceneFeatures
 from dml.launch.setup import Setup
 from dml.plan import DatasetCache
 from dml.plan.time_budget import check_pass_fits
@@ -19,16 +21,20 @@ def datasets_for(setup: Setup) -> DatasetCache:
 
 
 def _features(
-    setup: Setup, source: TeacherSource, time: float | None, dataset: Dataset
-) -> np.ndarray | None:
-    """Returns the embeddings of the training photos. The teacher's pass finds them in the cache."""
+    setup: Setup, sources: Sequence[TeacherSource], time: float | None, dataset: Dataset
+) -> list[SceneFeatures]:
+    """Returns each one's embeddings of the training photos. Its pass finds them in the cache."""
     if not dataset.may_show_scenes:
-        return None
+        return []
     devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
-    source = source.with_keys(name=source.block.name or "the teacher", views=1)
-    work = TeacherPass(
-        source.checked([]).with_defaults(dataset), dataset, 0, setup.allow_code, needs_classes=False
-    )
-    if time and work.images_left():
-        check_pass_fits(len(dataset.train) * work.seconds_per_image(), time, clock.now() + time)
-    return work.embeddings(dataset.train)
+    found = []
+    for source in sources:
+        source = source.with_keys(views=1).checked([]).with_defaults(dataset)
+        work = TeacherPass(source, dataset, 0, setup.allow_code, needs_classes=False)
+        features = work.features(dataset.train)
+        if time and (missing := np.sum(~features.is_known)):
+            check_pass_fits(missing * work.seconds_per_image(), time, clock.now() + time)
+        activity = f"Grouping the photos with {source.block.path}"
+        features.compute(work.opened, np.arange(len(dataset.train)), activity)
+        found.append(SceneFeatures(features.values, source.scene_cosine))
+    return found

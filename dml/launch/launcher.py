@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import signal
+from collections.abc import Callable
 from dataclasses import replace
 
 from dml.cluster import training as on_ray
@@ -14,17 +15,17 @@ from dml.launch import folder
 from dml.launch.features import datasets_for
 from dml.launch.setup import Setup
 from dml.launch.signals import Signals
-from dml.plan import DatasetCache, Plan, resolve
+from dml.plan import DatasetCache, Pace, Plan, StepSchedule, resolve
 from dml.plan.resume import request_of
 from dml.report.plan import plan_lines
 from dml.runs.checkpoint_files import keep_only_results
-from dml.runs.events import Event, Listener, Saved, Started
+from dml.runs.events import Event, Listener, Rescheduled, Saved, Started
 from dml.runs.folder import RUNS, RunFolder
 from dml.runs.killed import settle
 from dml.runs.storage import storage_path
-from dml.runs.summary import Summary, Tracking
+from dml.runs.summary import Results, Summary, Tracking
 from dml.runs.summary_writer import SummaryWriter
-from dml.system import clock
+from dml.system import clock, logs
 from dml.system.paths import escaped, naming_a_full_disk
 from dml.system.scratch import remove_abandoned
 from dml.tracking import registry, store
@@ -43,6 +44,8 @@ def launch(
     began: float | None = None,
     may_overrun: bool = False,
     repeat_of: RunFolder | None = None,
+    pace: tuple[float, Pace] | None = None,
+    is_anytime: bool = False,
 ) -> RunFolder:
     """Trains a run to its end, from where it stands in its folder, and returns that folder.
 
@@ -52,6 +55,8 @@ def launch(
         began: The reading of `clock.now` from which a time budget counts. The default is now.
         may_overrun: Whether a budget that is too short is exceeded, and not refused.
         repeat_of: The same run with another seed, whose defaults a new run takes.
+        pace: The deadline that takes the place of its time budget's, and how it is kept.
+        is_anytime: Whether Ctrl-C ends the run where it stands, with its models and results.
     """
     began = began or clock.now()
     setup.check(out)
@@ -69,6 +74,8 @@ def launch(
         )
         plan = comparison.plan
         plan = replace(plan, deadline=plan.time and began + plan.time, may_overrun=may_overrun)
+        if pace and plan.time:
+            plan = replace(plan, deadline=pace[0], pace=pace[1])
         setup.check_batch(plan)
         try:
             writer = folder.open_summary(run, plan, request_of(config), comparison.data_changes)
@@ -82,7 +89,7 @@ def launch(
                     logger.info(f"{run} has already finished, so nothing is trained.")
                 else:
                     keeps = "keep_checkpoints" in config.model_fields_set
-                    _train(plan, run, setup, writer, signals, listener, keeps)
+                    _train(plan, run, setup, writer, signals, listener, keeps, is_anytime)
         except OSError as error:
             raise TrainingError(f"Cannot write to {run}: {error.strerror or error}.") from error
     if signals.received:  # too late to stop this run, but not what would follow it
@@ -118,18 +125,19 @@ def _train(
     signals: Signals,
     listener: Listener,
     keeps_checkpoints: bool,
+    is_anytime: bool,
 ) -> None:
     """Trains, and keeps the summary true to how far the run has come and to how it ends.
 
     A finished run keeps its whole checkpoints only if the user has said how many.
     """
-    started = False
+    started = is_cut_short = False
 
     def on_event(event: Event) -> None:
         nonlocal started
         if isinstance(event, Started) and event.is_cohort:
             signals.defer()
-            if plan.time:
+            if plan.time and not is_cut_short:
                 run.write_config(_with_steps(plan.recipe, event))
             # Ray workers that restart after a fault start again, within this same process.
             resumed_from = writer.summary.resumed_from if started else event.step
@@ -144,6 +152,8 @@ def _train(
                 peers=event.peers,
                 teachers=event.teachers,
             )
+        elif isinstance(event, Rescheduled):
+            run.write_config(run.config().model_copy(update={"steps": event.steps}))
         elif isinstance(event, Saved):
             writer.update(steps=event.step)
         listener(event)
@@ -151,14 +161,14 @@ def _train(
     try:
         for line in plan_lines(plan, setup.describe_devices):
             logger.info(line)
-        workers, stop = setup.ray_workers(), signals.should_stop
         with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
             try:
-                if workers:
-                    results = on_ray.fit(plan, run, workers, on_event, setup.allow_code, stop)
-                else:
-                    towers = devices.local_towers(setup.gpus_per_worker, plan.recipe.deterministic)
-                    results = same_time.fit(plan, run, towers, on_event, setup.allow_code, stop)
+                results = _fit(plan, run, setup, on_event, signals.should_stop)
+                if results is None and is_anytime and signals.received == signal.SIGINT:
+                    is_cut_short, ended = True, _ended_at(writer.summary.steps, plan, run)
+                    logger.info(f"Stopping at step {ended.schedule.steps:,}. Ctrl-C again aborts.")
+                    with logs.quiet():
+                        results = _fit(ended, run, setup, on_event, lambda: False)
             except DataChanged as error:
                 names = _changed_images(plan)
                 cause = f"Images are gone or have changed: {names}." if names else error
@@ -192,6 +202,23 @@ def _train(
         keep_only_results(run)
     writer.update(status="finished", warnings=warnings, **dict(results))
     run.same_time_twins.remove()
+
+
+def _fit(
+    plan: Plan, run: RunFolder, setup: Setup, listener: Listener, should_stop: Callable[[], bool]
+) -> Results | None:
+    if workers := setup.ray_workers():
+        return on_ray.fit(plan, run, workers, listener, setup.allow_code, should_stop)
+    towers = devices.local_towers(setup.gpus_per_worker, plan.recipe.deterministic)
+    return same_time.fit(plan, run, towers, listener, setup.allow_code, should_stop)
+
+
+def _ended_at(step: int, plan: Plan, run: RunFolder) -> Plan:
+    """Makes the step at which a run was saved its last, in its recipe and in its plan."""
+    recipe = run.config().model_copy(update={"steps": step, "epochs": None})
+    run.write_config(recipe)
+    schedule = StepSchedule.of(recipe, plan.schedule.steps_per_epoch)
+    return replace(plan, schedule=schedule, time=None, deadline=None, pace=None)
 
 
 def _changed_images(plan: Plan) -> str:

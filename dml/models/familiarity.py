@@ -36,28 +36,37 @@ def added(served: Model) -> Model:
     return keras.Model(served.input, served.output | {OUTPUT: score}, name="peer")
 
 
-def fit(model: Model, train: np.ndarray, outliers: np.ndarray) -> Callable[..., np.ndarray]:
-    """Fits the weights that `added` made, on uint8 images [n, *shape].
-
-    The training images then score 1 on average, and the outliers 0. It returns a function from
-    other images to their scores.
-    """
-    parts = [layer for layer in model.layers if layer.name.startswith(f"{OUTPUT}_part")]
+def reader(model: Model) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function from uint8 images [n, *shape] to the features that the output reads."""
+    parts = _parts(model)
     probe = keras.Model(model.input, [part.input for part in parts])
     signature = [tf.TensorSpec(model.input.shape, tf.uint8)]
     run = tf.function(lambda x: keras.tree.flatten(probe(x)), signature, autograph=False)
-    starts = np.cumsum([part.input.shape[1] for part in parts])[:-1]
 
     def features(images: np.ndarray) -> np.ndarray:
         batches = np.split(images, range(BATCH_SIZE, len(images), BATCH_SIZE))
         return np.vstack([np.hstack(run(without_lone_image(b)))[: len(b)] for b in batches])
 
-    own = features(train)
+    return features
+
+
+def fit(model: Model, own: np.ndarray, outliers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Fits the weights that `added` made, on the features [n, d] of two kinds of image.
+
+    The model's own images then score 1 on average, and the outliers 0. It returns a function from
+    other features to their scores.
+    """
+    parts = _parts(model)
+    starts = np.cumsum([part.input.shape[1] for part in parts])[:-1]
     spreads = [each + LEAST_SPREAD * each.mean() for each in np.split(own.std(axis=0), starts)]
-    kernel, bias = _discriminant(own, features(outliers), np.concatenate(spreads) + 1e-6)
+    kernel, bias = _discriminant(own, outliers, np.concatenate(spreads) + 1e-6)
     for part, rows in zip(parts, np.split(kernel, starts), strict=True):
         part.set_weights([rows[:, None], np.array([bias / len(parts)])])
-    return lambda images: features(images) @ kernel + bias
+    return lambda features: features @ kernel + bias
+
+
+def _parts(model: Model) -> list[Model]:
+    return [layer for layer in model.layers if layer.name.startswith(f"{OUTPUT}_part")]
 
 
 def threshold(validation: np.ndarray, unlabelled: np.ndarray) -> float:

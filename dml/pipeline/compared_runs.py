@@ -1,20 +1,20 @@
-"""The two finished runs that a delivery chooses between, and the evidence that their data gives."""
+"""The finished runs that a delivery chooses between, and the evidence that their data gives."""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dml import data, tasks, teachers
+from dml import data, tasks
 from dml.errors import InputError
 from dml.evaluation import stored_predictions
-from dml.evaluation.comparison import is_better_by_a_margin
+from dml.evaluation.comparison import Comparison
 from dml.evaluation.headline import measure_headline
 from dml.evaluation.intervals import image_weights
 from dml.evaluation.predictions import Predictions
 from dml.export.check import MAX_ACCURACY_LOSS
-from dml.export.limits import Limits
 from dml.inference.inputs import map_batches
 from dml.inference.locate import locate
 from dml.inference.model import Model
@@ -22,82 +22,112 @@ from dml.launch import Setup
 from dml.models import formats
 from dml.models.card import Card, replace_in_zip
 from dml.runs.folder import RunFolder
-from dml.runs.headline import BALANCED
+from dml.runs.headline import BALANCED, CROSS_VALIDATION, Headline
 from dml.runs.storage import LocalPath
-from dml.runs.summary import PeerSummary, score_of
+from dml.runs.summary import Baseline, DeliveredModel, PeerSummary, TeacherSummary
+from dml.training.teaching.results import ALONE
 
 MIN_BASELINE_EPOCHS, MIN_BASELINE_STEPS = 15, 100  # below which it has probably not converged
-KNOWN_IMAGES = 2000
+KNOWN_IMAGES = 1000
+
+Role = Literal["student", "baseline", "frozen"]
 
 
 class Candidate(NamedTuple):
-    """A model that may be shipped, with its MODEL, in full and from the pipeline's folder."""
+    """A run's best peer, which may be shipped."""
 
-    role: Literal["student", "baseline", "teacher"]
-    path: str
-    relative_path: str
+    role: Role
+    run: RunFolder
+    peer: PeerSummary
+
+    @property
+    def path(self) -> str:
+        return f"{self.run}:{self.peer.name}"
+
+    @property
+    def relative_path(self) -> str:
+        """Its MODEL, from the pipeline's folder."""
+        return f"{self.run.root.name}:{self.peer.name}"
+
+    def described(self) -> DeliveredModel:
+        return DeliveredModel(**self.peer.model_dump(include=set(DeliveredModel.model_fields)))
 
 
 class ComparedRuns:
-    """The student's run and the baseline's. It refuses two that cannot be compared fairly.
+    """The runs of a student, its baseline and its frozen form, any two of which may be absent.
+
+    It refuses runs that cannot be compared fairly.
 
     Attributes:
-        summary: The summary of the student's run. `config` and `dataset` are that run's too.
-        has_same_data: Whether the images have not changed between the two runs.
+        candidates: Their best peers, with the one that is expected to win first.
+        summary: The summary of that one's run. `config` and `dataset` are that run's too.
         metric: The validation figure that every choice goes by.
         headline_metric: The figure of the headline and the gain.
     """
 
-    def __init__(self, student: RunFolder, baseline: RunFolder, setup: Setup) -> None:
-        self.student, self.baseline, self.allow_code = student, baseline, setup.allow_code
-        self.summary, self.baseline_summary = student.run_summary(), baseline.run_summary()
-        self.config, self.dataset = student.config(), data.of_run(student)
-        self.has_same_data = self.summary.fingerprint == self.baseline_summary.fingerprint
-        if not self.has_same_data:
-            index = setup.accept_changed_data and data.ImageIndex.read(baseline)
-            held_out = (self.dataset.subsets.get(name) for name in ("validation", "test"))
-            if not index or any(map(index.count_in_training, filter(None, held_out))):
-                raise InputError(
-                    f"'{student.root.name}' and '{baseline.root.name}' have other images or splits."
-                )
-        if self.dataset.validation.unseen:
+    def __init__(self, runs: list[tuple[Role, RunFolder]], setup: Setup) -> None:
+        self.candidates = [Candidate(role, run, run.run_summary().best_peer) for role, run in runs]
+        main, self.allow_code = self.candidates[0].run, setup.allow_code
+        self.summary, self.config, self.dataset = (
+            main.run_summary(),
+            main.config(),
+            data.of_run(main),
+        )
+        for _, run in runs:
+            if not self._has_same_data(run):
+                index = setup.accept_changed_data and data.ImageIndex.read(run)
+                held_out = (self.dataset.subsets.get(name) for name in ("validation", "test"))
+                if not index or any(map(index.count_in_training, filter(None, held_out))):
+                    raise InputError(
+                        f"'{main.root.name}' and '{run.root.name}' have other images or splits."
+                    )
+        if self.dataset.holds_out_identities:
             raise InputError("deliver ships classifiers. For held-out identities, use export.")
         self.task, self.metric = tasks.of_data(self.dataset), self.summary.selected_by
         self.headline_metric = self.task.headline_metric(self.dataset, self.metric)
 
-    def best_trained(self) -> tuple[Candidate, Predictions, PeerSummary]:
-        """Chooses between the two runs' best peers, on validation data.
+    def of_role(self, role: Role) -> Candidate | None:
+        return next((each for each in self.candidates if each.role == role), None)
 
-        Returns:
-            The better one, its predictions for those images, and the baseline of its gain.
-        """
-        student, alone = self.summary.best_peer, self.baseline_summary.best_peer
-        of_student = self.predictions(self.student, student.name, "validation")
-        of_alone = self.predictions(self.baseline, alone.name, "validation")
-        if is_better_by_a_margin(of_alone, of_student, self.metric):
-            return _candidate("baseline", self.baseline, alone), of_alone, alone
-        # Of several nets, the one that is compared is the student's own.
-        namesakes = (peer for peer in self.baseline_summary.peers if peer.name == student.name)
-        return _candidate("student", self.student, student), of_student, next(namesakes, alone)
-
-    def teacher_may_win(self, best: Predictions, limits: Limits) -> bool:
-        """Returns whether the student's one teacher scores above `best`, and may fit the limits."""
-        if len(self.summary.teachers) != 1:
-            return False
-        teacher = self.summary.teachers[0]
-        return (
-            score_of(teacher.validation, self.metric) > best.metrics()[self.metric]
-            and limits.may_allow(teacher.parameters, teacher.latency_ms)
-            and teachers.source_of(self.config.teachers[0]).can_be_model(self.dataset)
-        )
-
-    def predictions(self, run: RunFolder, peer: str, split: str) -> Predictions:
-        """Returns a peer's predictions. It runs again only if they are not stored for this data."""
-        is_current = self.has_same_data or run is self.student
-        if is_current and (stored := stored_predictions.read(run, self.task.PREDICTIONS)):
-            return stored[split].by_member[peer]
-        model = Model(locate(f"{run}:{peer}"), self.allow_code)
+    def predictions(self, run: RunFolder, member: str, split: str) -> Predictions:
+        """Returns a member's predictions. It runs only if they are not stored for this data."""
+        is_final = self._has_same_data(run) or split == CROSS_VALIDATION or member == ALONE
+        if is_final and (stored := stored_predictions.read(run, self.task.PREDICTIONS)):
+            return stored[split].by_member[member]
+        model = Model(locate(f"{run}:{member}"), self.allow_code)
         return model.predictions(self.splits(model.preprocessing)[split])
+
+    def baseline(self, best: Candidate, of_file: Predictions | None) -> Baseline | None:
+        """Returns what a file's gain is measured against, given its test predictions.
+
+        That is the net trained alone or, for want of one, the frozen net with the labels only.
+        Without test images, the frozen net's two heads are compared in cross-validation.
+        """
+        described, alone = set(DeliveredModel.model_fields), self.of_role("baseline")
+        if alone and of_file:  # of several nets, the one that is compared is the student's own
+            namesakes = (p for p in alone.run.run_summary().peers if p.name == best.peer.name)
+            peer = next(namesakes, alone.peer)
+            of_alone = self.predictions(alone.run, peer.name, "test")
+            gain = Comparison.of(of_file, of_alone, self.headline_metric)
+            return Baseline(**peer.model_dump(include=described), **vars(gain))
+        frozen, split = self.of_role("frozen"), "test" if of_file else CROSS_VALIDATION
+        if not (frozen and frozen.peer.alone and split in frozen.peer.splits()):
+            return None
+        if not self._has_same_data(frozen.run):
+            return None
+        own = of_file or self.predictions(frozen.run, frozen.peer.name, split)
+        gain = Comparison.of(own, self.predictions(frozen.run, ALONE, split), self.headline_metric)
+        entries = frozen.peer.model_dump(include=described) | dict(frozen.peer.alone)
+        return Baseline(**entries, **vars(gain), is_frozen=True)
+
+    def teachers(
+        self, last_round: RunFolder | None
+    ) -> tuple[TeacherSummary | None, list[TeacherSummary]]:
+        """Returns the student's first teacher, and the cohort of the last `teach` stage, if any."""
+        if last_round and (teaching := last_round.run_summary()).cohort:
+            return teaching.cohort, teaching.teachers
+        student = self.of_role("student")
+        return next(iter(student.run.run_summary().teachers), None) if student else None, []
 
     def complete(self, path: Path) -> None:
         """Writes what a teacher needs in order to answer, such as thresholds, into its card."""
@@ -106,43 +136,73 @@ class ComparedRuns:
             model = Model([LocalPath(path)], self.allow_code)
             return model.predictions(self.splits(model.preprocessing)["validation"])
 
-        card = formats.card_of(path)
-        replace_in_zip(path, card.model_copy(update={"task": card.task.completed(validate)}))
+        if self.dataset.validation:
+            card = formats.card_of(path)
+            replace_in_zip(path, card.model_copy(update={"task": card.task.completed(validate)}))
 
     def share_known(self, path: Path) -> float | None:
         """Returns the share of a sample of the test images that a model file calls known."""
         model = Model([LocalPath(path)], self.allow_code)
-        if not model.cards[0].has_familiarity:
+        if not (model.cards[0].has_familiarity and self.dataset.test):
             return None
         test = self.splits(model.preprocessing)["test"].sample(KNOWN_IMAGES)
         by_batch = [np.asarray(known) for _, known in map_batches(model.classify_prepared, test)]
         return float(np.concatenate(by_batch).mean())
 
-    def measure(self, path: Path) -> tuple[Card, dict[str, Predictions]]:
-        """Runs a model file on the held-out splits, and writes its headline into its card."""
-        model = Model([LocalPath(path)], self.allow_code)
+    def measure(
+        self, path: Path, without_test: Headline | None
+    ) -> tuple[Card, dict[str, Predictions]]:
+        """Runs a model file on the held-out splits, and writes its headline into its card.
+
+        `without_test` is its headline if there are no test images.
+        """
+        model, headline = Model([LocalPath(path)], self.allow_code), without_test
         splits = self.splits(model.preprocessing)
-        by_split = {name: model.predictions(splits[name]) for name in ("validation", "test")}
-        headline = measure_headline(by_split, self.headline_metric, self.dataset.provenance("test"))
+        by_split = {name: model.predictions(splits[name]) for name in splits if name != "train"}
+        if "test" in by_split or (by_split and not headline):
+            provenance = self.dataset.provenance("test" if "test" in by_split else "validation")
+            headline = measure_headline(by_split, self.headline_metric, provenance)
         card = formats.card_of(path).model_copy(update={"headline": headline})
         replace_in_zip(path, card)
         return card, by_split
 
+    def cross_validated(self, best: Candidate) -> Headline | None:
+        """Returns the headline of a model that has trained on every label.
+
+        It cannot be measured itself. It is no worse than its frozen form, whose figure this is, and
+        is seldom better than its teachers, to whose interval this one's reaches.
+        """
+        frozen = self.of_role("frozen")
+        headline = frozen.peer.headline if frozen else None
+        if not (frozen and headline and headline.split == CROSS_VALIDATION):
+            return None
+        cohort = frozen.run.run_summary().cohort
+        if best is frozen or not (cohort and cohort.headline):
+            return headline
+        low, high = headline.interval
+        interval = low, max(high, cohort.headline.interval[1])
+        return headline.model_copy(update={"interval": interval, "teachers": cohort.headline.score})
+
     def warnings(self, exported: dict[str, Any]) -> list[str]:
         """Returns the student's own warnings, and any on harm by int8 or a baseline cut short."""
-        warnings, labels = list(self.summary.warnings), self.dataset.validation.labels
-        one_image = image_weights(len(labels), labels if self.metric == BALANCED else None).max()
-        loss = exported["source"]["validation"][self.metric] - exported["validation"][self.metric]
-        if loss > max(MAX_ACCURACY_LOSS, 1.5 * one_image):  # one image may flip by chance
-            title = self.task.TITLES[self.metric]
-            warnings.append(f"int8 lost {100 * loss:.1f} points of validation {title}.")
-        steps = self.baseline_summary.steps
-        epochs = steps * self.baseline.config().batch_size / len(self.dataset.train)
-        if epochs < MIN_BASELINE_EPOCHS or steps < MIN_BASELINE_STEPS:
-            warnings.append(
-                f"The net alone trained for only {steps:,} steps, which is {epochs:.1f} epochs. "
-                "With more time it may close some of the gap."
-            )
+        warnings = list(self.summary.warnings)
+        if validation := self.dataset.validation:
+            labels = validation.labels if self.metric == BALANCED else None
+            one_image = image_weights(len(validation), labels).max()  # which may flip by chance
+            before, after = (x["validation"][self.metric] for x in (exported["source"], exported))
+            if before - after > max(MAX_ACCURACY_LOSS, 1.5 * one_image):
+                title = self.task.TITLES[self.metric]
+                warnings.append(
+                    f"int8 lost {100 * (before - after):.1f} points of validation {title}."
+                )
+        if (alone := self.of_role("baseline")) and self.dataset.test:
+            steps = alone.run.run_summary().steps
+            epochs = steps * alone.run.config().batch_size / len(self.dataset.train)
+            if epochs < MIN_BASELINE_EPOCHS or steps < MIN_BASELINE_STEPS:
+                warnings.append(
+                    f"The net alone trained for only {steps:,} steps, which is {epochs:.1f} "
+                    "epochs. With more time it may close some of the gap."
+                )
         return warnings
 
     def learned_from(self) -> Literal["teacher", "peers", "nothing"]:
@@ -152,12 +212,17 @@ class ComparedRuns:
         return "peers" if self.config.mutual and len(self.config.peers) > 1 else "nothing"
 
     def unlabelled(self, preprocessing: data.Preprocessing) -> data.Split | None:
-        """Returns the student's unlabelled images as a model takes them, unless they are gone."""
-        split = None
-        if self.config.data.unlabelled:
-            with contextlib.suppress(InputError):
-                split = data.of_run(self.student, with_unlabelled=True).unlabelled
+        """Returns the unlabelled images as a model takes them, unless they are gone."""
+        split = self._unlabelled
         return split.prepared_as(preprocessing, cached=False) if split else None
+
+    @functools.cached_property
+    def _unlabelled(self) -> data.Split | None:
+        for candidate in self.candidates:
+            if candidate.run.config().data.unlabelled:
+                with contextlib.suppress(InputError):
+                    return data.of_run(candidate.run, with_unlabelled=True).unlabelled
+        return None
 
     def splits(self, preprocessing: data.Preprocessing) -> dict[str, data.Split]:
         """Returns the splits as a model takes them, which for a teacher may be at another size."""
@@ -168,8 +233,5 @@ class ComparedRuns:
             name: split.prepared_as(preprocessing, cached=False) for name, split in splits.items()
         }
 
-
-def _candidate(
-    role: Literal["student", "baseline"], run: RunFolder, peer: PeerSummary
-) -> Candidate:
-    return Candidate(role, f"{run}:{peer.name}", f"{run.root.name}:{peer.name}")
+    def _has_same_data(self, run: RunFolder) -> bool:
+        return run.run_summary().fingerprint == self.summary.fingerprint

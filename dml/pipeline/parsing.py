@@ -17,6 +17,7 @@ from dml.pipeline.stages.deliver import Deliver
 from dml.pipeline.stages.evaluate import Evaluate, EvaluateOnTestSplit
 from dml.pipeline.stages.export import Export
 from dml.pipeline.stages.register import Register
+from dml.pipeline.stages.teach import Teach
 from dml.pipeline.stages.teacher_gate import GatedDistil
 from dml.pipeline.stages.train import Prune, Train
 from dml.plan import DatasetCache
@@ -28,7 +29,7 @@ _PLAIN_KINDS: dict[str, Callable[[dict[str, Any]], Stage]] = {
     "deliver": Deliver.parse,
     "register": Register.parse,
 }
-KINDS = ("train", "distil", "prune", "evaluate", *_PLAIN_KINDS)
+KINDS = ("teach", "train", "distil", "prune", "evaluate", *_PLAIN_KINDS)
 _TAKE_FILES = ("evaluate", "register")  # the kinds that may use the file of an earlier stage
 
 
@@ -74,7 +75,11 @@ def parse(
             ((kind, keys),) = block.items()
             stages.append(NamedStage(name, kind, _make_stage(kind, keys, config_with, datasets)))
     trainings = [named.stage for named in stages if isinstance(named.stage, Train)]
-    is_tested = any(isinstance(named.stage, EvaluateOnTestSplit | Deliver) for named in stages)
+    # A delivery with a frozen student can go by that one's cross-validation.
+    is_tested = any(
+        isinstance(stage, EvaluateOnTestSplit) or (isinstance(stage, Deliver) and not stage.frozen)
+        for stage in (named.stage for named in stages)
+    )
     if is_tested or any(stage.config.has_twins for stage in trainings):
         for stage in trainings:  # so that none trains on the images that another tests on
             stage.hold_out_test_images()
@@ -101,6 +106,8 @@ def _make_stage(
         return Evaluate.parse({"data": shared.data.test or shared.data.source} | keys)
     if kind == "prune":
         return Prune(config_with(Prune.recipe(keys)), datasets)
+    if kind == "teach":
+        return Teach(config_with(keys), datasets)
     if kind == "train":
         return Train(config_with(keys), datasets)
     keys = dict(keys)

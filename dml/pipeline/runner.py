@@ -2,20 +2,25 @@
 
 import contextlib
 import logging
+import signal
 import time
 import uuid
 from collections.abc import Callable
 
-from dml.errors import InputError
+from dml.errors import DeliveredEarly, InputError, Interrupted
+from dml.inference.locate import is_finished
 from dml.launch import Setup, folder
 from dml.launch.signals import Signals
+from dml.pipeline.budget import Budget
 from dml.pipeline.stages import deliver
 from dml.pipeline.stages.base import Context, NamedStage
+from dml.pipeline.stages.train import Train
 from dml.runs.events import Listener
 from dml.runs.folder import RUNS, RunFolder
 from dml.runs.killed import settle
 from dml.runs.summary import FORMAT, PipelineSummary, Repeats, StageRecord
 from dml.runs.summary_writer import SummaryWriter
+from dml.system import host_memory
 from dml.system.paths import naming_a_full_disk
 from dml.system.scratch import remove_abandoned
 from dml.tracking.sender import sending
@@ -32,6 +37,7 @@ def run(
     listener: Listener,
     on_finished: Callable[[StageRecord, RunFolder], None] = lambda record, folder: None,
     summarise_repeats: Callable[[RunFolder], Repeats] | None = None,
+    budget: Budget | None = None,
 ) -> RunFolder:
     """Runs, resumes or skips each stage, and returns the pipeline's folder.
 
@@ -40,9 +46,13 @@ def run(
         listener: Gets the events of the stages that train.
         on_finished: Called after each stage, skipped or not, with the stage's own folder.
         summarise_repeats: Gives the summary's `repeats`, once all stages have finished.
+        budget: Takes the place of the stages' own times, which then only share it out.
+
+    Raises:
+        DeliveredEarly: Ctrl-C came after a `teach` stage had begun, in a pipeline that delivers.
     """
     setup.check(out)
-    with Signals(), naming_a_full_disk(out or RUNS), folder.claimed(out) as pipeline:
+    with Signals() as signals, naming_a_full_disk(out or RUNS), folder.claimed(out) as pipeline:
         remove_abandoned()
         settle(pipeline)
         writer = open_summary(pipeline)
@@ -51,15 +61,30 @@ def run(
                 named.stage.check_destination(pipeline)
         uri = setup.store(pipeline, writer.summary)
         context = Context(pipeline, setup.model_copy(update={"tracking_uri": uri}), listener)
+        last = stages[-1].stage if stages else None
+        context.is_anytime = isinstance(last, deliver.Deliver) and bool(last.frozen)
+        is_stopped = False
         writer.update(status="running", current=[], error=None, repeats=None)
         with sending(pipeline, uri, lambda tracking: writer.update(mlflow=tracking)):
             try:
                 for number, named in enumerate(stages, 1):
+                    delivers = context.is_anytime and named.stage is last
+                    if not delivers and (is_stopped or not _paced(stages[number - 1 :], budget)):
+                        continue
                     kind = "" if named.kind == named.name else f" ({named.kind})"
                     logger.info(f"\nStage {number} of {len(stages)}: {named.name}{kind}")
-                    record = context.done[named.name] = _complete(named, context, writer)
-                    writer.update(current=[done.folder for done in context.done.values()])
-                    on_finished(record, pipeline.stage(record.folder))
+                    if delivers and not is_stopped:
+                        signals.defer()  # a first Ctrl-C asks for just this
+                    try:
+                        record = context.done[named.name] = _complete(named, context, writer)
+                    except Interrupted as error:
+                        if delivers or not _can_deliver(error, named, context, writer):
+                            raise
+                        is_stopped = True
+                    else:
+                        on_finished(record, pipeline.stage(record.folder))
+                    finally:
+                        writer.update(current=[done.folder for done in context.done.values()])
             except BaseException as error:
                 with contextlib.suppress(OSError):  # the disk may be what failed
                     _record_failure(writer, error)
@@ -67,8 +92,40 @@ def run(
             repeats = summarise_repeats(pipeline) if summarise_repeats else None
             deliveries = [record for record in context.done.values() if record.kind == "deliver"]
             result = deliver.publish(pipeline, deliveries[-1]) if deliveries else None
-            writer.update(status="finished", repeats=repeats, result=result)
+            status = "interrupted" if is_stopped else "finished"
+            writer.update(status=status, repeats=repeats, result=result)
+    if is_stopped:
+        message = f"Stopped early. The same command with --out {pipeline} goes on from there."
+        raise DeliveredEarly(message, signal.SIGINT, str(pipeline))
     return pipeline
+
+
+def _paced(stages: list[NamedStage], budget: Budget | None) -> bool:
+    """Gives the first of the stages that are left its time. Returns False if it has none at all."""
+    timed = [n.stage for n in stages if isinstance(n.stage, Train) and n.stage.config.time]
+    if not (budget and timed and timed[0] is stages[0].stage):
+        return True
+    timed[0].pace = budget.pace([stage.config.time or 0 for stage in timed])
+    if timed[1:] or stages[0].kind == "teach" or budget.has_time_to_train():
+        return True
+    logger.info(f"\nNo time is left for the stage {stages[0].name}.")
+    return False
+
+
+def _can_deliver(error: Interrupted, named: NamedStage, context: Context, writer: Writer) -> bool:
+    """Keeps what an interrupted stage has made, and returns whether Ctrl-C has a model to ship."""
+    if not context.is_anytime or error.signal != signal.SIGINT:
+        return False
+    for record in writer.summary.stages:
+        run = context.pipeline.stage(record.folder)
+        if record.status == "running" and run.summary_file.exists() and is_finished(run):
+            context.done[named.name] = record
+    ending = {"status": "interrupted", "ended": time.time()}
+    records = writer.summary.stages
+    writer.update(
+        stages=[r.model_copy(update=ending) if r.status == "running" else r for r in records]
+    )
+    return bool(context.done)
 
 
 def open_summary(pipeline: RunFolder) -> Writer:
@@ -125,6 +182,7 @@ def _complete(named: NamedStage, context: Context, writer: Writer) -> StageRecor
         )
     )
     result = work.run(context.pipeline.stage(place).root)
+    host_memory.release()
     return save(
         record.model_copy(update={"status": "finished", "result": result, "ended": time.time()})
     )

@@ -6,10 +6,9 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-import numpy as np
-
 from dml import data
 from dml.config import Config, Teacher
+from dml.data.groups.scenes import SceneFeatures
 from dml.errors import InputError
 from dml.plan.defaults import is_pretrained
 from dml.plan.inputs import Fetch
@@ -17,15 +16,15 @@ from dml.system import logs
 from dml.system.paths import require_utf8
 from dml.teachers import TeacherSource, pretrained, source_of
 
-# Runs a teacher on a data set's training images, and may refuse if that outlasts a time budget.
-Features = Callable[[TeacherSource, float | None, data.Dataset], np.ndarray | None]
+# Runs teachers on a data set's training images, and may refuse if that outlasts a time budget.
+Features = Callable[[Sequence[TeacherSource], float | None, data.Dataset], list[SceneFeatures]]
 
 
 class DatasetCache:
     """The data sets that one command has read. A pipeline's stages and checks share one.
 
     Args:
-        features: Lets a pretrained teacher help to group the images. A dry run has none.
+        features: Lets pretrained teachers help to group the images. A dry run has none.
         is_quiet: Whether the data is of no concern to the user, so that nothing is said of it.
     """
 
@@ -101,8 +100,9 @@ class DatasetCache:
                     yield index
 
     def _embedder(self, configs: list[Config]) -> data.Embed | None:
-        sources = pretrained(block for config in configs for block in config.teachers)
+        blocks = {block.path: block for config in configs[::-1] for block in config.teachers}
+        sources = pretrained(block for block in blocks.values() if block.groups is not False)
         if not self._features or not sources:
             return None
         time = None if self._stages else configs[0].time  # a stage's time starts with the stage
-        return functools.partial(self._features, sources[0], time)
+        return functools.partial(self._features, sources, time)

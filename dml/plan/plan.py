@@ -84,6 +84,22 @@ class SameTimeTwin:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """Makes a run end on time although the machine's speed changes, by changing its length.
+
+    Attributes:
+        reserve: The seconds before the deadline that the work after the run needs.
+        image_seconds: The time to train on an image for which that holds. A slower machine needs
+            more.
+        stops_when_flat: Whether the run ends early once its loss has stopped falling.
+    """
+
+    reserve: float
+    image_seconds: float
+    stops_when_flat: bool = False
+
+
+@dataclass(frozen=True)
 class Plan:
     """A run with nothing left to decide. `dml.plan.resolve` makes it, once, from a `Config`.
 
@@ -106,6 +122,7 @@ class Plan:
         warnings: Reasons why the test results may be too good.
         recipe: The same decisions as a recipe that names every value. It is stored and compared,
             and the keys that need no resolving, such as `seed` and `precision`, are read from it.
+        pace: Whether the steps that its `time` became are revised as it runs, and how.
     """
 
     dataset: Dataset
@@ -125,6 +142,7 @@ class Plan:
     inputs: Mapping[str, str]
     warnings: tuple[str, ...]
     recipe: Config
+    pace: Pace | None = None
 
     @property
     def task(self) -> Task:
@@ -141,15 +159,17 @@ class Plan:
         """The metric of the members' headlines and gains."""
         return self.task.headline_metric(self.dataset, self.selected_by)
 
-    def headline(self, by_split: Mapping[str, Predictions]) -> Headline:
+    def headline(self, by_split: Mapping[str, Predictions]) -> Headline | None:
         """Returns the headline of a model, from its predictions for each held-out split."""
+        if not by_split:
+            return None
         provenance = self.dataset.provenance("test" if self.dataset.test else "validation")
         return measure_headline(by_split, self.headline_metric, provenance)
 
     @property
     def images_in_a_batch(self) -> int:
         """The number of images in a step, labelled and unlabelled."""
-        return self.batch_size * (1 + bool(self.dataset.unlabelled))
+        return self.batch_size * (1 + bool(self.dataset.unlabelled) * self.recipe.unlabelled_ratio)
 
     @property
     def peers(self) -> tuple[MemberPlan, ...]:

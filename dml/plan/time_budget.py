@@ -17,6 +17,8 @@ MIN_SECONDS_AFTER_PASS = 30  # to build the nets, take some steps and save them
 # These two were measured with mobilenetv3_small_075 on two cores of an AMD EPYC.
 SECONDS_TO_FINISH = 3  # to save each member, and to log it to MLflow
 INFERENCE_TRACING = 0.5  # to trace the graphs that validate and time the nets, over the step's
+SPEED_TOLERANCE = 1.15  # by which a step may be slower than expected on an unchanged machine
+MAX_SLOW_DOWN = 2.5  # more than that says that the expectation was wrong, as it may be for a GPU
 MARGIN = 1.15  # of a budget that is suggested, since the next timing will differ
 
 
@@ -40,11 +42,8 @@ class Timings:
 def fitted_schedule(plan: Plan, timings: Timings) -> StepSchedule:
     """Returns the schedule that uses up the time that is left, validating and saving included."""
     recipe, dataset, steps_per_epoch = plan.recipe, plan.dataset, plan.schedule.steps_per_epoch
-    per_image = FORWARD_SHARE * timings.step / plan.batch_size
-    validating = per_image * len(dataset.validation)
-    finishing = 2 * validating + per_image * len(dataset.test or ())  # to calibrate, and to score
-    finishing += INFERENCE_TRACING * timings.tracing + SECONDS_TO_FINISH * len(plan.members)
-    left = timings.left - finishing
+    validating = _forward_seconds(plan, timings.step) * len(dataset.validation or ())
+    left = timings.left - seconds_after_steps(plan, timings)
 
     affordable = VALIDATION_SHARE * left / (validating + timings.save)
     validations = min(max(affordable, 1), MAX_VALIDATIONS)
@@ -54,6 +53,21 @@ def fitted_schedule(plan: Plan, timings: Timings) -> StepSchedule:
     per_step = timings.step + validating / validate_every + timings.save / checkpoint_every
     steps = max(int(left / per_step), MIN_STEPS)
     return StepSchedule(steps, steps_per_epoch, validate_every, checkpoint_every)
+
+
+def seconds_after_steps(plan: Plan, timings: Timings) -> float:
+    """Returns the time to leave after the last step, to measure and save, and for what follows."""
+    dataset, pace = plan.dataset, plan.pace
+    images = 2 * len(dataset.validation or ()) + len(dataset.test or ())  # to calibrate, and score
+    fixed = INFERENCE_TRACING * timings.tracing + SECONDS_TO_FINISH * len(plan.members)
+    if pace:
+        slow_down = timings.step / plan.images_in_a_batch / pace.image_seconds
+        fixed = (fixed + pace.reserve) * min(max(slow_down / SPEED_TOLERANCE, 1), MAX_SLOW_DOWN)
+    return fixed + images * _forward_seconds(plan, timings.step)
+
+
+def _forward_seconds(plan: Plan, step_seconds: float) -> float:
+    return FORWARD_SHARE * step_seconds / plan.images_in_a_batch
 
 
 def check_pass_fits(seconds: float, budget: float, deadline: float) -> None:

@@ -55,6 +55,8 @@ def decide(reports: Sequence[ReportData]) -> Decision:
     report, model = max(candidates, key=lambda pair: selection_key(pair[1].scores.validation, key))
     if report.delivery and not model.is_peer:
         return Decision(report, model, delivery.sentences(report.delivery))
+    if not model.scores.validation:
+        return Decision(report, model, ["There were no validation images to choose by."])
     score, count = model.scores.validation[key], len(candidates)
     why = f"It has the best validation {title} of the {count} candidates, {percent(score)}"
     if count == 1:

@@ -4,75 +4,76 @@ from typing import NamedTuple
 
 from dml.config.quantities import size_text
 from dml.report import headline
+from dml.report.cohort import SPLIT_TITLES, weights_text
 from dml.report.numbers import finding, percent
 from dml.report.progress import console
 from dml.report.tables import device_sentences, new_table, print_places
 from dml.runs import licences
 from dml.runs.folder import RunFolder
 from dml.runs.headline import ACCURACY
-from dml.runs.summary import Delivery, Scores, TeacherSummary, score_of
+from dml.runs.summary import Baseline, Delivery, Scores, TeacherSummary, score_of
 
 
-class Row(NamedTuple):
-    """One model in the table, with every cell as text."""
+class Table(NamedTuple):
+    """The titles of the columns, and a row for each model, with every cell as text."""
 
-    model: str
-    parameters: str
-    validation: str
-    test: str
-    size: str
-    latency: str
+    titles: list[str]
+    rows: list[list[str]]
 
 
-def rows(delivery: Delivery) -> list[Row]:
+def table(delivery: Delivery) -> Table:
     """Returns the delivered file and then the models that competed, in the headline's metric."""
+    baseline, teacher = delivery.baseline, delivery.teacher
+    by_role = {
+        "student": delivery.student,
+        "frozen, with teachers" if delivery.cohort else "frozen": delivery.frozen,
+        "frozen, alone" if baseline and baseline.is_frozen else "trained alone": baseline,
+        "teachers" if teacher and " + " in teacher.net else "teacher": teacher,
+    }
+    models = {role: model for role, model in by_role.items() if model}
+    splits = [s for s in SPLIT_TITLES if any(s in m.splits() for m in [delivery, *models.values()])]
 
-    def row(label: str, parameters: int, model: Scores, size: str = "", latency: str = "") -> Row:
-        validation, test = (percent(score_of(s, delivery.metric)) for s in model.splits().values())
-        return Row(label, f"{parameters:,}" if parameters else "", validation, test, size, latency)
+    def row(label: str, parameters: int, model: Scores, *costs: str) -> list[str]:
+        measured = (model.splits().get(split) for split in splits)
+        scores = (percent(score_of(each, delivery.metric)) if each else "" for each in measured)
+        return [label, f"{parameters:,}" if parameters else "", *scores, *costs]
 
-    parameters = getattr(delivery, delivery.shipped).parameters
     costs = size_text(delivery.size_bytes), f"{delivery.latency_ms:.2f} ms"
-    table = [row(f"{delivery.file} (int8)", parameters, delivery, *costs)]
-    models = (delivery.student, delivery.baseline, delivery.teacher)
-    for role, model in zip(("student", "trained alone", "teacher"), models, strict=True):
-        if model:
-            label = f"{role}: {model.net.rpartition('/')[2]}"
-            ms = model.latency_ms if isinstance(model, TeacherSummary) else None
-            latency = f"{ms:.0f} ms in float" if ms and ms >= 1 else ""
-            table.append(row(label, model.parameters, model, latency=latency))
-    return table
+    rows = [row(f"{delivery.file} (int8)", delivery.shipped_parameters, delivery, *costs)]
+    for role, model in models.items():
+        ms = model.latency_ms if isinstance(model, TeacherSummary) else None
+        net = "" if role.startswith(("frozen", "teachers")) else f": {model.net.rpartition('/')[2]}"
+        rows.append(
+            row(role + net, model.parameters, model, "", f"{ms:.0f} ms" if ms and ms >= 1 else "")
+        )
+    return Table(
+        ["model", "parameters", *map(SPLIT_TITLES.__getitem__, splits), "size", "latency"], rows
+    )
 
 
 def sentences(delivery: Delivery) -> list[str]:
     """Returns what was shipped and why, and its gain."""
+    won = "won on validation data" if delivery.validation else "did best"
     choice = {
         "student": "The file is the student.",
-        "baseline": "The net trained alone won on validation data, so the file is that net.",
-        "teacher": "The teacher fits and won on validation data, so the file is the teacher.",
+        "baseline": f"The net trained alone {won}, so the file is that net.",
+        "frozen": "The file is the frozen net with a fitted head. No fine-tuned one was better.",
+        "teacher": f"The teacher fits and {won}, so the file is the teacher.",
     }
     lines = [choice[delivery.shipped] + " It takes {}x{} images.".format(*delivery.image_size)]
     if delivery.learned_from == "peers":
         lines.append("The student had no teacher, and learned from its peers.")
-    elif delivery.learned_from == "nothing":
+    elif delivery.learned_from == "nothing" and delivery.student:
         reason = "The teacher was no better than the net alone. " if delivery.teacher else ""
         lines.append(f"{reason}The student had only the labels, and more training.")
-    gain, low, high = (100 * x for x in (delivery.baseline.gain, *delivery.baseline.interval))
-    if delivery.shipped == "baseline":
-        lines.append(
-            f"So there is no gain. As int8, that net's test score moves by {gain:+.1f} points."
-        )
-    else:
-        lines += [
-            f"Against the net trained alone it has {gain:+.1f} points, "
-            f"which is {finding(delivery.baseline)}.",
-            f"The paired 95% interval over {delivery.test_images:,} test images is "
-            f"{low:+.1f} to {high:+.1f}.",
-        ]
+    if len(delivery.cohort) > 1:
+        lines.append(f"The teachers' weights were {weights_text(delivery.cohort)}.")
+    if delivery.baseline:
+        lines += _gain_sentences(delivery, delivery.baseline)
     if delivery.metric != ACCURACY:
         title = headline.title_of(delivery, delivery.metric)
         lines.append(f"The table and the gain are in {title}.")
-    elif delivery.imbalanced:
+    elif delivery.imbalanced and delivery.test and delivery.baseline:
         file, alone = (
             percent(s["balanced_accuracy"]) for s in (delivery.test, delivery.baseline.test)
         )
@@ -89,15 +90,41 @@ def sentences(delivery: Delivery) -> list[str]:
     return lines + [f"Warning: {warning}" for warning in delivery.warnings]
 
 
+def _gain_sentences(delivery: Delivery, baseline: Baseline) -> list[str]:
+    gain, low, high = (100 * x for x in (baseline.gain, *baseline.interval))
+    result, interval = (
+        f"{gain:+.1f} points, which is {finding(baseline)}.",
+        f"{low:+.1f} to {high:+.1f}",
+    )
+    if delivery.shipped == "baseline" and not baseline.is_frozen:
+        return [f"So there is no gain. As int8, that net's test score moves by {gain:+.1f} points."]
+    if not delivery.test:
+        return [
+            f"In cross-validation, learning from others gives the frozen net {result}",
+            f"The paired 95% interval is {interval}. A fine-tune needs --test-data to compare.",
+        ]
+    alone = (
+        "the frozen net with the labels alone" if baseline.is_frozen else "the net trained alone"
+    )
+    lines = [
+        f"Against {alone} it has {result}",
+        f"The paired 95% interval over {delivery.test_images:,} test images is {interval}.",
+    ]
+    return lines + baseline.is_frozen * [
+        "There was no time to fine-tune that net alone, which may do better."
+    ]
+
+
 def print_delivery(delivery: Delivery, pipeline: RunFolder | None = None) -> None:
     """Prints the headline, where a finished `pipeline` has its files, the table and the rest."""
-    table = new_table(*Row._fields)
-    for row in rows(delivery):
-        table.add_row(*row)
+    titles, rows = table(delivery)
+    models = new_table(*titles)
+    for row in rows:
+        models.add_row(*row)
     out = console()
     out.print(*headline.of_delivery(delivery), sep="\n")
     if pipeline:
         print_places(pipeline)
     out.print()
-    out.print(table, soft_wrap=False)
+    out.print(models, soft_wrap=False)
     out.print("", *sentences(delivery), sep="\n")

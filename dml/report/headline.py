@@ -3,7 +3,7 @@
 from dml import tasks
 from dml.evaluation import intervals
 from dml.report.numbers import percent
-from dml.runs.headline import ACCURACY, BALANCED, Headline
+from dml.runs.headline import ACCURACY, BALANCED, CROSS_VALIDATION, Headline
 from dml.runs.summary import Delivery, Scores, Summary
 
 
@@ -14,12 +14,19 @@ def of_run(summary: Summary, stage: str | None = None, peer: str | None = None) 
     """
     model = next((each for each in summary.peers if each.name == peer), summary.best_peer)
     name = f"{stage}:{model.name}" if stage else model.name
-    headline = headline_of(model, summary.images[summary.final_split])
+    if not model.splits():
+        return [f"{name} has trained on every labelled image, so none was left to measure it on."]
+    headline = headline_of(model, summary.images.get(summary.final_split, 0))
     return _sentences(name, model, headline, tasks.named(summary.task))
 
 
 def of_delivery(delivery: Delivery) -> list[str]:
     """Returns the headline of a delivered file, and then what qualifies it."""
+    if not (delivery.headline or delivery.splits()):
+        return [
+            f"{delivery.file} could not be measured. No class has two labelled images that are "
+            "independent of each other. Add labels, or give --test-data."
+        ]
     headline = headline_of(delivery, delivery.test_images)
     return _sentences(delivery.file, delivery, headline, tasks.named(delivery.task))
 
@@ -51,8 +58,13 @@ def title_of(result: Summary | Delivery, metric: str) -> str:
 
 def _sentences(name: str, model: Scores, headline: Headline, task: tasks.Task) -> list[str]:
     score, low, high = map(percent, (headline.score, *headline.interval))
-    title, scores = task.TITLES[headline.metric], model.splits()[headline.split]
+    title, scores = task.TITLES[headline.metric], model.splits().get(headline.split)
     images = f"{headline.images:,} {headline.split} images {headline.provenance}".strip()
+    if is_estimate := headline.split == CROSS_VALIDATION:
+        score, images = (
+            f"about {score}",
+            f"{headline.images:,} labelled images, by cross-validation",
+        )
     lines = [f"{name} has {score} {title} (95% interval {low} to {high}) on {images}."]
     if headline.groups < headline.images:
         lines.append(
@@ -61,14 +73,17 @@ def _sentences(name: str, model: Scores, headline: Headline, task: tasks.Task) -
     if headline.metric == BALANCED:
         lines.append(
             f"That is the mean recall of the classes, in which a constant answer gets "
-            f"{percent(headline.chance)}. Its plain accuracy is {percent(scores[ACCURACY])}."
+            f"{percent(headline.chance)}."
+            + (f" Its plain accuracy is {percent(scores[ACCURACY])}." if scores else "")
         )
     if headline.interval[0] <= headline.chance:
         lines.append(
             "It is not clearly better than always giving the same answer, which gets "
             f"{percent(headline.chance)}."
         )
-    if headline.split == "validation":
+    if is_estimate:
+        lines.append(_about_cross_validation(headline, is_own=bool(scores)))
+    elif headline.split == "validation":
         lines.append(
             "There was no test data. The validation images chose this model, so the figure is no "
             "promise for new images. Give --test-data, to measure one that is."
@@ -80,3 +95,13 @@ def _sentences(name: str, model: Scores, headline: Headline, task: tasks.Task) -
             "for images like those."
         )
     return lines
+
+
+def _about_cross_validation(headline: Headline, is_own: bool) -> str:
+    """`is_own` says whether the model is the very one that was cross-validated."""
+    text = "The labels are too few to keep a test split back, so all of them were learned from."
+    if not is_own:
+        text += " The figure is that of the net with a fitted head, before any fine-tuning or int8."
+    if headline.teachers is not None:
+        text += f" Its teachers have {percent(headline.teachers)}, and the interval reaches theirs."
+    return f"{text} Give --test-data, to measure the model itself."

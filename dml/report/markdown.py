@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dml.config.quantities import size_text
-from dml.report import delivery, headline
+from dml.report import cohort, delivery, headline
 from dml.report.numbers import gain_text, percent, verdict
 from dml.report.tables import choice_sentences
 from dml.runs.summary import Cost, Delivery, PeerSummary, Scores, Summary
@@ -18,6 +18,9 @@ def of_run(summary: Summary, shipped_as: str | None) -> str:
     `shipped_as` names that peer as the model to ship. A stage has none: its pipeline decides.
     """
     best, key = summary.best_peer, summary.selected_by
+    if summary.is_teaching:
+        table = _table(cohort.Row._fields, cohort.rows(summary))
+        return f"{_text(' '.join(headline.of_run(summary)))}\n\n{table}"
     title = headline.title_of(summary, key)
     models: list[tuple[str, Scores]] = [(f"{best.name} ({'ship' if shipped_as else 'best'})", best)]
     models += [(member.name, member) for member in summary.members if member is not best]
@@ -32,7 +35,8 @@ def of_run(summary: Summary, shipped_as: str | None) -> str:
         gain = [gain_text(twin), verdict(twin)] if twin else ["", ""]
         rows.append([name, *scores, size_text(size) if size else "", *gain])
     titles = ["model", f"validation {title}", f"test {title}", "file", "gain (95%)", "verdict"]
-    why = f"It was chosen by its validation {title}. {' '.join(choice_sentences(summary))}"
+    chosen = [f"It was chosen by its validation {title}."] if best.validation else []
+    why = " ".join(chosen + choice_sentences(summary))
     choice = f"Ship {shipped_as}" if shipped_as else f"This stage's best peer is {best.name}"
     lead = _text(" ".join(headline.of_run(summary)))
     return f"**{_text(choice)}**. {lead}\n\n{_text(why)}\n\n{_table(titles, rows)}"
@@ -40,7 +44,7 @@ def of_run(summary: Summary, shipped_as: str | None) -> str:
 
 def of_delivery(delivered: Delivery) -> str:
     """Returns what a `deliver` stage shipped, and the models that competed."""
-    table = _table(delivery.Row._fields, delivery.rows(delivered))
+    table = _table(*delivery.table(delivered))
     text = _text(" ".join(delivery.sentences(delivered)))
     lead = _text(" ".join(headline.of_delivery(delivered)))
     return f"**Ship {_text(delivered.file)}**. {lead}\n\n{table}\n\n{text}"

@@ -13,7 +13,7 @@ from dml import tasks
 from dml.errors import InputError
 from dml.evaluation.calibration import coverage
 from dml.evaluation.classify import ClassPredictions
-from dml.report import delivery, evaluations, plots, templates
+from dml.report import cohort, delivery, evaluations, plots, templates
 from dml.report.decision import decide
 from dml.report.headline import title_of
 from dml.report.report_data import ReportData, name_apart
@@ -49,7 +49,8 @@ def render(reports: list[ReportData]) -> bytes:
         "page.html",
         runs=[_run_section(report) for report in reports],
         groups=groups,
-        delivery_rows=delivery.rows,
+        delivery_table=delivery.table,
+        split_titles=cohort.SPLIT_TITLES,
         is_shipped=lambda report, name: (str(report.run), name) in shipped,
     )
 
@@ -67,6 +68,7 @@ def _comparison(reports: Sequence[ReportData], names_runs: bool) -> dict[str, An
     return {
         "reports": reports,
         "rows": rows,
+        "splits": [s for s in cohort.SPLIT_TITLES if any(s in m.scores.splits() for _, m in rows)],
         "charts": charts,
         "decision": decision,
         "metric": metric,
@@ -86,8 +88,12 @@ def _run_section(report: ReportData) -> dict[str, Any]:
         "task": tasks.named(summary.task),
         "licences": licences.describe(summary.best_peer.licences),
         "same_time_notes": same_time_notes(summary),
+        "cohort": cohort.rows(summary) if summary.is_teaching else [],
+        "cohort_split": cohort.split_of(summary),
     }
-    if not report.predictions:
+    # The mistakes of a frozen net matter only if it ships, or if it alone could be measured.
+    is_aside = summary.is_teaching and summary.final_split == "test" and not report.delivery
+    if not report.predictions or (is_aside and report.competed_for_delivery):
         return section
     by_member: Mapping[str, Any] = report.predictions[summary.final_split].by_member
     subject = summary.best_peer.name
@@ -104,7 +110,9 @@ def _run_section(report: ReportData) -> dict[str, Any]:
         rows = best.per_class(summary.classes)
         rows.sort(key=lambda row: (not row["images"], row["recall"] or 0))
         return section | {"per_class": rows}
-    by_split: dict[str, Any] = {n: s.by_member[subject] for n, s in report.predictions.items()}
+    by_split: dict[str, Any] = {
+        n: s.by_member[subject] for n, s in report.predictions.items() if subject in s.by_member
+    }
     section["coverage"] = [{n: coverage(by_split[n], p) for n in by_split} for p in THRESHOLDS]
     section["coverage_chart"] = plots.accuracy_by_coverage(best, summary.final_split)
     return section | _confusions(best, summary.classes)
@@ -113,7 +121,7 @@ def _run_section(report: ReportData) -> dict[str, Any]:
 def _worst_mistakes(report: ReportData, predictions: ClassPredictions) -> list[Mistake]:
     """Returns the misclassified images with the highest loss."""
     split, classes = report.summary.final_split, report.summary.classes
-    images = report.dataset.splits()[split] if report.dataset else None
+    images = report.dataset.splits().get(split) if report.dataset else None
     spec = report.run.config().data
     wrong = np.flatnonzero(~predictions.correct)
     mistakes = []

@@ -18,6 +18,7 @@ from dml.evaluation.calibration import coverage
 from dml.evaluation.classify import ClassPredictions
 from dml.evaluation.figures import subject
 from dml.evaluation.protocols.base import Result
+from dml.report.cohort import SPLIT_TITLES
 from dml.report.headline import title_of
 from dml.report.report_data import ModelRow, ReportData
 from dml.report.templates import data_uri
@@ -56,6 +57,8 @@ def curves(report: ReportData) -> Charts:
     for metric, title in titles.items():
         if metric == "train/task_loss" and not any(metric in row["metrics"] for row in records):
             metric = "train/loss"  # all that release 1 recorded
+        if not any(metric in row["metrics"] for row in records):
+            continue
         axes = _new_axes(title, "step", y_in_percent=not metric.endswith("loss"))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         for member, (colour, style) in lines.items():
@@ -68,7 +71,12 @@ def curves(report: ReportData) -> Charts:
 
 
 def trade_off(models: Sequence[ModelRow], names: Sequence[str], metric: str, name: str) -> Charts:
-    """Returns a validation metric against parameters and latency, for models of one data set."""
+    """Returns a validation metric against parameters and latency, for models of one data set.
+
+    Without validation images there are no charts, since they would invite a choice on test data.
+    """
+    if not any(model.scores.validation for model in models):
+        return Charts({}, [])
     markers = [list(_MARKERS)[index % len(_MARKERS)] for index in range(len(models))]
     costs: dict[str, list[float | None]] = {
         "parameters": [model.parameters for model in models],
@@ -97,7 +105,7 @@ def accuracy_by_coverage(predictions: ClassPredictions, split: str) -> str:
     """Returns the accuracy on a split's images that are answered, as the threshold falls."""
     thresholds = np.unique(np.quantile(predictions.confidence, np.linspace(0, 0.95, 60)))
     points = [coverage(predictions, threshold) for threshold in thresholds]
-    title = f"{split.capitalize()} accuracy of the answers"
+    title = f"{SPLIT_TITLES[split].capitalize()} accuracy of the answers"
     axes = _new_axes(title, "images answered", y_in_percent=True)
     axes.plot([point.answered for point in points], [point.accuracy or 0 for point in points], ".-")
     axes.xaxis.set_major_formatter(PercentFormatter(1))

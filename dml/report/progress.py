@@ -1,6 +1,7 @@
 """Shows training's progress on stderr: a live table on a terminal, and plain lines elsewhere."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 from typing import Self
 
@@ -10,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from dml import tasks
-from dml.runs.events import Event, Progress, Started, Validated
+from dml.runs.events import Event, Progress, Rescheduled, Started, Validated
 from dml.runs.headline import ACCURACY
 from dml.runs.summary import Metrics
 
@@ -40,6 +41,8 @@ def duration_text(seconds: float) -> str:
 class ProgressDisplay:
     """A listener that shows a trainer's events. One can show several runs, one after the other."""
 
+    _started: Started  # that of the latest run
+
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._live: Live | None = None
@@ -61,6 +64,8 @@ class ProgressDisplay:
                     self._console.print(f"Expected time: {duration_text(event.seconds_left)}.")
                 self._progress = event
                 self._show(MAX_SECONDS_BETWEEN_LINES)
+            case Rescheduled():
+                self._started = replace(self._started, steps=event.steps)
             case Validated():
                 self._validation = event.validation
                 is_last = event.step == self._started.steps
@@ -73,6 +78,8 @@ class ProgressDisplay:
         self._started, self._progress = event, Progress(event.step, {}, None, None)
         self._validation, self._task = {}, tasks.named(event.task)
         self._printed_at = 0.0
+        if event.step >= event.steps:  # all that is left is to measure and save
+            return
         verb = f"Resuming from step {event.step}:" if event.step else "Training"
         self._console.print(f"{verb} {', '.join(event.names)} for {event.steps:,} steps.")
         if self._console.is_terminal:

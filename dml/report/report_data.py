@@ -22,7 +22,15 @@ from dml.runs.summary import Cost, Delivery, PipelineSummary, Scores, Summary, T
 logger = logging.getLogger(__name__)
 
 Role = Literal[
-    "model", "peer", "student", "trained alone", "ensemble", "teacher", "export", "delivered file"
+    "model",
+    "peer",
+    "student",
+    "frozen",
+    "trained alone",
+    "ensemble",
+    "teacher",
+    "export",
+    "delivered file",
 ]
 
 
@@ -55,7 +63,7 @@ class ModelRow:
 
     @property
     def is_peer(self) -> bool:
-        return self.role in ("model", "peer", "student")
+        return self.role in ("model", "peer", "student", "frozen")
 
 
 @dataclass
@@ -103,7 +111,7 @@ def gather(run: RunFolder, allow_code: bool) -> ReportData:
         report.predictions = stored_predictions.read(run, task.PREDICTIONS)
         _add_images(report)
     _add_evaluations(report)
-    if not summary.costs or (report.dataset and not report.predictions):
+    if not summary.costs or (report.dataset and summary.final_split and not report.predictions):
         _measure_peers(report, allow_code)
     _add_members(report)
     _add_teachers(report)
@@ -174,18 +182,15 @@ def add_delivery(
         role="delivered file",
         source=f"{peer or 'the teacher'} as int8",
         scores=delivery,
-        parameters=getattr(delivery, delivery.shipped).parameters,
+        parameters=delivery.shipped_parameters,
         size_bytes=delivery.size_bytes,
         timing=Timed(latency_ms=delivery.latency_ms, latency_range_ms=delivery.latency_range_ms),
         file=str(pipeline.root / delivery.file),
         made_from=peer or None,
     )
     home.models.append(row)
-    names = [
-        {split: of.names for split, of in each.items()} for each in (by_split, home.predictions)
-    ]
-    if names[0] == names[1]:  # else the images have changed in between
-        for split, own in home.predictions.items():
+    for split, own in home.predictions.items():
+        if split in by_split and by_split[split].names == own.names:  # else the images have changed
             by_member = {**own.by_member, **by_split[split].by_member}
             home.predictions[split] = SplitPredictions(own.names, by_member)
 
@@ -231,7 +236,15 @@ def _measure_peers(report: ReportData, allow_code: bool) -> None:
 def _add_members(report: ReportData) -> None:
     """Adds the peers, their twins and their ensemble. A twin has its peer's net and latency."""
     summary, run = report.summary, report.run
-    role: Role = "student" if summary.teachers else "peer" if len(summary.peers) > 1 else "model"
+    role: Role = (
+        "frozen"
+        if summary.is_teaching
+        else "student"
+        if summary.teachers
+        else "peer"
+        if len(summary.peers) > 1
+        else "model"
+    )
     rows: dict[str, ModelRow] = {}
     for peer, block in zip(summary.peers, run.config().peers, strict=True):
         for member in [peer, *peer.twins()]:

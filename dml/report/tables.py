@@ -11,6 +11,7 @@ from dml.config.quantities import size_text
 from dml.errors import format_list
 from dml.evaluation import figures
 from dml.report import headline
+from dml.report.cohort import SPLIT_TITLES
 from dml.report.numbers import finding, gain_text, percent, verdict
 from dml.report.progress import console
 from dml.runs.candidates import best_stage
@@ -39,7 +40,7 @@ def choice_sentences(summary: Summary) -> list[str]:
         f"which is {finding(twin)}."
         for alike, twin in zip(("steps", "time"), peer.twins(), strict=False)
     ] or ["Its gain over training alone was not measured, as the run had no --baseline."]
-    twins = [twin for each in summary.peers for twin in each.twins()]
+    twins = [twin for each in summary.peers for twin in each.twins() if twin.validation]
     twin = max(twins, key=lambda twin: twin.validation[key], default=None)
     if twin and twin.validation[key] > peer.validation[key]:
         sentences.append(
@@ -65,7 +66,7 @@ def device_sentences(file: dict[str, Any]) -> list[str]:
     if check := file.get("on_device"):
         lines.append(
             f"It ran there, and agreed with LiteRT on {check['agreement']:.0%} of "
-            f"{check['compared']:.0f} validation images."
+            f"{check['compared']:.0f} images."
         )
     if names := file.get("companions"):
         lines.append(f"Its sources for firmware are {format_list(names)}.")
@@ -243,11 +244,11 @@ def _accuracy_table(summary: Summary) -> Table:
     task = tasks.named(summary.task)
     keys = task.columns(bool(summary.imbalanced) or summary.selected_by == BALANCED)
     titles = {key: "balanced" if key == BALANCED else task.TITLES[key] for key in keys}
-    columns = (f"{split} {title}" for split in splits for title in titles.values())
+    columns = (f"{SPLIT_TITLES[split]} {title}" for split in splits for title in titles.values())
     table = new_table("peer", "parameters", *columns)
 
     def add_row(name: str, parameters: int, scores: Scores) -> None:
-        values = (scores.splits()[split].get(key) for split in splits for key in titles)
+        values = (scores.splits().get(split, {}).get(key) for split in splits for key in titles)
         cells = ("" if value is None else percent(value, 2) for value in values)
         table.add_row(name, f"{parameters:,}", *cells)
 

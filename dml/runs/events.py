@@ -47,8 +47,15 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Rescheduled:
+    """The run will end after `steps` steps in all, to keep to its time."""
+
+    steps: int
+
+
+@dataclass(frozen=True)
 class Validated:
-    """Each member has been measured on the validation images, after `step` steps."""
+    """Each member has been measured on the validation images, if any, after `step` steps."""
 
     step: int
     validation: dict[str, Metrics]
@@ -61,5 +68,5 @@ class Saved:
     step: int
 
 
-Event = Started | Progress | Validated | Saved
+Event = Started | Progress | Rescheduled | Validated | Saved
 Listener = Callable[[Event], None]

@@ -53,6 +53,7 @@ class RunFolder:
         self.history_file = root / "history.jsonl"
         self.index_file = root / "images.npz"
         self.predictions_file = root / "predictions.npz"
+        self.targets_file = root / "cohort.targets"  # written by a `teach` stage
         self.pipeline_file = root / "pipeline.yaml"  # written by `dml distil`
         self.report_file = root / "report.html"
         self.checkpoints = root / "checkpoints"

@@ -4,6 +4,7 @@ from typing import Literal
 
 from dml.runs.entry import Entry
 
+CROSS_VALIDATION = "cross_validation"  # in place of a split: each training image, held out in turn
 ACCURACY, BALANCED, MAP = "accuracy", "balanced_accuracy", "map"  # keys of metrics
 
 
@@ -14,7 +15,8 @@ class Headline(Entry):
 
     Attributes:
         metric: The key of what `score` is. On held-out identities, `accuracy` is rank-1.
-        split: The images that it is measured on: the test images, if there are any.
+        split: The images that it is measured on: the test images, if there are any. A figure
+            from cross-validation is that of the net before it was fine-tuned.
         score: The figure.
         interval: Its 95% interval, which allows for the groups.
         images: The number of images.
@@ -23,10 +25,11 @@ class Headline(Entry):
         chance: The best score that a constant answer gets.
         validation: The same figure on the validation images, if `score` is on the test images.
         disagrees: Whether those two differ by more than chance.
+        teachers: The cross-validated figure of its teachers, to whose interval its own reaches.
     """
 
     metric: str
-    split: Literal["validation", "test"]
+    split: Literal["validation", "cross_validation", "test"]
     score: float
     interval: tuple[float, float]
     images: int
@@ -35,6 +38,7 @@ class Headline(Entry):
     chance: float
     validation: float | None = None
     disagrees: bool = False
+    teachers: float | None = None
 
     def numbers(self) -> dict[str, float]:
         """Returns the figure and its interval as MLflow's metrics."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from dml.runs.entry import Entry
-from dml.runs.headline import ACCURACY, BALANCED, MAP, Headline
+from dml.runs.headline import ACCURACY, BALANCED, CROSS_VALIDATION, MAP, Headline
 from dml.runs.licences import Licence
 
 FORMAT = 1
@@ -19,6 +19,7 @@ class Scores(Entry):
 
     headline: Headline | None = None
     validation: Metrics = {}
+    cross_validation: Metrics = {}
     test: Metrics = {}
 
     @property
@@ -28,7 +29,7 @@ class Scores(Entry):
 
     def splits(self) -> dict[str, Metrics]:
         """Returns the metrics of the splits that were measured, by name."""
-        splits = {"validation": self.validation, "test": self.test}
+        splits = {name: getattr(self, name) for name in ("validation", CROSS_VALIDATION, "test")}
         return {name: metrics for name, metrics in splits.items() if metrics}
 
     @property
@@ -89,12 +90,21 @@ class Cost(Timed):
 
 
 class PeerSummary(MemberSummary):
+    """A peer. That of a `teach` stage is frozen, and has the last two attributes.
+
+    Attributes:
+        alone: Its scores with a head that was fitted to the labels only.
+        agreement: How often it gives the cohort's answer, on images that its head has not seen.
+    """
+
     net: str
     parameters: int
     baseline: TwinSummary | None = None
     baseline_time: SameTimeSummary | None = None
     pruning: PruningSummary | None = None
     licences: list[Licence] = []
+    alone: Scores | None = None
+    agreement: float | None = None
 
     def twins(self) -> list[TwinSummary]:
         """Returns its twin with the same steps, and then that with the same time, if any."""
@@ -106,12 +116,18 @@ class TeacherSummary(Timed, Scores):
 
     Attributes:
         test_images: The size of the sample that `test` is on, if that is not the whole split.
+        weight: How much it counts in a cohort of teachers, from 0 to 1.
+        images_seen: How many of the labelled and unlabelled images it had time for there.
+        alone: Its scores there from the labels only. Its own are from learning together.
     """
 
     name: str
     net: str
     parameters: int
     test_images: int | None = None
+    weight: float | None = None
+    images_seen: int | None = None
+    alone: Scores | None = None
 
     def sample_note(self) -> list[str]:
         """Returns a sentence that says so, if it was tested on a sample."""
@@ -160,6 +176,7 @@ class Summary(FolderSummary):
     peers: list[PeerSummary] = []
     teachers: list[TeacherSummary] = []
     ensemble: Scores | None = None
+    cohort: TeacherSummary | None = None  # the teachers of a `teach` stage together
     costs: dict[str, Cost] = {}
 
     @model_validator(mode="after")
@@ -177,12 +194,19 @@ class Summary(FolderSummary):
 
     @property
     def final_split(self) -> str:
-        """The split that results are given on: the test images, if there are any."""
-        return "test" if "test" in self.images else "validation"
+        """The split that results are given on, which is empty if no image was held out."""
+        if "test" not in self.images and any(peer.cross_validation for peer in self.peers):
+            return CROSS_VALIDATION
+        return next((name for name in ("test", "validation") if name in self.images), "")
+
+    @property
+    def is_teaching(self) -> bool:
+        """Whether it is a `teach` stage, in which only heads are fitted."""
+        return any(peer.alone for peer in self.peers)
 
     @property
     def best_peer(self) -> PeerSummary:
-        """The peer of a finished run that did best on validation data."""
+        """The peer of a finished run that did best on validation data, or else the first."""
         return max(self.peers, key=lambda peer: selection_key(peer.validation, self.selected_by))
 
 
@@ -262,10 +286,15 @@ class DeliveredModel(Scores):
 
 
 class Baseline(DeliveredModel):
-    """The net trained alone, with the delivered file's gain over it and that gain's interval."""
+    """The net trained alone, with the delivered file's gain over it and that gain's interval.
+
+    Attributes:
+        is_frozen: Whether only its head was fitted, since no fine-tune was made or can be measured.
+    """
 
     gain: float
     interval: tuple[float, float]
+    is_frozen: bool = False
 
 
 class Delivery(Scores):
@@ -280,12 +309,17 @@ class Delivery(Scores):
         known: The share of the test images that reach its threshold of familiarity.
         licences: As in its card.
         companions: The names of the further files that go with it.
-        shipped: Which of the three models the file was made from.
+        shipped: Which of the models the file was made from.
         model: That model as a MODEL, relative to the pipeline's folder.
         keras_file: The same with its `familiarity`, which earlier releases did not write.
         image_size: The height and width of the file's input.
         test_images: The number of images that `test` is measured on.
         learned_from: What the student had, and the baseline did not.
+        student: The fine-tuned student, unless there was no time for it.
+        baseline: What the gain is measured against, unless nothing can be measured.
+        frozen: The student's net with a closed-form head, before any fine-tuning.
+        cohort: Each of the teachers that `teacher` stands for, if it is a cohort.
+        parameters: Those of the model that shipped, which earlier releases did not say.
         selected_by: The validation metric that chose among them.
     """
 
@@ -301,19 +335,26 @@ class Delivery(Scores):
     companions: list[str] = []
     known: float | None = None
     licences: list[Licence] = []
-    shipped: Literal["student", "baseline", "teacher"]
+    shipped: Literal["student", "baseline", "frozen", "teacher"]
     model: str
     keras_file: str | None = None
     image_size: tuple[int, int]
     test_images: int
     learned_from: Literal["teacher", "peers", "nothing"]
-    student: DeliveredModel
-    baseline: Baseline
+    student: DeliveredModel | None
+    baseline: Baseline | None
     teacher: TeacherSummary | None
+    frozen: DeliveredModel | None = None
+    cohort: list[TeacherSummary] = []
+    parameters: int | None = None
     imbalanced: bool | None = None
     task: str = "classify"
     selected_by: str = ACCURACY
     warnings: list[str] = []
+
+    @property
+    def shipped_parameters(self) -> int:
+        return self.parameters or getattr(self, self.shipped).parameters
 
 
 class PipelineSummary(FolderSummary):
@@ -341,4 +382,6 @@ def loss_of(metrics: Metrics, metric: str) -> float:
 
 def selection_key(validation: Metrics, metric: str) -> tuple[float, float]:
     """Returns a key that ranks validation results from worst to best. The loss breaks a tie."""
+    if ACCURACY not in validation:  # there are no such images
+        return 0, 0
     return score_of(validation, metric), -loss_of(validation, metric)

@@ -1,6 +1,9 @@
 """How much more of the machine's memory this process can use, under whichever limit is nearest."""
 
 import contextlib
+import ctypes
+import gc
+import platform
 import resource
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +32,13 @@ _VERSIONS = (
 def available_bytes() -> int:
     """Returns the least of what the machine, its container and `ulimit` leave to this process."""
     return min(psutil.virtual_memory().available, *_left_by_cgroups(), *_left_by_ulimit(), 2**62)
+
+
+def release() -> None:
+    """Hands freed memory back to the system, which the allocator would keep for later steps."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _left_by_ulimit() -> Iterator[int]:

@@ -30,7 +30,7 @@ def of_data(dataset: Dataset) -> Task:
     """Returns the task that a data set poses."""
     if dataset.train.is_multilabel:
         return MultiLabel()
-    return Matching() if dataset.validation.unseen else Classification()
+    return Matching() if dataset.holds_out_identities else Classification()
 
 
 def on_split(task: Task, split: Split) -> Task:

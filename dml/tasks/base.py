@@ -131,6 +131,26 @@ class Task(Options):
         """Fits a classifier to a frozen net's embeddings [n, d] of the training images."""
 
     @abstractmethod
+    def soft_labels(self, scores: np.ndarray) -> np.ndarray:
+        """Returns the probabilities to teach, from a regression's scores [n, classes] of labels."""
+
+    def row_weights(self, labels: np.ndarray) -> np.ndarray:
+        """Returns how much each row of soft labels [n, classes] counts in a fit. The mean is 1."""
+        return np.ones(len(labels))
+
+    @abstractmethod
+    def fit_scaling(
+        self, scores: np.ndarray, labels: np.ndarray, balanced: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each class's slope and offset from a regression's scores to calibrated logits.
+
+        Args:
+            scores: Those of held-out images, [n, classes]. n may be 0.
+            labels: Whether each of them has each class.
+            balanced: Whether all classes count equally.
+        """
+
+    @abstractmethod
     def label_model(self, features: np.ndarray, split: Split) -> LabelModel:
         """Fits the model that checks a split's labels, from its images' features [n, d]."""
 
@@ -201,6 +221,10 @@ class Task(Options):
     @abstractmethod
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         """Returns a mask [b, classes] of the classes that the model gives to each image."""
+
+    def agreement(self, probabilities: np.ndarray, others: np.ndarray) -> float:
+        """Returns the share of some images to which two models give the very same answer."""
+        return float((self.decisions(probabilities) == self.decisions(others)).all(axis=1).mean())
 
     @abstractmethod
     def answer(

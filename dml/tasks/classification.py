@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from dml.config.options import Options
 from dml.data import Dataset, Split
@@ -20,6 +20,7 @@ from dml.tasks.base import Head, LabelModel, Task
 from dml.tasks.discriminant import DiscriminantHead
 from dml.tasks.label_noise import NoisyClassModel
 
+SHARPNESS = 8  # the logit of a typical soft label's best class, above the mean of its classes
 UNKNOWN = "unknown"  # the label of an image whose best class is below the threshold
 
 
@@ -73,6 +74,24 @@ class Classification(Task):
 
     def fit_head(self, embeddings: np.ndarray, split: Split, balanced: bool) -> Head:
         return DiscriminantHead(embeddings, split.labels, balanced)
+
+    def soft_labels(self, scores: np.ndarray) -> np.ndarray:
+        centred = scores - scores.mean(axis=1, keepdims=True)
+        return softmax(SHARPNESS * centred / (np.median(centred.max(axis=1)) + 1e-9), axis=1)
+
+    def row_weights(self, labels: np.ndarray) -> np.ndarray:
+        """Classes count equally. Else the large ones grow in each round of self-training."""
+        weights = labels @ (1 / np.maximum(labels.sum(axis=0), 1))
+        return weights / weights.mean()
+
+    def fit_scaling(
+        self, scores: np.ndarray, labels: np.ndarray, balanced: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        slope, classes = float(SHARPNESS), labels.shape[1]
+        if len(scores):
+            slope /= np.median(scores.max(axis=1) - scores.mean(axis=1)) + 1e-9
+            slope /= calibration.fit_temperature(slope * scores, labels.argmax(axis=1), balanced)
+        return np.full(classes, slope), np.zeros(classes)
 
     def label_model(self, features: np.ndarray, split: Split) -> LabelModel:
         return NoisyClassModel(features, split.labels)

@@ -42,7 +42,7 @@ class StoredArray:
         """Returns the number of records that are still to be computed."""
         return sum(len(self._rows(start)) for start in self._starts if not self._is_done(start))
 
-    def completed(self, compute: Compute, activity: str = "") -> np.ndarray:
+    def completed(self, compute: Compute, activity: str = "", threads: int = 2) -> np.ndarray:
         """Computes the missing records, on several threads, and returns all as a mapped array.
 
         Its progress is shown under the name `activity`, if there is one.
@@ -51,7 +51,7 @@ class StoredArray:
             # First pass over the chunks that another worker is busy with, and then wait for them.
             for wait in (False, True):
                 fill = partial(self._fill, compute=compute, wait=wait)
-                with closing(data.prefetched(fill, self._starts)) as done:
+                with closing(data.prefetched(fill, self._starts, threads)) as done:
                     for count in done:
                         if activity and not wait:
                             logs.count_progress(logger, activity, count, self._length)

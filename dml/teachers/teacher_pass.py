@@ -12,7 +12,6 @@ from pydantic import TypeAdapter
 from dml import data, tasks
 from dml.data import Dataset, Split, Views
 from dml.data.cache.folder import atomic_write
-from dml.data.subset import Subset
 from dml.errors import InputError
 from dml.inference import latency
 from dml.losses import Outputs
@@ -20,13 +19,15 @@ from dml.system import logs
 from dml.tasks.base import Head
 from dml.teachers import store
 from dml.teachers.classes import ClassColumns, check_classes
+from dml.teachers.features import Features
 from dml.teachers.sources.base import Description, OpenTeacher, TeacherSource
 from dml.teachers.stored import SplitOutputs, StoredTeacher
 
 logger = logging.getLogger(__name__)
 
 IMAGES_AT_ONCE = 16
-TIMED_BATCHES = 4
+TIMED_IMAGES = 8  # for each thread
+SECONDS_TO_TIME = 0.2  # for its latency
 
 
 class TeacherPass:
@@ -76,19 +77,23 @@ class TeacherPass:
     def images_left(self) -> int:
         """Returns the number of views of images that the teacher has still to run on."""
         return sum(
-            self._array(split, view).missing()
+            missing
             for split, views in self._views.items()
             for view in range(views.count)
-            if view or self._of_whole_source(split) is None
+            if (missing := self._array(split, view).missing())
+            if view or not self.features(split).is_known.all()
         )
 
     def seconds_per_image(self) -> float:
         """Times the teacher on a few training images, as the pass will run it."""
         split = self._dataset.train
-        rows = np.arange(IMAGES_AT_ONCE * TIMED_BATCHES).reshape(TIMED_BATCHES, -1) % len(split)
+        threads = self._model.threads
+        rows = np.arange(TIMED_IMAGES * threads).reshape(threads, -1) % len(split)
         self._outputs(split, rows[0], 0)  # the first call of a size is slow
         began = time.perf_counter()
-        batches = data.prefetched(lambda i: self._outputs(split, rows[i], 0), range(TIMED_BATCHES))
+        batches = data.prefetched(
+            lambda i: self._outputs(split, rows[i], 0), range(threads), threads
+        )
         with closing(batches):
             list(batches)
         return (time.perf_counter() - began) / rows.size
@@ -121,6 +126,16 @@ class TeacherPass:
         """Returns those of a split's whole images, float16 [n, d], and computes any missing."""
         return self._completed(split, 0)["embedding"]
 
+    def features(self, images: Split) -> Features:
+        """Returns the embeddings of any images, as far as the cache has them for a backbone."""
+        preprocessing = self.description.preprocessing
+        key = [self._key, preprocessing.data_keys()] if self.source.is_pretrained else None
+        return Features(key, images.prepared_as(preprocessing, cached=False))
+
+    def opened(self) -> OpenTeacher:
+        """Returns the teacher, ready to run."""
+        return self._model
+
     @functools.cached_property
     def head(self) -> Head:
         """The classifier that is fitted to the embeddings of the whole training images."""
@@ -133,27 +148,18 @@ class TeacherPass:
     def _completed(self, split: Split, view: int) -> np.ndarray:
         """Returns the records of one view of a split, and computes any missing."""
         array = self._array(split, view)
-        if not view and array.missing() and (known := self._of_whole_source(split)) is not None:
-            return array.completed(lambda indices: known[split.images.rows[indices]])
+        if not view and array.missing() and (known := self.features(split)).is_known.all():
+            return array.completed(lambda indices: store.to_records(known.values[indices], None))
 
         def compute(indices: np.ndarray) -> np.ndarray:
             batches = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
             return np.concatenate([self._records(split, batch, view) for batch in batches])
 
-        if array.missing():
-            self._model  # noqa: B018  opens it here, and not on several threads at once
+        threads = self._model.threads if array.missing() else 1  # which opens it, on this thread
         names = {split: name for name, split in reversed(self._dataset.splits().items())}
         images = f"the {names.get(split, 'unlabelled')} images"
         which = f"view {view + 1} of {images}" if self._views[split].count > 1 else images
-        return array.completed(compute, f"Running {self.source.name} on {which}")
-
-    def _of_whole_source(self, split: Split) -> np.ndarray | None:
-        """Returns the records of all images of a split's reader, if grouping has made them."""
-        reader = split.images.reader
-        whole = Split(Subset.whole(reader, np.full(len(reader), "")), [""], split.preprocessing)
-        views = Views(whole, self.description.preprocessing, 1, 1, 0)
-        array = store.StoredArray([self._key, views.key(0)], len(whole))
-        return None if array.missing() else array.completed(np.asarray)
+        return array.completed(compute, f"Running {self.source.name} on {which}", threads)
 
     def _records(self, split: Split, indices: np.ndarray, view: int) -> np.ndarray:
         outputs = self._outputs(split, indices, view)
@@ -186,7 +192,7 @@ class TeacherPass:
             model = self._model
             if not model.rows_of:
                 image = np.zeros((1, *model.preprocessing.shape), np.float32)
-                timing = latency.measure(lambda: self._model.forward(image))
+                timing = latency.measure(lambda: self._model.forward(image), SECONDS_TO_TIME)
                 model = replace(model, **timing._asdict())
             with atomic_write(file) as content:
                 content.write(as_json.dump_json(model))

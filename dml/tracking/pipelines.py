@@ -35,14 +35,14 @@ class PipelineSync:
             status = summary.status if record.status == "running" else record.status
             if self._sent_statuses.get(record.folder) == status:
                 continue
-            if record.kind not in ("train", "distil", "prune"):
+            if record.kind not in ("teach", "train", "distil", "prune"):
                 self._send_stage(record, status)
             elif not self._adopt(self._pipeline.stage(record.folder), status):
                 continue
             self._sent_statuses[record.folder] = status
         if summary.repeats:
             self._send_repeats(summary.repeats)
-        if summary.status == "finished":
+        if summary.status == "finished" or (summary.status == "interrupted" and summary.result):
             self._name_what_to_ship(summary)
         if summary.status != "running":
             pictures.mirror(self.parent, [self._pipeline.report_file, self._pipeline.pipeline_file])

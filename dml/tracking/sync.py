@@ -80,6 +80,8 @@ class MlflowSync:
         config = run.config().model_dump(mode="json")
         # These may change on resuming, and a param may not.
         config["tensorboard"] = config["deterministic"] = None
+        if summary.request and "time" in summary.request:  # its steps may yet be revised
+            config |= {"steps": None, "time": summary.request["time"]}
         if not config["teachers"]:
             config["distill"] = None
         self._describe_parent(summary, config)
@@ -161,6 +163,7 @@ class MlflowSync:
             child.set_tag(SENT_TAG, ending)
         if summary.status == "finished":
             self._log_comparison(summary, ended)
+            self._log_teaching_peers(summary, ended)
         if summary.error or "dml.error" in self.parent.tags:
             self.parent.set_tag("dml.error", summary.error or "")
         present = pictures.mirror(self.parent, [run.config_file, run.report_file])
@@ -175,6 +178,8 @@ class MlflowSync:
         child = self._children[member.name]
         step = member.steps if isinstance(member, SameTimeSummary) else summary.steps
         metrics = _final_metrics(member) | {"best_step": member.best_step}
+        if isinstance(member, PeerSummary) and member.alone:
+            metrics |= _final_metrics(member.alone, "alone/")
         metrics |= member.headline.numbers() if member.headline else {}
         metrics |= {f"test/{name}": value for name, value in _gain_metrics(member).items()}
         if isinstance(member, PeerSummary) and member.pruning:
@@ -191,6 +196,21 @@ class MlflowSync:
         template_net = self._run.model_file(f"{member.name}.template")
         pictures.mirror(child, [template_net, self._run.alignment_sheet(member.name)])
 
+    def _log_teaching_peers(self, summary: Summary, ended: float | None) -> None:
+        """Gives each teacher of a `teach` stage a child run, with both of its figures."""
+        for teacher in [*summary.teachers, summary.cohort] if summary.cohort else []:
+            metrics = _final_metrics(teacher) | _final_metrics(teacher.alone or Scores(), "alone/")
+            if teacher is summary.cohort:
+                self.parent.log_results({f"cohort/{k}": v for k, v in metrics.items()}, 0, ended)
+                continue
+            child = self.parent.child(teacher.name)
+            child.log_params(
+                {"role": "teacher", "net": teacher.net, "parameters": teacher.parameters}
+            )
+            counts = {"weight": teacher.weight or 0, "images_seen": teacher.images_seen or 0}
+            child.log_results(metrics | counts, 0, ended)
+            child.set_status(summary.status, ended)
+
     def _log_evaluations(self) -> None:
         folder = self._run.evaluations
         self.parent.mirror((folder / name for name in folder.children()), folder.name)
@@ -206,8 +226,9 @@ class MlflowSync:
         rows: list[dict[str, Any]] = []
         models: list[TeacherSummary | MemberSummary] = [*summary.teachers, *summary.members]
         for model in models:
-            scores = model.splits()[split]
-            row = {f"{split}_{model.metric}": scores[model.metric]} | _gain_metrics(model)
+            scores = model.splits().get(split, {})
+            row = {f"{split}_{model.metric}": scores[model.metric]} if scores else {}
+            row |= _gain_metrics(model)
             row |= {f"{split}_{name}": value for name, value in scores.items()}
             metrics |= {f"{model.name}/{column}": value for column, value in row.items()}
             rows.append({"name": model.name} | row)
@@ -231,8 +252,8 @@ class MlflowSync:
 def _final_metrics(scores: Scores, prefix: str = "") -> dict[str, float]:
     """Returns a saved model's metrics. `val/` names the curve, so its best point is `best_val/`."""
     return {
-        f"{prefix}{label}/{name}": value
-        for label, metrics in (("best_val", scores.validation), ("test", scores.test))
+        f"{prefix}{'best_val' if split == 'validation' else split}/{name}": value
+        for split, metrics in scores.splits().items()
         for name, value in metrics.items()
     }
 

@@ -5,6 +5,7 @@ It knows neither Ray nor MLflow: it is given a plan, towers, a run folder and a 
 
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -18,7 +19,7 @@ from dml.config import TensorBoard
 from dml.errors import DataChanged, TrainingError, format_list
 from dml.plan import Plan, StepSchedule
 from dml.plan.time_budget import fitted_schedule
-from dml.runs.events import Listener, Saved, Started, Validated
+from dml.runs.events import Listener, Rescheduled, Saved, Started, Validated
 from dml.runs.folder import RunFolder
 from dml.runs.summary import Results
 from dml.system import logs
@@ -32,6 +33,7 @@ from dml.training.record import checkpoints
 from dml.training.record.recorder import Recorder
 from dml.training.record.tensorboard import TensorBoardWriter
 from dml.training.record.timer import RunTimer
+from dml.training.step.pacer import Pacer
 from dml.training.step.timed_step import TimedStep
 from dml.training.step.train_step import Reports, StartedStep, StepReport, TrainStep
 from dml.training.step.trial import time_steps
@@ -72,7 +74,12 @@ class Trainer:
         stored = prepare_teachers(plan, allow_code)
         sources = [teacher.targets for teacher in stored.values()]
         self._batches = data.Batches(
-            plan.dataset, plan.batch_size, plan.recipe.seed, plan.sampler, sources
+            plan.dataset,
+            plan.batch_size,
+            plan.recipe.seed,
+            plan.sampler,
+            sources,
+            plan.recipe.unlabelled_ratio,
         )
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope(), collector_paused():
@@ -89,6 +96,7 @@ class Trainer:
         kind_of_step = TimedStep if plan.same_time_twins else TrainStep
         self._step = kind_of_step(cohort, towers, plan.schedule, self._micro_batches, histograms)
         self._rows = towers.rows(plan.batch_size, self._micro_batches)
+        self._pacer: Pacer | None = None
         if plan.deadline:
             self._fit_schedule(progress.get("schedule"))
         self._board = TensorBoardWriter(board if towers.is_chief else TensorBoard(), run)
@@ -123,7 +131,7 @@ class Trainer:
                 metric=self.plan.selected_by,
             )
         )
-        steps = range(self.done, schedule.steps)
+        steps = range(self.done, sys.maxsize if self._pacer else schedule.steps)
         loaders = self._towers.loaders(self.plan.images_in_a_batch, self.plan.dataset.shape)
         batches = fed(self._read_or_error, self._place, steps, loaders)
         try:
@@ -135,7 +143,7 @@ class Trainer:
                 upcoming = next(batches, None)
                 self._stop_if_changed(isinstance(upcoming, DataChanged))
                 began = time.perf_counter()
-                while isinstance(batch := upcoming, list):
+                while self.done < schedule.steps and isinstance(batch := upcoming, list):
                     upcoming = next(batches, None)
                     waited = time.perf_counter() - began
                     has_changed = isinstance(upcoming, DataChanged)
@@ -148,6 +156,7 @@ class Trainer:
                         self._check_losses(reports)
                         self._recorder.add(self.done, reports)
                     self._board.after(self.done, self.cohort.members, self._step.gradients)
+                    schedule = self._keep_pace(reports)
                     if schedule.validates(self.done):
                         self._validate()
                     if schedule.saves(self.done) or stop:
@@ -220,9 +229,23 @@ class Trainer:
             schedule = fitted_schedule(self.plan, timings)
             if timings.left < schedule.steps * timings.step:
                 logger.warning("The time was too short to start in, so the run takes longer.")
+            if self.plan.pace:
+                self._pacer = Pacer(self.plan, timings, self._towers)
+        self._follow(schedule)
+
+    def _follow(self, schedule: StepSchedule) -> None:
         self.plan, self._step.schedule = replace(self.plan, schedule=schedule), schedule
         for member in self.cohort.members:
             member.objective.epochs.assign(schedule.epochs)
+
+    def _keep_pace(self, reports: list[Reports]) -> StepSchedule:
+        """Returns the schedule, with the number of steps that now fits the time."""
+        schedule = self.plan.schedule
+        if self._pacer and (steps := self._pacer.revised(schedule, self.done, reports)):
+            self._follow(schedule := replace(schedule, steps=steps))
+            self.timer.plan, self._recorder.schedule = self.plan, schedule
+            self._emit(Rescheduled(steps))
+        return schedule
 
     def _check_losses(self, steps: list[Reports]) -> None:
         """Stops at the first of the latest steps in which a loss is not finite."""
@@ -232,26 +255,32 @@ class Trainer:
             self._check_finite("loss", totals, step)
 
     def _validate(self) -> None:
-        """Measures the members' averaged weights, and keeps those that are their best so far."""
+        """Measures the members' averaged weights, and keeps those that are their best so far.
+
+        Without validation images, the latest count as the best.
+        """
         began = time.perf_counter()
-        self._require_unchanged(self.plan.dataset.validation)
+        self._require_unchanged(validation := self.plan.dataset.validation)
         self._step.sync_batch_norm()
         members = self.cohort.members
         plan, is_last = self.plan, self.done >= self.plan.schedule.steps
         with ExitStack() as stack:
             for member in members:
                 stack.enter_context(member.averaged())
-            predictions = self._evaluator(plan.dataset.validation)
-            scores = {member.name: predictions[member.name].metrics() for member in members}
+            predictions = self._evaluator(validation) if validation else {}
+            scores = {name: each.metrics() for name, each in predictions.items()}
             losses = {name: metrics["loss"] for name, metrics in scores.items()}
             self._check_finite("validation loss", losses, self.done)
             for member in members:
-                metrics, kept = scores[member.name], self._best_scores.get(member.name)
-                own = predictions[member.name]
-                if replaces_kept(plan.recipe.select, own, kept, plan.selected_by, is_last):
+                metrics, kept = scores.get(member.name, {}), self._best_scores.get(member.name)
+                own = predictions.get(member.name)
+                if not own or replaces_kept(
+                    plan.recipe.select, own, kept, plan.selected_by, is_last
+                ):
                     self._best_scores[member.name] = metrics | {"step": self.done}
                     member.best = member.read_weights()
-                self._recorder.add_point(self.done, member.name, metrics, "val/")
+                if metrics:
+                    self._recorder.add_point(self.done, member.name, metrics, "val/")
         self._validated_step = self.done
         self.timer.add_validation(time.perf_counter() - began)
         self._emit(Validated(self.done, scores))

@@ -8,7 +8,7 @@ import dml
 from dml.models.card import HeadSpec
 from dml.models.network import build_network
 from dml.nets import find
-from dml.nets.hub import files, transformer
+from dml.nets.hub import files, int8_transformer, transformer
 from dml.system.backend import keras, tf
 from tests import fake_hub
 from tests.data import pictures
@@ -57,6 +57,16 @@ def test_a_transformer_computes_the_papers_forward_pass(kind):
     network = build_network(fake_hub.transformer(kind), (12, 12, 3), 2, HeadSpec())
     expected = [reference_embedding(kind, image) for image in images]
     np.testing.assert_allclose(network(images)["embedding"], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit"])
+def test_a_transformer_in_int8_is_close_to_it_whatever_its_batch(kind):
+    images = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
+    embed, _ = int8_transformer.embedder(fake_hub.transformer(kind), (12, 12))
+    expected = np.array([reference_embedding(kind, image) for image in images])
+    errors = np.linalg.norm(embed(images) - expected, axis=1)
+    assert (errors < 0.2 * np.linalg.norm(expected - expected.mean(axis=0), axis=1)).all()
+    np.testing.assert_array_equal(embed(images[1:2]), embed(images)[1:2])
 
 
 @pytest.mark.slow

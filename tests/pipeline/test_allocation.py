@@ -10,127 +10,155 @@ from hypothesis import strategies as st
 from dml.config import Config
 from dml.distiller.allocation import Constraints, Costs, ImageCounts, allocate
 from dml.errors import InputError
+from dml.pipeline.budget import Budget
 
 MANY = settings(max_examples=200)
+STUDENT_SIDES = (64, 96, 128, 160, 192, 224)
 
 
 def by_area(seconds, sides):
     return {side: seconds * (side / sides[0]) ** 2 for side in sides}
 
 
+# About those of mobilenetv3_minimal, DINOv2-small and MobileNetV3-large on two cores.
+TWO_CORES = Costs(
+    spent=14,
+    teaching=5,
+    stage=11,
+    delivery=20,
+    training=by_area(4e-4, STUDENT_SIDES),
+    frozen=by_area(2e-4, STUDENT_SIDES),
+    backbones=[by_area(0.017, (140, 182, 224)), by_area(0.004, (160, 224))],
+)
+
+
+def within(seconds, usual_side=160):
+    return Constraints(seconds, 1, usual_side, 30_000)
+
+
 @st.composite
 def problems(draw):
-    """Costs, limits and data, with a budget from the least that is accepted to hours more."""
-    teacher_sides = draw(st.sampled_from([(140, 182, 224), (140,), ()]))
-    sides = draw(st.sampled_from([(32, 48, 64, 96, 128, 160, 192, 224), (96, 128), (28,)]))
+    """Costs, limits and data, with a budget from 90 seconds to hours."""
+    sides = draw(st.sampled_from([(32, 48, *STUDENT_SIDES), (96, 128), (28,)]))
+    training = 10 ** draw(st.floats(-5, -2))
+    backbones = draw(st.lists(st.floats(-3.5, -0.5), max_size=3))
     costs = Costs(
-        spent=draw(st.floats(0, 60)),
-        stage=draw(st.floats(0, 40)),
-        delivery=draw(st.floats(0, 90)),
-        training=by_area(10 ** draw(st.floats(-5, -2)), sides),
-        teacher=by_area(10 ** draw(st.floats(-3.5, -0.5)), teacher_sides),
+        *(draw(st.floats(0, most)) for most in (60, 20, 40, 90)),
+        training=by_area(training, sides),
+        frozen=by_area(training / 2, sides),
+        backbones=[by_area(10**exponent, (140, 182, 224)) for exponent in backbones],
     )
-    train, validation, test = (round(10 ** draw(st.floats(1, 4.3))) for _ in range(3))
-    grouped = draw(st.sampled_from([0, train + validation, train + validation + test]))
+    train = round(10 ** draw(st.floats(0.5, 4.3)))
+    validation, test = (draw(st.sampled_from([0, train // 10, 1000])) for _ in range(2))
     unlabelled = draw(st.sampled_from([0, 200, 1870, 50_000]))
-    is_test_grouped, has_views = grouped > train + validation, draw(st.booleans())
-    data = ImageCounts(train, validation, test, unlabelled, grouped, is_test_grouped, has_views)
+    grouped = draw(st.sampled_from([0, train + validation + test]))
     limits = Constraints(
-        None, 1 if teacher_sides else 2, 96, draw(st.sampled_from([30, 150])) * 1000
+        90 + 10 ** draw(st.floats(-2, 4.3)),
+        1 if backbones else 2,
+        draw(st.sampled_from([64, 96, 160])),
+        draw(st.sampled_from([30, 150])) * 1000,
     )
-    seconds = least_seconds(costs, limits, data) + 10 ** draw(st.floats(-2, 4.3))
-    return costs, replace(limits, seconds=seconds), data
+    return costs, limits, ImageCounts(train, validation, test, unlabelled, grouped)
 
 
-def least_seconds(costs, limits, data):
-    """The time for the smallest pass that the docs promise, and ten seconds in each stage."""
-    test = data.test if data.is_test_grouped else min(data.test, 1000)
-    images = data.train + data.validation + test + min(data.unlabelled, 500)
-    fixed = costs.spent + (1 + limits.copies) * costs.stage + costs.delivery
-    return fixed + images * costs.teacher.get(140, 0) + 20
-
-
-def assert_no_less(more, less, limits, data):
-    """Only students that see enough images give up some, for larger ones or a richer teacher."""
-    enough = max(limits.enough_images, 15 * data.train)
-    assert more.student_images >= min(less.student_images, enough) * (1 - 1e-9)
-    if more.teacher:
-        assert more.teacher.unlabelled >= less.teacher.unlabelled
-        assert more.teacher.test >= less.teacher.test
-    if (more.side, more.teacher) == (less.side, less.teacher):
-        assert more.student_images >= less.student_images * (1 - 1e-9)
+def assert_no_less(more, less, limits):
+    """A student gives up steps only for the usual image size, or once it has enough of them."""
+    assert more.unlabelled >= less.unlabelled and more.test >= less.test
+    if more.side <= less.side or more.side > limits.usual_side:
+        assert more.student_images >= min(less.student_images, limits.enough_images) * (1 - 1e-9)
 
 
 @MANY
 @given(problems(), st.floats(-2, 3.5))
-def test_more_time_never_gives_fewer_steps_or_teacher_images(problem, exponent):
+def test_more_time_never_gives_fewer_steps_or_images(problem, exponent):
     costs, limits, data = problem
     longer = replace(limits, seconds=limits.seconds + 10**exponent)
-    assert_no_less(allocate(costs, longer, data), allocate(*problem), limits, data)
+    assert_no_less(allocate(costs, longer, data), allocate(*problem), limits)
 
 
 @MANY
 @given(problems(), st.floats(0.1, 1))
 def test_a_slower_machine_never_gets_more(problem, factor):
     costs, limits, data = problem
+
+    def scaled(by_side):
+        return {side: factor * seconds for side, seconds in by_side.items()}
+
     faster = Costs(
-        *(factor * seconds for seconds in (costs.spent, costs.stage, costs.delivery)),
-        *({k: factor * v for k, v in each.items()} for each in (costs.training, costs.teacher)),
+        *(factor * each for each in (costs.spent, costs.teaching, costs.stage, costs.delivery)),
+        scaled(costs.training),
+        scaled(costs.frozen),
+        list(map(scaled, costs.backbones)),
     )
-    assert_no_less(allocate(faster, limits, data), allocate(*problem), limits, data)
+    assert_no_less(allocate(faster, limits, data), allocate(*problem), limits)
 
 
 @MANY
 @given(problems())
-def test_the_parts_add_up_to_the_budget_and_no_stage_is_starved(problem):
+def test_the_parts_add_up_to_the_budget_and_the_baseline_never_starves_the_student(problem):
     costs, limits, data = problem
     plan = allocate(*problem)
-    stages = plan.baseline_seconds + plan.student_seconds
-    total = costs.spent + plan.grouping_seconds + stages + costs.delivery
-    assert total == pytest.approx(limits.seconds, abs=1)
-
-    baseline = plan.baseline_seconds - costs.stage
-    students = plan.student_seconds - limits.copies * costs.stage - plan.teacher_seconds
-    assert 9.5 <= baseline <= students + 1 and students >= 9.5  # whole seconds are stored
-    images_seconds = limits.copies * plan.student_images * costs.training[plan.side]
-    assert images_seconds == pytest.approx(students, abs=0.51)
-    if work := plan.teacher:
-        images = work.views * (data.train + work.unlabelled) + data.validation + work.test
-        set_aside = plan.grouping_seconds + plan.teacher_seconds
-        assert images == pytest.approx(set_aside / costs.teacher[work.side], abs=1.001)
-        assert min(data.unlabelled, 500) <= work.unlabelled <= data.unlabelled
+    teachers = plan.grouping_seconds + plan.teaching_seconds + plan.second_round_seconds
+    total = costs.spent + teachers + plan.baseline_seconds + plan.student_seconds + costs.delivery
+    students = plan.student_seconds - limits.copies * costs.stage
+    assert students == pytest.approx(5) or total == pytest.approx(limits.seconds)
+    assert students == pytest.approx(
+        limits.copies * plan.student_images * costs.training[plan.side]
+    )
+    assert min(data.unlabelled, 500) <= plan.unlabelled <= data.unlabelled
+    if plan.baseline_seconds:
+        alone = plan.baseline_seconds - costs.stage
+        assert plan.student_images >= limits.enough_images and alone < students / 2
+        assert alone / costs.training[plan.side] >= 100 * min(64, data.train) * (1 - 1e-9)
 
 
-@given(problems(), st.floats(0.01, 0.999))
-def test_too_little_time_is_refused_with_the_least_that_would_do(problem, part):
-    costs, limits, data = problem
-    least = least_seconds(*problem)
-    with pytest.raises(InputError, match="too short") as refusal:
-        allocate(costs, replace(limits, seconds=part * least), data)
-    advised = Config.parse({"time": re.search(r"--time (.+)\.$", str(refusal.value))[1]}).time
-    assert least < advised <= 1.15 * least + 60
-    assert allocate(costs, replace(limits, seconds=advised), data).seconds == advised
+@given(st.floats(1, 89), st.integers(10, 50_000))
+def test_only_a_time_under_90_seconds_is_refused_and_with_one_that_would_do(seconds, train):
+    data = ImageCounts(train, 0, 0)
+    try:
+        allocate(TWO_CORES, within(seconds), data)
+    except InputError as refusal:
+        advised = Config.parse({"time": re.search(r"--time (.+)\.$", str(refusal))[1]}).time
+        assert seconds < advised <= 110
+        assert allocate(TWO_CORES, within(advised), data).seconds == advised
+    else:
+        assert seconds >= 14 + 5 + 11 + 20 + 5
 
 
-def test_the_default_time_is_ten_minutes_or_what_leaves_the_teacher_its_share():
-    costs, limits = Costs(30, 20, 50, {96: 0.002}, {140: 0.05}), Constraints(None, 1, 96, 30_000)
-    budgets = [allocate(costs, limits, ImageCounts(n, 100, 900)).seconds for n in (500, 11_000)]
-    assert budgets == [600, 35 * 60]  # 600 s of 2,000, and 90 s of fixed costs
+def test_the_default_time_is_ten_minutes_unless_the_images_need_more():
+    budgets = [allocate(TWO_CORES, within(None), ImageCounts(n, 0, 0)) for n in (500, 500_000)]
+    assert budgets[0].seconds == 600 < budgets[1].seconds
+    assert budgets[0].side >= budgets[1].side == 160
 
 
-def test_the_teacher_gets_more_pixels_and_then_views_as_there_is_more_time():
-    costs = Costs(0, 0, 0, {96: 1e-4}, by_area(1, (140, 182, 224)))
-    data = ImageCounts(21, 3, 6, grouped=30, is_test_grouped=True, has_views=True)
-    plans = [allocate(costs, Constraints(t, 1, 96, 30_000), data) for t in (100, 340, 7000)]
-    assert [(plan.teacher.side, plan.teacher.views) for plan in plans] == [
-        (140, 1),
-        (182, 1),
-        (224, 4),
-    ]
-    assert [plan.grouping_seconds for plan in plans[:2]] == pytest.approx([30, 30 * 1.3**2])
+def test_a_short_time_keeps_the_usual_image_size_and_leaves_out_the_baseline():
+    short, long = (
+        allocate(TWO_CORES, within(seconds), ImageCounts(500, 0, 1000, 1870))
+        for seconds in (90, 1800)
+    )
+    assert (short.side, short.baseline_seconds, short.second_round_seconds) == (160, 0, 0)
+    assert long.side == 224 and long.baseline_seconds and long.second_round_seconds
+    assert [work.side for work in short.backbones] == [140, 160]
+    assert [work.side for work in long.backbones] == [224, 224]
 
 
-def test_the_students_get_the_largest_images_of_which_they_can_see_enough():
-    costs, data = Costs(0, 0, 0, by_area(0.001, (64, 96, 128, 224)), {}), ImageCounts(100, 10, 10)
-    sides = [allocate(costs, Constraints(t, 1, 96, 30_000), data).side for t in (20, 239, 241, 800)]
-    assert sides == [96, 96, 128, 224]  # two stages of 30,000 images take 240 s at 128 pixels
+def test_tens_of_thousands_of_unlabelled_images_take_part():
+    plan = allocate(TWO_CORES, within(600, 96), ImageCounts(4000, 0, 10_000, 50_000))
+    assert (plan.unlabelled, plan.side) == (50_000, 96)
+
+
+def test_only_the_fast_backbone_groups_many_photos():
+    plan = allocate(TWO_CORES, within(300), ImageCounts(4000, 0, 1000, grouped=5000))
+    assert [work.groups for work in plan.backbones] == [False, True]
+    assert plan.grouping_seconds == pytest.approx(5000 * 0.004)
+
+
+@pytest.mark.parametrize(("now", "expected"), [(0, 100), (50, 150), (330, 380), (600, 596)])
+def test_the_stages_share_lost_time_and_the_last_one_gets_what_was_won(monkeypatch, now, expected):
+    monkeypatch.setattr("dml.system.clock.now", lambda: now)
+    budget = Budget(deadline=600, delivery=20, stage=10, image_seconds=0.002)
+    deadline, pace = budget.pace([100, 400])
+    assert deadline == pytest.approx(expected) and pace.stops_when_flat
+    deadline, pace = budget.pace([400])
+    assert (deadline, pace.reserve, pace.stops_when_flat) == (600, 20, False)
+    assert budget.has_time_to_train() == (now < 570)

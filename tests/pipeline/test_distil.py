@@ -14,8 +14,7 @@ from scipy.stats import binomtest
 
 import dml
 from dml import distiller, pipeline
-from dml.config import Teacher
-from dml.distiller import Request, costs, students
+from dml.distiller import Request, costs, precision, students
 from dml.distiller.allocation import ImageCounts
 from dml.distiller.design import count_images
 from dml.distiller.trial_export import TrialFile, trial_export
@@ -26,7 +25,6 @@ from dml.nets import find, hub
 from dml.runs.storage import LocalPath
 from dml.system import clock
 from dml.system.backend import tf
-from dml.teachers import source_of
 from dml.tracking.mlflow_run import MlflowRun
 from dml.tracking.pictures import mirror
 from tests import fake_hub, helpers
@@ -88,7 +86,7 @@ def test_the_result_is_measured_on_the_file_that_ships(distilled, shapes):
     _, parent, children = helpers.mlflow_runs(out)
     assert parent.data.metrics["headline/low"] == headline["interval"][0]
     assert output.stdout.splitlines()[0] in parent.data.tags["mlflow.note.content"]
-    assert set(children) == {"alone", "student", "deliver"}
+    assert set(children) == {"teachers", "alone", "student", "deliver"}
     assert children["deliver"].data.metrics["test/accuracy"] == result["test"]["accuracy"]
 
 
@@ -165,7 +163,7 @@ def test_it_resumes_and_its_pipeline_can_be_edited(distilled):
 
     again = cli("distill", *arguments)
 
-    assert again.stderr.count("it is skipped") == 3 and Path("out/model.onnx").exists()
+    assert again.stderr.count("it is skipped") == 4 and Path("out/model.onnx").exists()
     assert again.stdout.splitlines()[-6:] == first.stdout.splitlines()[-6:]
     options = {"unlabelled": arguments[3], "teacher": arguments[5], "nets": MAPS, "time": "10m"}
     run = dml.distil(
@@ -177,8 +175,8 @@ def test_it_resumes_and_its_pipeline_can_be_edited(distilled):
     raw["stages"]["deliver"]["deliver"]["max_size"] = "10kB"
     Path("out/pipeline.yaml").write_text(yaml.safe_dump(raw, sort_keys=False))
     edited = cli("run", "out/pipeline.yaml", "--out=out", "--tracking-uri=none", "--allow-code")
-    assert edited.stderr.count("it is skipped") == 2, edited.output
-    assert summary("out")["current"] == ["alone", "student", "deliver+1"]
+    assert edited.stderr.count("it is skipped") == 3, edited.output
+    assert summary("out")["current"] == ["teachers", "alone", "student", "deliver+1"]
 
 
 @pytest.mark.slow
@@ -249,10 +247,12 @@ def made_up_files(monkeypatch):
         else:
             megabytes = sizes.get(net) or 5 * (width / 100) ** 2
         arena = Arena(7 * area, int(15_000 + 90_000 * megabytes))
-        return TrialFile(int(megabytes * 1e6), megabytes * area / 128**2, 1, arena)
+        return TrialFile(int(megabytes * 1e6), megabytes * area / 128**2, arena)
 
     monkeypatch.setattr(students, "trial_export", made_up_file)
-    monkeypatch.setattr(costs, "_forward_seconds", lambda student, dataset: 1e-3)
+    monkeypatch.setattr("dml.system.hardware.has_fast_bfloat16", lambda: False)
+    monkeypatch.setattr(students, "plainly_fitting", lambda net, dataset, limits: None)
+    monkeypatch.setattr(costs, "time_net", lambda student, dataset: costs.NetTiming(0.5, 1e-4))
 
 
 @pytest.mark.usefixtures("made_up_files")
@@ -287,10 +287,7 @@ def test_a_net_that_integers_ruin_is_refused_for_a_target_that_needs_them():
 
 def test_a_backbone_sees_every_photo_first_if_all_splits_are_drawn(photos):
     sizes = [len(split) for split in (photos.train, photos.validation, photos.test)]
-    assert count_images(photos, source_of(Teacher(path=fake_hub.transformer()))) == ImageCounts(
-        *sizes, grouped=30, is_test_grouped=True, has_views=True
-    )
-    assert count_images(photos, None) == ImageCounts(*sizes)
+    assert count_images(photos) == ImageCounts(*sizes, grouped=30)
 
 
 @pytest.mark.usefixtures("made_up_files")
@@ -321,13 +318,13 @@ def test_a_student_starts_from_random_weights_only_when_that_is_asked_for(flags)
 def generated(made_up_files, photos, monkeypatch):
     """A function that gives the configs of the two stages that a command would train."""
     monkeypatch.setattr(students, "download_problem", lambda net, init: None)
-    monkeypatch.setattr("dml.pipeline.runner.run", lambda *arguments: None)
+    monkeypatch.setattr("dml.pipeline.runner.run", lambda *arguments, budget: None)
 
     def generate(settings, **options):
         request = Request.of(data="photos", teacher="none", settings=settings, **options)
         distiller.distil(request, "out", Setup(tracking_uri="none"), print, clock.now())
         stages = pipeline.read("out/pipeline.yaml", [], Setup(tracking_uri="none"))
-        return [named.stage.config for named in stages[:2]]
+        return [named.stage.config for named in stages[1:3]]
 
     return generate
 
@@ -363,13 +360,41 @@ def test_classes_that_mirror_each_other_are_not_flipped_in_any_stage(generated):
         assert config.data.augment["preset"] == "natural" and not config.data.augment["flip"]
 
 
-@pytest.mark.usefixtures("made_up_files", "photos")
-def test_the_student_makes_up_for_a_late_start(monkeypatch):
-    monkeypatch.setattr("dml.pipeline.runner.run", lambda stages, *others: stages)
-    request = Request.of(data="photos", teacher="none", nets="resnet10_010", pretrained=False)
-    before = clock.now()
-    alone, student, _ = distiller.distil(request, "out", Setup(), print, before)
-    assert before <= student.stage.due - alone.stage.config.time <= clock.now()
+def test_both_fine_tunes_start_from_a_fitted_head_and_only_the_students_knows_the_teachers(
+    generated, monkeypatch
+):
+    monkeypatch.setattr("dml.pipeline.parsing._check", lambda stages, setup: None)
+    alone, student = generated(
+        {"data.validation": 0.2},
+        test_data=str(helpers.write_shapes(Path("test"), [("test", 2)], ["a", "b"])),
+    )
+    assert [peer.init for peer in (*alone.peers, *student.peers)] == [
+        "teachers:alone",
+        "teachers",
+        "hf://timm/tf_mobilenetv3_small_minimal_100.in1k",
+    ]
+    assert alone.peers[0].optimizer == student.peers[0].optimizer
+    assert alone.data.augment == student.data.augment
+
+
+@pytest.mark.parametrize(
+    ("is_native", "seconds", "expected"),
+    [(True, 0.5, "bfloat16"), (True, 0.95, "float32"), (False, 0.5, "float32")],
+)
+def test_bfloat16_is_used_where_it_proves_faster(
+    generated, monkeypatch, is_native, seconds, expected
+):
+    timings = {"float32": 1, "bfloat16": seconds}
+    monkeypatch.setattr("dml.system.hardware.has_fast_bfloat16", lambda: is_native)
+    monkeypatch.setattr(precision, "step_seconds", lambda student, dataset, kind: timings[kind])
+    configs = generated({}, nets="resnet10_010", pretrained=False)
+    assert [config.precision for config in configs] == [expected, expected]
+
+
+def test_a_step_can_be_timed_in_both_precisions(photos):
+    student = students.Student(helpers.NORMED, None, 12, TrialFile(1, 1))
+    for kind in ("float32", "bfloat16"):
+        assert 0 < precision.step_seconds(student, photos, kind) < np.inf
 
 
 def test_a_named_augmentation_is_not_made_stronger(generated):
@@ -391,7 +416,7 @@ def test_nets_share_a_size_that_each_can_take_on_narrow_images():
     pixels = np.random.default_rng(0).integers(0, 256, (30, 10, 100, 3), np.uint8)
     source = dml.data.cache_arrays({"x_train": pixels, "y_train": np.arange(30) % 2})
     dataset = helpers.resolved(nets=LINEAR, data=source)[1]
-    file = TrialFile(1, 1, 1)
+    file = TrialFile(1, 1)
     pair = [students.Student(net, "weights", 96, file) for net in ("mobilenetv3_small", "resnet8")]
     sides = students.StudentSearch(dataset, Limits()).shared_sides(pair)
     assert min(dataset.size_for(sides[-1])) >= 32

@@ -96,13 +96,13 @@ def test_a_backbone_gets_a_head_opens_once_for_a_size_and_can_be_tested_on_a_sam
 
 
 def test_a_backbone_on_every_batch_has_the_same_head(shapes):
+    """It runs in float, and the stored pass in int8."""
     teacher = {"path": fake_hub.transformer(), "image_size": 12}
     plan, once = stored(shapes, teacher)
     live = Cohort(planned(nets=LINEAR, data=str(shapes), teachers=[teacher | {"views": 0}]))
     actual = live.teachers[0].infer(everything(plan.dataset.test)).logits
-    np.testing.assert_allclose(
-        softmax(actual, 1), np.exp(logits_for(once, plan.dataset.test)), atol=0.02
-    )
+    differences = np.abs(softmax(actual, 1) - np.exp(logits_for(once, plan.dataset.test)))
+    assert differences.mean() < 0.01 and differences.max() < 0.1
 
 
 def test_other_labels_get_another_head_from_the_same_embeddings(shapes, capsys):

@@ -30,8 +30,8 @@ class Batch:
         partner_weights: The weight of the second image, float32 [b]. It is 0 without mixing.
         indices: Their positions in the training split, int64 [b]. For a mixed image, it is the
             position of the one that makes up at least half of it.
-        unlabelled: As many augmented unlabelled images, or [0, h, w, c] if the run has none.
-        unlabelled_indices: Their positions among the unlabelled images, int64 [b] or [0].
+        unlabelled: The augmented unlabelled images, [u, h, w, c]. u is a multiple of b, or 0.
+        unlabelled_indices: Their positions among the unlabelled images, int64 [u].
         targets: The stored teachers' outputs for `images`, side by side: float32 [b, n].
         unlabelled_targets: The same for `unlabelled`.
     """
@@ -50,7 +50,7 @@ class Batches:
     """The augmented training batches of a run, each with `batch_size` labelled images in all.
 
     Without a `sampler`, they are shuffled epochs. `target_sources` has one entry for each teacher
-    whose outputs are stored.
+    whose outputs are stored. Each labelled image comes with `unlabelled_ratio` unlabelled ones.
     """
 
     def __init__(
@@ -60,7 +60,9 @@ class Batches:
         seed: int,
         sampler: samplers.Sampler | None = None,
         target_sources: Sequence[TargetSource] = (),
+        unlabelled_ratio: int = 1,
     ) -> None:
+        self._ratio = unlabelled_ratio
         self.steps_per_epoch = len(dataset.train) // batch_size
         self._dataset, self._size, self._target_sources = dataset, batch_size, target_sources
         augmentation = dataset.augmentation
@@ -69,7 +71,7 @@ class Batches:
         self._augment = Augmenter(augmentation, dataset.train, seed, "augment")
         if unlabelled := dataset.unlabelled:
             self._sample_unlabelled = samplers.in_epochs(
-                len(unlabelled), batch_size, seed, "unlabelled order"
+                len(unlabelled), batch_size * unlabelled_ratio, seed, "unlabelled order"
             )
             self._augment_unlabelled = Augmenter(
                 augmentation, unlabelled, seed, "unlabelled augment"
@@ -89,8 +91,9 @@ class Batches:
         unlabelled_indices, unlabelled_targets = indices[:0], targets[:0]
         if split := self._dataset.unlabelled:
             drawn = self._sample_unlabelled(step).astype(np.int64)
-            others = self._augment_unlabelled(step, drawn, rows)
-            unlabelled, unlabelled_indices = others.images, drawn[rows]
+            rows_of_others = (self._ratio * rows[:, None] + np.arange(self._ratio)).ravel()
+            others = self._augment_unlabelled(step, drawn, rows_of_others)
+            unlabelled, unlabelled_indices = others.images, drawn[rows_of_others]
             unlabelled_targets = self._targets(split, unlabelled_indices, others)
         return Batch(
             images=augmented.images,

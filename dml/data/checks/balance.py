@@ -29,7 +29,10 @@ def has_rare_classes(subsets: Subsets, drew_test: bool) -> bool:
     """
     names = [subset.names for name, subset in subsets.items() if name != "test" or drew_test]
     counts = class_counts(np.concatenate(names)).values()
-    return max(counts) >= IMBALANCE * min(counts) or is_skewed(subsets["validation"].names)
+    validation = subsets.get("validation")
+    return max(counts) >= IMBALANCE * min(counts) or bool(
+        validation and is_skewed(validation.names)
+    )
 
 
 def is_skewed(names: np.ndarray) -> bool:

@@ -72,10 +72,11 @@ class Groups:
         """Whether a group column puts any two images together."""
         return len(np.unique(self.named)) < len(self.named)
 
-    def with_scenes(self, rows: np.ndarray, features: np.ndarray) -> "Groups":
-        """Also joins those of the images `rows` [k] whose features [k, d] show one scene."""
-        pairs = scenes.links(features, self.labels[rows], self.ids[rows])
-        return replace(self, ids=joined(self.ids, rows[pairs]))
+    def with_scenes(self, seen: scenes.SceneFeatures) -> "Groups":
+        """Also joins those of the first images whose features show one scene."""
+        count = len(seen.features)
+        pairs = scenes.links(seen.features, self.labels[:count], self.ids[:count], seen.min_cosine)
+        return replace(self, ids=joined(self.ids, pairs))
 
     def give_away(self, known: np.ndarray) -> np.ndarray:
         """Returns a mask [n] of the images whose class one of the images `known` [n] gives away.

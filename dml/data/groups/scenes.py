@@ -4,6 +4,8 @@ Their pixels have little in common, but their features are closer than a class's
 class is clustered by average linkage, which does not chain.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dml.data.classes import by_label
@@ -13,6 +15,7 @@ from dml.data.groups.neighbours import leaves
 # With DINOv2-small, groups above this cosine move the cross-validated accuracy on independent
 # photos (flowers, CIFAR-10 and Fashion-MNIST) by two points at most.
 MIN_COSINE = 0.65
+MIN_CONVNET_COSINE = 0.55  # which gives as many groups with MobileNetV3-large
 # Of the cosines within the classes. It was chosen on shop photos, by how near the held-out accuracy
 # came to that on another visit's photos.
 CLASS_QUANTILE = 0.6
@@ -21,7 +24,16 @@ MAX_AT_ONCE = 2048  # a larger class is clustered in parts, so that the time sta
 SAMPLE = 20_000  # of the pairs within classes
 
 
-def links(features: np.ndarray, labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+class SceneFeatures(NamedTuple):
+    """A teacher's features [n, d], and the least cosine at which they may show one scene."""
+
+    features: np.ndarray
+    min_cosine: float = MIN_COSINE
+
+
+def links(
+    features: np.ndarray, labels: np.ndarray, ids: np.ndarray, min_cosine: float = MIN_COSINE
+) -> np.ndarray:
     """Returns pairs [p, 2] of images that show one scene, by a teacher's `features` [n, d].
 
     `labels` [n] are their classes, and `ids` [n] their groups so far. No link makes a group grow
@@ -33,7 +45,7 @@ def links(features: np.ndarray, labels: np.ndarray, ids: np.ndarray) -> np.ndarr
     units = features.astype(np.float32) - features.mean(axis=0, dtype=np.float32)
     units /= np.linalg.norm(units, axis=1, keepdims=True) + 1e-12
     classes = by_label(labels)
-    max_distance, pairs = 1 - threshold(units, classes), []
+    max_distance, pairs = 1 - max(min_cosine, threshold(units, classes)), []
     for members in classes:
         sets = DisjointSet(members.tolist())
         for a, b in members[pairs_of(ids[members])].tolist():
@@ -62,4 +74,4 @@ def threshold(units: np.ndarray, classes: list[np.ndarray]) -> float:
     drawn = [random.choice(rows, (SAMPLE * len(rows) // len(units) + 1, 2)) for rows in classes]
     first, second = np.concatenate(drawn).T
     within = np.vecdot(units[first], units[second])[first != second]
-    return max(MIN_COSINE, float(np.quantile(within, CLASS_QUANTILE))) if len(within) else 1.0
+    return float(np.quantile(within, CLASS_QUANTILE)) if len(within) else 1.0

@@ -11,6 +11,7 @@ from dml.data import identities
 from dml.data.classes import classes_of, is_of, lacking, strata_of
 from dml.data.groups import NONE, Groups
 from dml.data.groups.linkage import joined, pairs_of
+from dml.data.groups.scenes import SceneFeatures
 from dml.data.images.preprocessing import Preprocessing
 from dml.data.splitting import holdout
 from dml.data.splitting.index import LEFT_OUT, ImageIndex, Sides, source_digest
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 MIN_TO_PART = 10  # images of a class, from which one that is a single clip is cut to be measured
 MIN_QUOTA_SHARE = 0.25  # of a class's quota; with less, a split does not measure the class
 
-Features = Callable[[], np.ndarray | None]  # a teacher's, [n, d], of the stored training images
+Features = Callable[[], list[SceneFeatures]]  # each teacher's, of the stored training images
 
 
 class Splitter:
@@ -63,8 +64,8 @@ class Splitter:
         by_images = self._spec.hold_out == "images"
         # A group column says what a scene is, and does so better.
         may_help = names and by_images and self._spec.group != NONE and not self._groups.has_column
-        if may_help and features and (embeddings := features()) is not None:
-            self._groups = self._groups.with_scenes(np.arange(len(embeddings)), embeddings)
+        for seen in features() if may_help and features else []:
+            self._groups = self._groups.with_scenes(seen)
         is_source = self._splits == "train"
         if names:
             (self._draw_images if by_images else self._draw_identities)(names)
@@ -139,11 +140,11 @@ class Splitter:
         """Settles the given validation images, if leaks have taken whole classes out of them."""
         given, left = self._origins == "validation", self._splits == "validation"
         if set(self._labels[given]) == set(self._labels[left]):
-            return not given.any()
+            return bool(self._spec.validation) and not given.any()
         is_source = self._splits == "train"
         can_draw = np.bincount(self._labels[is_source & ~self._is_seen], minlength=1).max() > 1
         self._splits[given] = LEFT_OUT if can_draw else "validation"
-        return bool(can_draw)
+        return bool(can_draw and self._spec.validation)
 
     def _listed(self, *splits: str) -> np.ndarray:
         """Returns a mask [n] of the images that any input model had in one of `splits`."""

@@ -61,7 +61,7 @@ class Target:
             source: The model.
             path: The file or folder to write. The caller discards it after an error.
             splits: The images, prepared for the model. int8 is calibrated on `train`, and the file
-                is checked on `validation` or, if there is none, on random images.
+                is checked on `validation`, or else on `train`, or else on random images.
             int8: Whether to quantise it. Its card then has no headline, until it is measured.
             uint8_input: Whether it takes uint8 even if the model is for 16-bit images.
 
@@ -93,7 +93,7 @@ class Target:
             raise TrainingError(
                 f"{graph.card.name} does not convert to {self.name}: {cause_text(error)}."
             ) from error
-        images = check.images_for(file, validation)
+        images = check.images_for(file, validation or splits.get("train"))
         comparison = check.compare(source.model, file, images)
         if problem := check.fault(comparison, int8, graph.card.hold_out == "images"):
             cure = "Leave out int8" if int8 else "Try another format"

@@ -17,7 +17,7 @@ from dml.errors import InputError, cause_text
 from dml.models.card import Card, add_to_zip, read_from_zip
 from dml.models.formats import tflite_metadata
 from dml.models.formats.base import Runtime
-from dml.system.backend import Model, keras, silenced, tf
+from dml.system.backend import Model, Tensor, collector_paused, keras, silenced, tf
 from dml.system.paths import plain_temporary_root
 from dml.system.private_api import quantise_dense_layers_per_tensor
 from dml.system.scratch import scratch_folder
@@ -47,13 +47,18 @@ def converter(model: Model, card: Card) -> Iterator[Callable[..., bytes]]:
         with quiet():
             return lite.convert()
 
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    signature = [tf.TensorSpec((1, *card.shape), tf.uint8, name="images")]
-    archive.add_endpoint("serving_default", lambda x: model(x, training=False), signature)
-    with scratch_folder(plain_temporary_root()) as folder:
+    def serve(images: Tensor) -> dict[str, Tensor]:
+        # With constants for weights, the SavedModel is written and read in a third of the time.
+        with keras.StatelessScope([(weight, values[id(weight)]) for weight in model.variables]):
+            return model(images, training=False)
+
+    values, module = {id(weight): weight.numpy() for weight in model.variables}, tf.Module()
+    signature = tf.TensorSpec((1, *card.shape), tf.uint8, name="images")
+    with scratch_folder(plain_temporary_root()) as folder, collector_paused():
+        function = tf.function(serve, autograph=False).get_concrete_function(signature)
+        module.own_variables = list(function.variables)  # those that Keras does not manage
         with quiet():
-            archive.write_out(str(folder), verbose=False)
+            tf.saved_model.save(module, str(folder), function)
         yield convert
 
 

@@ -6,9 +6,11 @@ layers, so a saved one loads anywhere and converts to ONNX and TensorFlow Lite. 
 stochastic depth are left out, and DINOv2's layer scales are constants.
 """
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -59,7 +61,7 @@ def describe(name: str) -> Net:
     return Net(
         name,
         "A pretrained vision transformer from the hub",
-        functools.partial(_build, name, architecture),
+        functools.partial(_build, name),
         2 * architecture.patch,
         normalisation,
         rgb=True,
@@ -68,13 +70,78 @@ def describe(name: str) -> Net:
     )
 
 
-def _build(name: str, architecture: Architecture, images: Tensor, variant: Variant) -> Features:
-    stored = files.read_weights(name).items()
-    weights = {key.removeprefix("vit.").removeprefix("dinov2."): tensor for key, tensor in stored}
+def _build(name: str, images: Tensor, variant: Variant) -> Features:
+    with naming_a_missing_weight(name):
+        return _Builder(Weights.of(name)).features(images)
+
+
+@contextlib.contextmanager
+def naming_a_missing_weight(name: str) -> Iterator[None]:
+    """Turns the failure to find one of a model's `Weights` into a message."""
     try:
-        return _Builder(architecture, weights).features(images)
+        yield
     except KeyError as error:
         raise InputError(f"{name} cannot be used, since it has no weight {error}.") from error
+
+
+class Block(NamedTuple):
+    """The names of a block's layers among the weights, and its layer scales if it has any."""
+
+    norm1: str
+    query: str
+    key: str
+    value: str
+    mix: str
+    norm2: str
+    expand: str
+    project: str
+    scale1: np.ndarray | None
+    scale2: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A transformer's tensors, which its methods give in Keras's layouts."""
+
+    architecture: Architecture
+    tensors: files.Tensors
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        stored = files.read_weights(name).items()
+        tensors = {key.removeprefix("vit.").removeprefix("dinov2."): x for key, x in stored}
+        return cls(Architecture.of(name), tensors)
+
+    def patch_projection(self, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the kernel from a patch to a token, and a bias for each token.
+
+        The class token comes first, and is the projection of a patch of zeros.
+        """
+        source = "embeddings.patch_embeddings.projection"
+        positions = self.tensors["embeddings.position_embeddings"][0]
+        class_bias = self.tensors["embeddings.cls_token"][0] + positions[:1]
+        patch_biases = _interpolate(positions[1:], rows, columns) + self.tensors[f"{source}.bias"]
+        kernel = self.tensors[f"{source}.weight"].transpose(2, 3, 1, 0)
+        return kernel.reshape(-1, kernel.shape[3]), np.concatenate([class_bias, patch_biases])
+
+    def blocks(self) -> Iterator[Block]:
+        for source in (f"encoder.layer.{index}" for index in range(self.architecture.depth)):
+            norm1, *rest = (
+                ("norm1", "norm2", "mlp.fc1", "mlp.fc2")
+                if f"{source}.norm1.weight" in self.tensors  # DINOv2
+                else ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense")
+            )
+            roles = (f"attention.attention.{role}" for role in ("query", "key", "value"))
+            names = [f"{source}.{x}" for x in (norm1, *roles, "attention.output.dense", *rest)]
+            scales = [self.tensors.get(f"{source}.layer_scale{n}.lambda1") for n in (1, 2)]
+            yield Block._make([*names, *scales])
+
+    def dense(self, source: str) -> tuple[np.ndarray, np.ndarray]:
+        kernel = self.tensors[f"{source}.weight"].T
+        return kernel, self.tensors.get(f"{source}.bias", np.zeros(kernel.shape[1]))
+
+    def norm(self, source: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.tensors[f"{source}.weight"], self.tensors[f"{source}.bias"]
 
 
 @dataclass(frozen=True)
@@ -85,16 +152,19 @@ class _Builder:
     dense layer is then one matrix product, which oneDNN merges with its bias.
     """
 
-    architecture: Architecture
-    weights: files.Tensors
+    weights: Weights
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.weights.architecture
 
     def features(self, images: Tensor) -> Features:
         ops, width = keras.ops, self.architecture.width
         x = self._embed(images)
         tokens = x.shape[1]
         x = ops.reshape(x, (-1, width))
-        for index in range(self.architecture.depth):
-            x = self._block(x, tokens, f"encoder.layer.{index}", f"block{index + 1}")
+        for number, block in enumerate(self.weights.blocks(), 1):
+            x = self._block(x, tokens, block, f"block{number}")
         x = ops.reshape(self._norm(x, "layernorm", "final_norm"), (-1, tokens, width))
         return Features(ops.concatenate([x[:, 0], ops.mean(x[:, 1:], axis=1)], axis=1))
 
@@ -107,52 +177,35 @@ class _Builder:
         rows, columns = height // patch, breadth // patch
         patches = ops.transpose(ops.reshape(images, (-1, patch, columns, patch * 3)), (0, 2, 1, 3))
         patches = ops.reshape(patches, (-1, rows * columns, patch * patch * 3))
-
-        # The class token is the projection of a patch of zeros, and each token has its own bias.
-        projection = "embeddings.patch_embeddings.projection"
-        positions = self.weights["embeddings.position_embeddings"][0]
-        class_bias = self.weights["embeddings.cls_token"][0] + positions[:1]
-        patch_biases = (
-            _interpolate(positions[1:], rows, columns) + self.weights[f"{projection}.bias"]
-        )
-        kernel = self.weights[f"{projection}.weight"].transpose(2, 3, 1, 0).reshape(-1, width)
         layer = keras.layers.EinsumDense(
             "btp,pd->btd", (1 + rows * columns, width), bias_axes="td", name="patch_embedding"
         )
         tokens = layer(keras.layers.ZeroPadding1D((1, 0), name="class_token")(patches))
-        layer.set_weights([kernel, np.concatenate([class_bias, patch_biases])])
+        layer.set_weights(self.weights.patch_projection(rows, columns))
         return tokens
 
-    def _block(self, x: Tensor, tokens: int, source: str, name: str) -> Tensor:
-        is_dinov2 = f"{source}.norm1.weight" in self.weights
-        norm1, norm2, expand, project = (
-            ("norm1", "norm2", "mlp.fc1", "mlp.fc2")
-            if is_dinov2
-            else ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense")
-        )
-        y = self._norm(x, f"{source}.{norm1}", f"{name}_norm1")
-        y = self._attention(y, tokens, f"{source}.attention", name)
-        x = x + self._scaled(y, f"{source}.layer_scale1", f"{name}_scale1")
-        y = self._norm(x, f"{source}.{norm2}", f"{name}_norm2")
-        y = self._dense(y, f"{source}.{expand}", f"{name}_expand", "gelu")
-        y = self._dense(y, f"{source}.{project}", f"{name}_project")
-        return x + self._scaled(y, f"{source}.layer_scale2", f"{name}_scale2")
+    def _block(self, x: Tensor, tokens: int, block: Block, name: str) -> Tensor:
+        y = self._attention(self._norm(x, block.norm1, f"{name}_norm1"), tokens, block, name)
+        x = x + self._scaled(y, block.scale1, f"{name}_scale1")
+        y = self._norm(x, block.norm2, f"{name}_norm2")
+        y = self._dense(y, block.expand, f"{name}_expand", "gelu")
+        y = self._dense(y, block.project, f"{name}_project")
+        return x + self._scaled(y, block.scale2, f"{name}_scale2")
 
-    def _attention(self, x: Tensor, tokens: int, source: str, name: str) -> Tensor:
+    def _attention(self, x: Tensor, tokens: int, block: Block, name: str) -> Tensor:
         ops, width, heads = keras.ops, self.architecture.width, self.architecture.heads
 
         def by_head(role: str, axes: tuple[int, ...]) -> Tensor:
-            projected = self._dense(x, f"{source}.attention.{role}", f"{name}_{role}")
+            projected = self._dense(x, getattr(block, role), f"{name}_{role}")
             return ops.transpose(ops.reshape(projected, (-1, tokens, heads, width // heads)), axes)
 
         query, value = by_head("query", (0, 2, 1, 3)), by_head("value", (0, 2, 1, 3))
         scores = ops.matmul(query, by_head("key", (0, 2, 3, 1))) * (width // heads) ** -0.5
         mixed = ops.transpose(ops.matmul(ops.softmax(scores), value), (0, 2, 1, 3))
-        return self._dense(ops.reshape(mixed, (-1, width)), f"{source}.output.dense", f"{name}_mix")
+        return self._dense(ops.reshape(mixed, (-1, width)), block.mix, f"{name}_mix")
 
     def _dense(self, x: Tensor, source: str, name: str, activation: str | None = None) -> Tensor:
-        kernel = self.weights[f"{source}.weight"].T
-        bias = self.weights.get(f"{source}.bias", np.zeros(kernel.shape[1]))
+        kernel, bias = self.weights.dense(source)
         layer = keras.layers.Dense(len(bias), activation, kernel_initializer="zeros", name=name)
         outputs = layer(x)
         layer.set_weights([kernel, bias])
@@ -161,13 +214,11 @@ class _Builder:
     def _norm(self, x: Tensor, source: str, name: str) -> Tensor:
         layer = keras.layers.LayerNormalization(epsilon=self.architecture.epsilon, name=name)
         outputs = layer(x)
-        layer.set_weights([self.weights[f"{source}.weight"], self.weights[f"{source}.bias"]])
+        layer.set_weights(self.weights.norm(source))
         return outputs
 
-    def _scaled(self, x: Tensor, source: str, name: str) -> Tensor:
-        if (scale := self.weights.get(f"{source}.lambda1")) is None:
-            return x
-        return keras.layers.Rescaling(scale.tolist(), name=name)(x)
+    def _scaled(self, x: Tensor, scale: np.ndarray | None, name: str) -> Tensor:
+        return x if scale is None else keras.layers.Rescaling(scale.tolist(), name=name)(x)
 
 
 def _interpolate(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:

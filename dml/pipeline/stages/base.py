@@ -18,19 +18,27 @@ from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
 from dml.system.scratch import scratch_folder
+from dml.teachers.sources import cohort
 from dml.tracking import registry
+from dml.training.teaching.results import ALONE
 
 FILE_KINDS = ("export", "deliver")  # the name of such a stage stands for the file that it wrote
 
 
 @dataclass
 class Context:
-    """What a stage may use. `done` has the records of those before it in this pass, by name."""
+    """What a stage may use.
+
+    Attributes:
+        done: The records of the stages before it in this pass, by name.
+        is_anytime: Whether Ctrl-C delivers the best model so far.
+    """
 
     pipeline: RunFolder
     setup: Setup
     listener: Listener
     done: dict[str, StageRecord] = field(default_factory=dict)
+    is_anytime: bool = False
 
     def model(self, reference: str) -> str:
         """Returns `STAGE`, `STAGE:PEER` or any other MODEL as a path."""
@@ -39,6 +47,10 @@ class Context:
             folder = self.pipeline.stage(record.folder).root
             if record.kind in FILE_KINDS:
                 return str(folder / record.result["file"])
+            if record.kind == "teach" and member == cohort.MEMBER:
+                return str(RunFolder(folder).targets_file)
+            if record.kind == "teach" and member == ALONE:
+                return str(RunFolder(folder).model_file(ALONE))
             return f"{folder}{colon}{member}"
         return registry.fetch(reference, self.setup.store(self.pipeline), self.pipeline.downloads)
 

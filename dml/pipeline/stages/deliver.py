@@ -10,8 +10,7 @@ from dml import teachers
 from dml.data import Split
 from dml.errors import InputError, TrainingError
 from dml.evaluation import stored_predictions
-from dml.evaluation.comparison import Comparison, is_better_by_a_margin
-from dml.evaluation.predictions import Predictions
+from dml.evaluation.comparison import is_better_by_a_margin
 from dml.evaluation.stored_predictions import SplitPredictions
 from dml.export import check
 from dml.export.graph import Source
@@ -21,14 +20,16 @@ from dml.export.targets.micro import firmware
 from dml.inference.locate import locate
 from dml.launch import Setup
 from dml.models import formats
-from dml.pipeline.compared_runs import Candidate, ComparedRuns
+from dml.models.card import replace_in_zip
+from dml.pipeline import choice
+from dml.pipeline.compared_runs import Candidate, ComparedRuns, Role
 from dml.pipeline.stages.base import Context, Work, stage_key, written_locally
 from dml.report import page, report_data
 from dml.report.page_files import page_output
 from dml.runs.folder import RunFolder
 from dml.runs.outputs import Output
 from dml.runs.storage import LocalPath, StoragePath
-from dml.runs.summary import Baseline, DeliveredModel, Delivery, StageRecord
+from dml.runs.summary import Delivery, StageRecord, TeacherSummary
 from dml.system import logs
 from dml.system.scratch import scratch_folder
 
@@ -39,13 +40,21 @@ REPORT_FILE, KERAS_FILE = "report.html", "model.keras"
 
 
 class Deliver(Limits):
-    """A stage that exports the best peer of the stage `model`, of `baseline`, or the teacher.
+    """A stage that exports the best model of the stages that it names, or else the teacher.
 
-    They are compared on validation data. The test images only measure the outcome.
+    The test images choose nothing, and only measure the outcome.
+
+    Attributes:
+        model: The stage of the student.
+        baseline: The stage of the net trained alone.
+        frozen: A `teach` stage. With one, whichever of the others have not run are done without.
+        earlier: The folder of a student from an earlier pass, which competes with this one.
     """
 
     model: str
-    baseline: str
+    baseline: str | None = None
+    frozen: str | None = None
+    earlier: str | None = None
 
     @property
     def writer(self) -> Target:
@@ -53,11 +62,13 @@ class Deliver(Limits):
         return TARGETS[self.device or PHONE]
 
     def uses(self) -> list[str]:
-        return [self.model, self.baseline]
+        return [name for name in (self.model, self.baseline, self.frozen) if name]
 
     def check(self, setup: Setup) -> None:
-        if any(set(name) & set(":/") for name in self.uses()):
-            raise InputError("deliver takes the names of two stages, and chooses their best peers.")
+        if any(set(name) & set(":/") for name in [*self.uses(), self.earlier or ""]):
+            raise InputError("deliver takes the names of stages, and chooses their best peers.")
+        if not (self.baseline or self.frozen):
+            raise InputError("deliver needs a 'baseline' or a 'frozen' stage, to measure a gain.")
 
     def check_destination(self, pipeline: RunFolder) -> None:
         """Refuses to go on if the user has put files of their own where these are published."""
@@ -68,18 +79,14 @@ class Deliver(Limits):
             Output(pipeline.root / name, "export", self.writer.wrote)
 
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
-        if not set(self.uses()) <= set(context.done):
-            raise InputError("The model and the baseline of deliver must be stages that train.")
+        compared = self._runs(context)
 
         def run(folder: StoragePath) -> dict[str, Any]:
-            student, baseline = (
-                context.pipeline.stage(context.done[name].folder) for name in self.uses()
-            )
-            runs = ComparedRuns(student, baseline, context.setup)
+            runs = ComparedRuns(compared, context.setup)
             with written_locally(folder) as scratch:
                 return self._deliver(runs, scratch, context, folder.name).model_dump(mode="json")
 
-        digests = [teachers.digest(f"{context.model(name)}:all") for name in self.uses()]
+        digests = [teachers.digest(f"{each}:all") for _, each in compared]
         inputs: list[Any] = [digests, self.max_size, self.max_latency]
         if self.device:  # only then, so that stages which were stored before keep their keys
             inputs += [self.device, self.max_ram]
@@ -90,27 +97,62 @@ class Deliver(Limits):
             key = stage_key("deliver", [*inputs, "within the limits"])
         return Work(key, run)
 
+    def _runs(self, context: Context) -> list[tuple[Role, RunFolder]]:
+        """Returns the runs that compete, with the one that is expected to win first."""
+        named: dict[Role, str | None] = {
+            "student": self.model,
+            "baseline": self.baseline,
+            "frozen": self.frozen,
+        }
+        required = [self.frozen] if self.frozen else self.uses()
+        if not set(required) <= set(context.done):
+            raise InputError("The model and the baseline of deliver must be stages that train.")
+        folders = {
+            role: context.done[name].folder for role, name in named.items() if name in context.done
+        }
+        runs = [(role, context.pipeline.stage(folder)) for role, folder in folders.items()]
+        if self.frozen and not runs[-1][1].run_summary().is_teaching:
+            raise InputError(
+                f"The 'frozen' of deliver must be a teach stage, unlike {self.frozen}."
+            )
+        earlier = context.pipeline.stage(self.earlier) if self.earlier else None
+        fingerprint = runs[0][1].run_summary().fingerprint
+        if (
+            earlier
+            and earlier.summary_file.exists()
+            and earlier.run_summary().fingerprint == fingerprint
+        ):
+            runs.insert("student" in folders, ("student", earlier))
+        return runs
+
     def _deliver(
         self, runs: ComparedRuns, scratch: Path, context: Context, folder: str
     ) -> Delivery:
         """Chooses, exports and measures, and then writes the predictions and the report."""
-        best, of_best, alone = runs.best_trained()
-        file = scratch / TFLITE_FILE
-        keras_file = f"{folder}/{KERAS_FILE}"
-        if teacher := self._export_teacher(runs, scratch, of_best):
-            best = Candidate("teacher", str(scratch / KERAS_FILE), keras_file)
-        source, exported = teacher or self._export_int8(runs, best.role, best.path, scratch)
-        logger.log(logs.PROGRESS, f"Converting the {best.role} to {ONNX_FILE}.")
+        best = choice.best_trained(runs)
+        file, keras_file = scratch / TFLITE_FILE, f"{folder}/{KERAS_FILE}"
+        if won := self._export_teacher(runs, scratch, best):
+            (source, exported, shipped), role, model = won, "teacher", keras_file
+            parameters, without_test = shipped.parameters, (shipped.alone or shipped).headline
+        else:
+            role, model, parameters = best.role, best.relative_path, best.peer.parameters
+            source, exported = self._export_int8(runs, role, best.path, scratch)
+            without_test = runs.cross_validated(best)
+        if not runs.dataset.test:  # the float files have no figure of their own either
+            source = replace(source, graph=source.graph.with_card(headline=without_test))
+            replace_in_zip(scratch / KERAS_FILE, source.graph.card)
+        logger.log(logs.PROGRESS, f"Converting the {role} to {ONNX_FILE}.")
         TARGETS["onnx"].export(source, scratch / ONNX_FILE, _splits(runs, source))
 
-        logger.log(logs.PROGRESS, "Measuring the file on the test images.")
-        card, by_split = runs.measure(file)
+        logger.log(logs.PROGRESS, "Measuring the file.")
+        card, by_split = runs.measure(file, without_test)
         exported |= self.writer.within_limits(file, self)  # its card has grown
         self.writer.write_companions(file, runs.splits(card.preprocessing)["train"])
-        test, of_alone = by_split["test"], runs.predictions(runs.baseline, alone.name, "test")
-        gain = Comparison.of(test, of_alone, runs.headline_metric)
-        described = set(DeliveredModel.model_fields)
-        unused_teacher = context.done[self.model].result.get("unused_teacher")
+        student = best if best.role == "student" else runs.of_role("student")
+        frozen, test = runs.of_role("frozen"), by_split.get("test")
+        rounds = [each.folder for each in context.done.values() if each.kind == "teach"]
+        teacher, cohort = runs.teachers(context.pipeline.stage(rounds[-1]) if rounds else None)
+        record = context.done.get(self.model)
         delivery = Delivery(
             headline=card.headline,
             file=TFLITE_FILE,
@@ -125,17 +167,20 @@ class Deliver(Limits):
             known=runs.share_known(file),
             licences=card.licences,
             companions=self.writer.companions(TFLITE_FILE),
-            validation=exported["validation"],
-            test=test.metrics(),
-            shipped=best.role,
-            model=best.relative_path,
+            validation=exported.get("validation", {}),
+            test=test.metrics() if test else {},
+            shipped=role,  # type: ignore[arg-type]
+            model=model,
             keras_file=keras_file,
+            parameters=parameters,
             image_size=card.shape[:2],
-            test_images=len(test.groups),
+            test_images=len(runs.dataset.test or ()),
             learned_from=runs.learned_from(),
-            student=DeliveredModel(**runs.summary.best_peer.model_dump(include=described)),
-            baseline=Baseline(**alone.model_dump(include=described), **vars(gain)),
-            teacher=unused_teacher or next(iter(runs.summary.teachers), None),
+            student=student.described() if student else None,
+            frozen=frozen.described() if frozen else None,
+            baseline=runs.baseline(best, test),
+            teacher=(record and record.result.get("unused_teacher")) or teacher,
+            cohort=cohort,
             imbalanced=runs.summary.imbalanced,
             warnings=runs.warnings(exported),
             task=runs.task.name,
@@ -149,34 +194,42 @@ class Deliver(Limits):
         stored_predictions.write(RunFolder(LocalPath(scratch)), predictions)
         with logs.quiet():
             reports = [
-                report_data.gather(r, runs.allow_code) for r in (runs.baseline, runs.student)
+                report_data.gather(each.run, runs.allow_code) for each in runs.candidates[::-1]
             ]
         report_data.add_delivery(context.pipeline, reports, delivery, predictions)
         (scratch / REPORT_FILE).write_bytes(page.render(reports[::-1]))
         return delivery
 
     def _export_teacher(
-        self, runs: ComparedRuns, scratch: Path, best: Predictions
-    ) -> tuple[Source, dict[str, Any]] | None:
-        """Exports the teacher, if its int8 file keeps to the limits and is better than `best`."""
-        if not runs.teacher_may_win(best, self):
+        self, runs: ComparedRuns, scratch: Path, best: Candidate
+    ) -> tuple[Source, dict[str, Any], TeacherSummary] | None:
+        """Exports a teacher, if its int8 file keeps to the limits and is better than `best`."""
+        if not (found := choice.teacher_that_may_win(runs, best, self)):
             return None
-        of_teacher, dataset = teachers.source_of(runs.config.teachers[0]), runs.dataset
+        (teacher, summary), dataset = found, runs.dataset
         with scratch_folder() as folder:
-            path, head = folder / KERAS_FILE, teachers.head_for(of_teacher, dataset)
-            of_teacher.write_model(path, dataset, runs.config.split_seed, head)
+            path, head = folder / KERAS_FILE, teachers.head_for(teacher, dataset)
+            teacher.write_model(
+                path, dataset, runs.config.split_seed, head.kernel_and_bias() if head else None
+            )
             runs.complete(path)
             try:
                 source, exported = self._export_int8(runs, "teacher", str(path), scratch)
             except (InputError, TrainingError) as error:
                 logger.info(f"The teacher cannot be delivered. {error}")
                 return None
-        _, by_split = runs.measure(scratch / TFLITE_FILE)
-        if not is_better_by_a_margin(by_split["validation"], best, runs.metric):
-            logger.info("As an int8 file, the teacher loses its lead.")
-            return None
-        card, _ = runs.measure(scratch / KERAS_FILE)  # the ONNX file inherits its headline
-        return replace(source, graph=source.graph.with_card(headline=card.headline)), exported
+        if dataset.validation:
+            of_file = runs.measure(scratch / TFLITE_FILE, None)[1]["validation"]
+            of_best = runs.predictions(best.run, best.peer.name, "validation")
+            if not is_better_by_a_margin(of_file, of_best, runs.metric):
+                logger.info("As an int8 file, the teacher loses its lead.")
+                return None
+        card, _ = runs.measure(scratch / KERAS_FILE, None)  # the ONNX file inherits its headline
+        return (
+            replace(source, graph=source.graph.with_card(headline=card.headline)),
+            exported,
+            summary,
+        )
 
     def _export_int8(
         self, runs: ComparedRuns, role: str, model: str, scratch: Path
@@ -200,7 +253,7 @@ class Deliver(Limits):
 def _splits(runs: ComparedRuns, source: Source) -> dict[str, Split]:
     """Returns the splits to calibrate and check a model on, which leaves out the test images."""
     splits = runs.splits(source.model.preprocessing)
-    return {name: splits[name] for name in ("train", "validation")}
+    return {name: splits[name] for name in splits if name != "test"}
 
 
 def publish(pipeline: RunFolder, record: StageRecord) -> Delivery:

@@ -42,6 +42,8 @@ class GatedDistil(Train):
     def check(self, setup: Setup) -> list[str]:
         if len(self.config.teachers) != 1:
             raise InputError("teacher_must_beat takes a stage with one teacher.")
+        if not self._preview().dataset.validation:
+            raise InputError("teacher_must_beat needs validation images.")
         return super().check(setup)
 
     def prepare(self, context: Context, attempts: Sequence[StageRecord]) -> Work:
@@ -49,6 +51,7 @@ class GatedDistil(Train):
         with logs.quiet():
             plan = resolve(config, self._datasets_for(config, context))
         teacher, validation = _run_teacher(plan, context), plan.dataset.validation
+        assert validation
         of_teacher = predict_stored(teacher, validation)
         baseline_run, of_baseline = _run_and_predictions(
             context.model(self.baseline), validation, context

@@ -1,7 +1,6 @@
 """The stages that train: `train`, `distil` and `prune`. Each makes an ordinary run folder."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +12,7 @@ from dml.launch import Setup, launch
 from dml.launch.folder import ACCEPT_FLAG
 from dml.models import formats
 from dml.pipeline.stages.base import Context, Work, stage_key
-from dml.plan import DatasetCache, Plan, resolve
+from dml.plan import DatasetCache, Pace, Plan, resolve
 from dml.plan.resume import StoredRun, compare, request_of
 from dml.runs.storage import StoragePath
 from dml.runs.summary import StageRecord
@@ -30,13 +29,13 @@ class Train:
 
     Attributes:
         is_repeat: Whether it differs from the pipeline's first stage only in its seed.
-        due: A reading of `clock.now`. If the stage starts later, its time counts from then.
+        pace: The deadline that takes the place of its time, if the pipeline has a budget.
     """
 
     config: Config
     datasets: DatasetCache
     is_repeat: bool = field(default=False, kw_only=True)
-    due: float = field(default=math.inf, kw_only=True)
+    pace: tuple[float, Pace] | None = field(default=None, kw_only=True)
 
     def uses(self) -> list[str]:
         inits = [peer.init_model for peer in self.config.peers if peer.init_model]
@@ -74,9 +73,11 @@ class Train:
                 context.setup,
                 context.listener,
                 self._datasets_for(config, context),
-                began=min(began, self.due),
+                began=began,
                 may_overrun=bool(context.done),  # after other stages, late is better than never
                 repeat_of=next(iter(context.trainings()), None) if self.is_repeat else None,
+                pace=self.pace,
+                is_anytime=context.is_anytime,
             )
             best = finished.run_summary().best_peer
             return {"model": best.name} | best.splits()

@@ -21,9 +21,10 @@ from dml.tasks.base import Head, LabelModel, Task
 from dml.tasks.multilabel.calibration import fit_temperature, fit_thresholds
 from dml.tasks.multilabel.label_noise import FlipModel
 from dml.tasks.multilabel.predictions import MIN_PROBABILITY, LabelPredictions, f1_scores
-from dml.tasks.multilabel.ridge import RidgeHead
+from dml.tasks.multilabel.ridge import RidgeHead, platt
 
 DEFAULT_THRESHOLD = 0.5  # of a model whose thresholds have not been fitted
+SURE_LOGIT = 4.0  # of a score of 1, where no image can be held out to calibrate it
 LOSSES = ("sigmoid", "norm", "kl", "rkd", "embedding", "hint", "attention", "review_kd")
 
 
@@ -92,6 +93,17 @@ class MultiLabel(Task):
 
     def fit_head(self, embeddings: np.ndarray, split: Split, balanced: bool) -> Head:
         return RidgeHead(embeddings, split.label_matrix())
+
+    def soft_labels(self, scores: np.ndarray) -> np.ndarray:
+        """They are not sharpened, since a rare label would vanish."""
+        return scores.clip(0, 1)
+
+    def fit_scaling(
+        self, scores: np.ndarray, labels: np.ndarray, balanced: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not len(scores):
+            return np.full(labels.shape[1], 2.0 * SURE_LOGIT), np.full(labels.shape[1], -SURE_LOGIT)
+        return platt(scores.astype(np.float64), labels)[:2]
 
     def label_model(self, features: np.ndarray, split: Split) -> LabelModel:
         return FlipModel(features, split.label_matrix())

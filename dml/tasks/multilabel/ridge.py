@@ -43,7 +43,7 @@ class RidgeHead:
             return self._scores(embeddings[sample], sample)
 
         best = min(PENALTIES, key=lambda p: np.square(left_out_scores(p) - labels[sample]).sum())
-        self._slopes, self._offsets, self.loss = _platt(left_out_scores(best), labels[sample])
+        self._slopes, self._offsets, self.loss = platt(left_out_scores(best), labels[sample])
 
     def logits(self, embeddings: np.ndarray, left_out: np.ndarray | None = None) -> np.ndarray:
         return self._slopes * self._scores(embeddings, left_out) + self._offsets
@@ -67,7 +67,7 @@ class RidgeHead:
         return scores - (influence / np.maximum(1 - leverage, 1e-9))[:, None] * residuals
 
 
-def _platt(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def platt(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Returns each class's slope and offset from scores [n, classes] to logits, and the loss."""
     from scipy.optimize import minimize  # slow to import
 

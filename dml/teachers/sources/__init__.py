@@ -6,13 +6,21 @@ from dml.config import Teacher
 from dml.errors import InputError
 from dml.teachers.sources.backbone import HubBackbone
 from dml.teachers.sources.base import TeacherSource
+from dml.teachers.sources.cohort import CohortTargets
 from dml.teachers.sources.portable import OnnxFile, TfliteFile
 from dml.teachers.sources.slim import SlimCheckpoint
 from dml.teachers.sources.table import Table
 from dml.teachers.sources.tensorflow_file import TensorFlowFile
 from dml.teachers.sources.trained import TrainedModel
 
-SOURCES: set[type[TeacherSource]] = {HubBackbone, OnnxFile, SlimCheckpoint, Table, TfliteFile}
+SOURCES: set[type[TeacherSource]] = {
+    CohortTargets,
+    HubBackbone,
+    OnnxFile,
+    SlimCheckpoint,
+    Table,
+    TfliteFile,
+}
 
 
 def source_of(block: Teacher) -> TeacherSource:

@@ -11,26 +11,31 @@ import numpy as np
 from dml import nets, tasks
 from dml.config import Teacher
 from dml.data import IMAGENET_SIDE, Dataset, Preprocessing
+from dml.data.batching.prefetch import pixel_threads
+from dml.data.groups import scenes
 from dml.errors import InputError
 from dml.losses import Outputs
 from dml.models.card import Card, HeadSpec
 from dml.models.fast_layers import speed_up
 from dml.models.formats import keras_file
 from dml.models.network import build_network, for_serving, read_outputs
-from dml.nets import hub
+from dml.nets import hub, mobilenet_v3
+from dml.nets.hub import int8_transformer, transformer
 from dml.runs.licences import Licence
-from dml.system.backend import Tensor, keras, tf
-from dml.tasks.base import Head
-from dml.teachers.sources.base import OpenTeacher, TeacherSource, cast_pixels
+from dml.system import hardware
+from dml.system.backend import Model, Tensor, keras, tf
+from dml.teachers.sources.base import Dense, OpenTeacher, TeacherSource, cast_pixels
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
+SECOND_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"  # it reads labels and textures better
+TRANSFORMER_SIDES = (140, 182, IMAGENET_SIDE)  # at 112, DINOv2's features of thumbnails are poor
+CONVNET_SIDES = (128, 160, IMAGENET_SIDE)
 
 
 class HubBackbone(TeacherSource):
     """A model that is named `hf://OWNER/MODEL`."""
 
     kind = "a backbone from the hub"
-    sides = (140, 182, IMAGENET_SIDE)  # at 112, DINOv2's features of small images are far worse
     is_pretrained = True
     card = None
 
@@ -42,6 +47,18 @@ class HubBackbone(TeacherSource):
     def gives(self) -> set[str]:
         return {"embedding"}
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return TRANSFORMER_SIDES if self._is_transformer else CONVNET_SIDES
+
+    @property
+    def scene_cosine(self) -> float:
+        return scenes.MIN_COSINE if self._is_transformer else scenes.MIN_CONVNET_COSINE
+
+    @functools.cached_property
+    def _is_transformer(self) -> bool:
+        return hub.files.read_json(self.block.path).get("model_type") in transformer.MODEL_TYPES
+
     def digest(self) -> str:
         return hub.digest(self.block.path)
 
@@ -49,7 +66,7 @@ class HubBackbone(TeacherSource):
         return [Licence(role="start", model=self.block.path, licence=hub.licence(self.block.path))]
 
     def checked(self, classes: Sequence[str]) -> Self:
-        block, net = self.block, nets.find(self.block.path, (IMAGENET_SIDE, IMAGENET_SIDE))
+        block, net = self.block, _net_of(self.block.path)
         self.refuse_keys(self.kind, "classes", "normalise", "outputs")
         if block.image_size and min(block.image_size) < net.min_size:
             raise InputError(f"{block.path} needs an image_size of at least {net.min_size}.")
@@ -63,20 +80,21 @@ class HubBackbone(TeacherSource):
         return build(self.block.path, self._preprocessing(dataset))
 
     def open_for_pass(self, dataset: Dataset, allow_code: bool, needs_classes: bool) -> OpenTeacher:
-        return _traced(self.block.path, self.digest(), self._preprocessing(dataset))
+        is_int8 = self._is_transformer and not (hardware.has_nvidia_driver() and _has_gpu())
+        return _for_pass(self.block.path, self.digest(), self._preprocessing(dataset), is_int8)
 
     def can_be_model(self, dataset: Dataset) -> bool:
         return True
 
-    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Head | None) -> None:
+    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Dense | None) -> None:
         assert head
         name, preprocessing = self.block.path, self._preprocessing(dataset)
-        network = build_network(name, preprocessing.shape, len(dataset.classes), HeadSpec())
-        network.get_layer("logits").set_weights(head.kernel_and_bias())
+        network = _network(name, preprocessing, len(dataset.classes))
+        network.get_layer("logits").set_weights(head)
         card = Card(
             task=tasks.of_data(dataset),
             name=self.name,
-            net=name,
+            net=_net_of(name).name,
             classes=dataset.classes,
             **asdict(preprocessing),
             image_size=preprocessing.shape[:2],
@@ -96,8 +114,12 @@ class HubBackbone(TeacherSource):
 
 
 def build(name: str, preprocessing: Preprocessing) -> OpenTeacher:
-    """Builds the hub model `name` for such images. Its embedding stands in for its logits."""
-    whole = build_network(name, preprocessing.shape, 2, HeadSpec())
+    """Builds the hub model `name` for such images."""
+    return frozen(name, _network(name, preprocessing, 2), preprocessing)
+
+
+def frozen(name: str, whole: Model, preprocessing: Preprocessing) -> OpenTeacher:
+    """Returns a network as a teacher without classes. Its embedding stands in for its logits."""
     network = keras.Model(whole.input, whole.output | {"logits": whole.output["embedding"]})
     speed_up(network)
 
@@ -107,6 +129,30 @@ def build(name: str, preprocessing: Preprocessing) -> OpenTeacher:
     return OpenTeacher(name, network.count_params(), [], preprocessing, forward)
 
 
-@functools.lru_cache(1)  # `dml distil` times a teacher, measures it, and then runs it
-def _traced(name: str, digest: str, preprocessing: Preprocessing) -> OpenTeacher:
-    return build(name, preprocessing).traced()
+def _net_of(name: str) -> nets.Net:
+    """timm's MobileNetV3s are built-in nets, which need no keras-hub and open far sooner."""
+    built_in = (net.at_width(width) for net in mobilenet_v3.NETS for width in net.weights)
+    named = (net for net in built_in if net.pretrained and net.pretrained.source == name)
+    return next(named, None) or nets.find(name)
+
+
+def _network(name: str, preprocessing: Preprocessing, classes: int) -> Model:
+    net = _net_of(name)
+    weights = None if net.is_always_pretrained else net.pretrained
+    return build_network(net.name, preprocessing.shape, classes, HeadSpec(), pretrained=weights)
+
+
+def _has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+@functools.lru_cache(2)  # `dml distil` times its teachers, groups the photos, and then runs them
+def _for_pass(name: str, digest: str, preprocessing: Preprocessing, is_int8: bool) -> OpenTeacher:
+    if not is_int8:
+        return build(name, preprocessing).traced()
+    embed, parameters = int8_transformer.embedder(name, preprocessing.shape[:2])
+
+    def forward(images: np.ndarray) -> Outputs:
+        return Outputs(embedding := embed(images), embedding)
+
+    return OpenTeacher(name, parameters, [], preprocessing, forward, threads=pixel_threads())

@@ -14,6 +14,7 @@ import numpy as np
 from dml.config import Teacher
 from dml.config.schema import MAX_VIEWS
 from dml.data import Dataset, ImageIndex, Preprocessing, Split
+from dml.data.groups import scenes
 from dml.errors import InputError
 from dml.inference.locate import absolute, locate, run_of
 from dml.inference.training_images import index_of
@@ -24,12 +25,12 @@ from dml.runs.licences import Licence
 from dml.runs.storage import StoragePath
 from dml.system.backend import Tensor, tf
 from dml.system.hardware import without_lone_image
-from dml.tasks.base import Head
 from dml.teachers.classes import check_classes, read_classes
 
 logger = logging.getLogger(__name__)
 
 Forward = Callable[[Tensor], Outputs]
+Dense = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,12 @@ class OpenTeacher(Description):
         forward: The model, on float32 images [b, *preprocessing.shape] from 0 to 255.
         rows_of: For a table, returns the rows of some images of a split, which `forward` takes in
             place of the images.
+        threads: How many batches to run at once, to keep the cores busy.
     """
 
     forward: Forward
     rows_of: Callable[[Split, np.ndarray], np.ndarray] | None = None
+    threads: int = 2
 
     def traced(self) -> "OpenTeacher":
         """Returns a TensorFlow model as one graph, which takes and gives NumPy arrays."""
@@ -92,7 +95,6 @@ class TeacherSource:
         endings: The endings of the file names that are of this kind.
         runs_in_step: Whether it is a TensorFlow model, which can run on every batch.
         max_views: The most views of an image for which it can give outputs.
-        sides: The image sizes to choose from, cheapest first. It is empty if the size is fixed.
         is_pretrained: Whether it was trained on none of the user's images. It then cannot have seen
             a test image, and its embeddings may group the images before they are split.
     """
@@ -102,7 +104,6 @@ class TeacherSource:
     endings: ClassVar[tuple[str, ...]] = ()
     runs_in_step: ClassVar[bool] = True
     max_views: ClassVar[int] = MAX_VIEWS
-    sides: ClassVar[tuple[int, ...]] = ()
     is_pretrained: ClassVar[bool] = False
 
     @classmethod
@@ -166,9 +167,15 @@ class TeacherSource:
                         hasher.update(hashlib.file_digest(content, "sha256").digest())
         return hasher.hexdigest()[:32]
 
-    def relative_cost(self, side: int) -> float:
-        """Returns its time for an image at one of `sides`, as a multiple of that at the first."""
-        return (side / self.sides[0]) ** 2 if self.sides else 1
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """The image sizes to choose from, cheapest first. It is empty if the size is fixed."""
+        return ()
+
+    @property
+    def scene_cosine(self) -> float:
+        """The least cosine between its embeddings at which two photos may be of one scene."""
+        return scenes.MIN_COSINE
 
     def at_side(self, side: int, dataset: Dataset) -> Self:
         """Returns the teacher for images of about `side` pixels, unless its size is fixed."""
@@ -226,14 +233,14 @@ class TeacherSource:
         """Returns whether it may be delivered in place of a student that learned on this data."""
         return False
 
-    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Head | None) -> None:
+    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Dense | None) -> None:
         """Writes the `.keras` file of a teacher that `can_be_model`.
 
         Args:
             path: The file to write.
             dataset: The students' data.
             seed: Drew that data's splits.
-            head: The fitted head, if the teacher gives no logits.
+            head: The kernel and bias that were fitted to its embedding, if it gives no logits.
         """
         raise NotImplementedError
 

@@ -14,8 +14,7 @@ from dml.models.fast_layers import speed_up
 from dml.models.formats import keras_file
 from dml.models.network import read_outputs, with_features
 from dml.system.backend import Tensor, keras, tf
-from dml.tasks.base import Head
-from dml.teachers.sources.base import OpenTeacher, TeacherSource, cast_pixels
+from dml.teachers.sources.base import Dense, OpenTeacher, TeacherSource, cast_pixels
 
 
 class TrainedModel(TeacherSource):
@@ -61,5 +60,5 @@ class TrainedModel(TeacherSource):
         has_these_splits = self.card is not None and self.card.fingerprint == dataset.fingerprint
         return has_these_splits and len(self.files()) == 1
 
-    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Head | None) -> None:
+    def write_model(self, path: Path, dataset: Dataset, seed: int, head: Dense | None) -> None:
         path.write_bytes(self.files()[0].read())

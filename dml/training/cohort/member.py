@@ -51,7 +51,7 @@ class Member:
         trunk: SharedTrunk | None = None,
     ) -> None:
         self.name, self.seed, self.net, self._trunk = member.name, member.seed, net, trunk
-        self.card = _card(member, plan)
+        self.card = card_of(member, plan)
         self.parameters = for_serving(net.networks[0]).count_params()
         self._weights = {name: weight.value for name, weight in net.weights.items()}
         self.objective = Objective(member, plan, net.networks[0].get_layer("logits"), shapes)
@@ -220,7 +220,8 @@ def _prefixed(group: str, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{group}/{name}": value for name, value in values.items()}
 
 
-def _card(member: MemberPlan, plan: Plan) -> Card:
+def card_of(member: MemberPlan, plan: Plan) -> Card:
+    """Returns the card of a member, before anything is fitted for it."""
     dataset = plan.dataset
     return Card(
         name=member.name,

@@ -55,7 +55,7 @@ class StepMemory:
 def estimate(plan: Plan, cohort: Cohort) -> StepMemory:
     """Returns what a step needs, from the sizes of the tensors in each net's forward pass."""
     shape = plan.dataset.shape
-    rows = 2 if plan.dataset.unlabelled else 1  # a peer sees an unlabelled image for each labelled
+    rows = plan.images_in_a_batch // plan.batch_size  # a peer also sees the unlabelled images
     by_net: dict[tuple[str, tuple[int, int]], float] = {}
     per_image = weight_bytes = 0.0
     for member, member_plan in zip(cohort.members, plan.members, strict=True):

@@ -76,7 +76,7 @@ class Recorder:
         done: int,
         windows: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        self._schedule, self._task = plan.schedule, plan.task
+        self.schedule, self._task = plan.schedule, plan.task
         self._file, self._timer, self._emit = run.history_file, timer, emit
         self._accumulators = {
             member.name: MetricAccumulator(**windows.get(member.name, {}))
@@ -98,7 +98,7 @@ class Recorder:
         for reports in steps:
             for name, report in reports.items():
                 self._accumulators[name].add(report)
-        adds_point = self._schedule.logs(done)
+        adds_point = self.schedule.logs(done)
         if not adds_point and not self.is_progress_due():
             return
         self._progress_sent_at = time.monotonic()
@@ -137,7 +137,7 @@ class Recorder:
 
     def _warn_if_starved(self, done: int, waiting: float) -> None:
         """Warns once, and not in the first epochs, which fill the cache."""
-        is_settled = self._schedule.epoch(done) >= min(5, self._schedule.epochs)
+        is_settled = self.schedule.epoch(done) >= min(5, self.schedule.epochs)
         is_long = self._timer.totals["seconds"] >= MIN_SECONDS_TO_WARN
         if waiting > HIGH_INPUT_WAIT and is_settled and is_long and not self._has_warned:
             self._has_warned = True

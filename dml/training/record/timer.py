@@ -13,13 +13,14 @@ class RunTimer:
     """The times of a run's steps, and of the validation and saving between them.
 
     Attributes:
+        plan: The run's, whose schedule may be revised.
         totals: The timed `steps`, their `seconds` and how long they `waited` for input, over
             the whole run. Checkpoints keep them. A step in parts also has `seconds/PART`.
     """
 
     def __init__(self, plan: Plan, totals: dict[str, float] | None, done: int = 0) -> None:
         self.totals = totals or {"steps": 0, "seconds": 0.0}
-        self._plan = plan
+        self.plan = plan
         self._warm_up_left = min(WARM_UP_STEPS, max(plan.schedule.steps - done - 1, 0))
         self._steps, self._seconds = 0, 0.0  # in this process, which may be on another machine
         self._validations = 0
@@ -59,7 +60,7 @@ class RunTimer:
         self._save_seconds = seconds
 
     def images_per_second(self) -> float | None:
-        images = self.totals["steps"] * self._plan.batch_size
+        images = self.totals["steps"] * self.plan.images_in_a_batch
         return images / self.totals["seconds"] if images else None
 
     def input_wait(self) -> float | None:
@@ -71,10 +72,10 @@ class RunTimer:
         """Returns the expected time from step `done` to the end, once enough steps are timed."""
         if self._steps < MIN_STEPS_FOR_FORECAST:
             return None
-        plan, schedule = self._plan, self._plan.schedule
+        plan, schedule = self.plan, self.plan.schedule
         step_seconds = self._seconds / self._steps
         validation_seconds = self._validation_seconds or (
-            FORWARD_SHARE * step_seconds * len(plan.dataset.validation) / plan.batch_size
+            FORWARD_SHARE * step_seconds * len(plan.dataset.validation or ()) / plan.batch_size
         )
         per_step = step_seconds + self._save_seconds / schedule.checkpoint_every
         validating = validation_seconds * schedule.validations_after(done)

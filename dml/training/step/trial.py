@@ -36,13 +36,13 @@ def time_steps(
     save_seconds = 3 * (time.perf_counter() - began)  # copying is about a third of saving
     first_read, second_read = (_seconds(lambda: read(0)) for _ in range(2))
     dataset = plan.dataset
-    images = max(len(dataset.train), len(dataset.unlabelled or ()))  # a batch has as many of each
-    images += len(dataset.validation) + len(dataset.test or ())
+    images = len(dataset.train) + len(dataset.unlabelled or ())
+    images += len(dataset.validation or ()) + len(dataset.test or ())
     loaders = towers.loaders(plan.images_in_a_batch, dataset.shape)
-    decoding = max(first_read - second_read, 0) * images / plan.batch_size / loaders
+    decoding = max(first_read - second_read, 0) * images / plan.images_in_a_batch / loaders
 
     seconds: list[float] = []
-    trial_seconds = min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS)
+    trial_seconds = 0 if plan.pace else min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS)
     steps = range(WARM_UP_STEPS + MAX_TRIAL_STEPS)
     with closing(fed(lambda i: read(i % DISTINCT_BATCHES), step.place, steps, loaders)) as batches:
         for index in steps:

@@ -60,7 +60,7 @@ class Evaluator:
         return {name: self._task.PREDICTIONS.join(parts) for name, parts in by_batch.items()}
 
     def of_teacher(
-        self, teacher: TeacherModel, split: data.Split, validation: data.Split
+        self, teacher: TeacherModel, split: data.Split, validation: data.Split | None
     ) -> Predictions:
         """Measures a teacher that runs on every batch: by retrieval, if it lacks the classes.
 
@@ -71,7 +71,9 @@ class Evaluator:
             return Evaluator([teacher], task, self._towers, self._batch_size)(images)[teacher.name]
 
         task = self._task if teacher.classifies else Matching()
-        return measure(task.completed(lambda: measure(task, validation)), split)
+        if validation:
+            task = task.completed(lambda: measure(task, validation))
+        return measure(task, split)
 
     def outputs(self, split: data.Split) -> list[np.ndarray]:
         """Returns each model's logits for a whole split or, if the task uses those, embeddings."""

@@ -31,7 +31,7 @@ from dml.training.validation.evaluator import ENSEMBLE, Evaluator
 
 SECONDS_TO_TIME = 0.25  # for each net
 
-# For "validation" and perhaps "test", the predictions of each member at its best step.
+# For each held-out split, the predictions of each member at its best step.
 PredictionsBySplit = Mapping[str, Mapping[str, Predictions]]
 
 
@@ -74,10 +74,11 @@ def finish_members(
     dataset = plan.dataset
     for member in cohort.members:
         member.write_weights(member.best)
-    sample = plan.task.calibration_images(dataset.validation, cohort.classes)
-    for member, outputs in zip(cohort.members, evaluator.outputs(sample), strict=True):
-        fitted = plan.task.calibrate(outputs, sample, plan.selected_by)
-        member.card = member.card.model_copy(update=fitted)
+    if dataset.validation:
+        sample = plan.task.calibration_images(dataset.validation, cohort.classes)
+        for member, outputs in zip(cohort.members, evaluator.outputs(sample), strict=True):
+            fitted = plan.task.calibrate(outputs, sample, plan.selected_by)
+            member.card = member.card.model_copy(update=fitted)
     splits = {name: split for name, split in dataset.splits().items() if name != "train"}
     predictions = {name: evaluator(split, len(cohort.peers)) for name, split in splits.items()}
 
@@ -92,7 +93,7 @@ def finish_members(
         for member in cohort.members:
             member.save(run)
             if member.card.head.align:
-                sheet = alignment_sheet(member, dataset.validation)
+                sheet = alignment_sheet(member, dataset.validation or dataset.train)
                 run.alignment_sheet(member.name).write(sheet)
         stored = {name: SplitPredictions.of(splits[name], predictions[name]) for name in splits}
         stored_predictions.write(run, stored)

@@ -37,16 +37,23 @@ def validate_teachers(
     dataset, summaries = plan.dataset, []
     if not all(teacher.classifies for teacher in teachers):
         _check_retrieval_is_possible(dataset)
-    logger.log(logs.PROGRESS, "Measuring the teachers on the validation images.")
     for teacher in teachers:
+        description = {key: getattr(teacher, key) for key in ("name", "net", "parameters")}
+        is_stored = isinstance(teacher, StoredTeacher)
+        # Without validation images, the training images still show a teacher that is misread.
+        split = dataset.validation or (
+            dataset.train if is_stored else dataset.train.sample(ROWS_AT_ONCE)
+        )
         if isinstance(teacher, StoredTeacher):
-            predictions = predict_stored(teacher, dataset.validation)
+            predictions = predict_stored(teacher, split)
             summaries.append(summarise_stored(teacher, dataset))
         else:
-            predictions = evaluator.of_teacher(teacher, dataset.validation, dataset.validation)
-            description = {key: getattr(teacher, key) for key in ("name", "net", "parameters")}
-            summaries.append(TeacherSummary(**description, validation=predictions.metrics()))
-        _announce(teacher, predictions, plan)
+            logger.log(logs.PROGRESS, f"Measuring the teacher {teacher.name}.")
+            predictions = evaluator.of_teacher(teacher, split, dataset.validation)
+            metrics = predictions.metrics() if dataset.validation else {}
+            summaries.append(TeacherSummary(**description, validation=metrics))
+        if dataset.validation or teacher.may_be_misread:
+            _announce(teacher, predictions, plan)
     return summaries
 
 
@@ -64,10 +71,11 @@ def summarise_stored(teacher: StoredTeacher, dataset: Dataset) -> TeacherSummary
     """Returns the entry of a teacher whose outputs are stored, with its scores on both splits."""
     keys = ("name", "net", "parameters", "latency_ms", "latency_range_ms")
     entry = {key: getattr(teacher, key) for key in keys}
-    if teacher.classifies:
-        task = teacher.task.completed(lambda: predict_stored(teacher, dataset.validation))
-        teacher = replace(teacher, task=task)
-    entry["validation"] = predict_stored(teacher, dataset.validation).metrics()
+    if validation := dataset.validation:
+        if teacher.classifies:
+            task = teacher.task.completed(lambda: predict_stored(teacher, validation))
+            teacher = replace(teacher, task=task)
+        entry["validation"] = predict_stored(teacher, validation).metrics()
     if teacher.test and dataset.test:
         entry["test"] = predict_stored(teacher, teacher.test).metrics()
         entry["test_images"] = len(teacher.test) if len(teacher.test) < len(dataset.test) else None
@@ -88,7 +96,8 @@ def _announce(teacher: AnyTeacher, predictions: Predictions, plan: Plan) -> None
     metrics, task = predictions.metrics(), plan.task
     if not math.isfinite(metrics["loss"]):
         raise InputError(f"The teacher {teacher.name} gives NaN or infinite outputs.")
-    score = f"The teacher {teacher.name} gets {{:.1%}} on the validation images"
+    images = "validation" if plan.dataset.validation else "training"
+    score = f"The teacher {teacher.name} gets {{:.1%}} on the {images} images"
     if isinstance(predictions, Matches):
         logger.info(f"{score.format(metrics[ACCURACY])} at rank 1, and {metrics[MAP]:.1%} mAP.")
         return

@@ -6,6 +6,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -19,12 +21,14 @@ from dml.data.sources.split_names import SPLIT_NAMES, split_of
 from dml.data.sources.tables import group_column, parsing, spellings
 from dml.data.sources.tables.columns import EXACT_LABEL, Manifest, NoLabels, Row, UnclearLabels
 from dml.data.sources.tables.image_finder import find_files
-from dml.data.subset import Subsets
+from dml.data.subset import BlankRows, Subset, Subsets
 from dml.data.versions.rules import Rules
 from dml.errors import InputError, format_list
+from dml.system import logs
 
 logger = logging.getLogger(__name__)
 
+_BLANK = ("", label_lists.NO_CHOICE)
 MANY_ROWS = 1.1  # for each image, in a table that gives each label a row of its own
 
 
@@ -62,6 +66,7 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
         logger.info(f"Taking the labels from {format_list(list(files))}.")
     parts = _parts(root, files, rules)
     meant = _multilabel_names(parts, root, rules)
+    parts, blank = (parts, None) if meant else _without_blank_rows(parts)
     listings = {split: _with_files(part, split, meant, rules) for split, part in parts.items()}
     merged = _merges(listings, root) if rules.merges_spellings else {}
     subsets, groups = {}, group_column.GroupCells(rules)
@@ -86,8 +91,45 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
         image_paths, names = zip(*labelled.values(), strict=True)
         subsets[split] = scan(base, image_paths, names, f"{file.name} {split}", rules)
     if root.is_dir() and not groups.cells:
-        return manifest_search.with_groups(subsets, root, rules, groups.headings)
-    return groups.applied_to(subsets, root)
+        subsets = manifest_search.with_groups(subsets, root, rules, groups.headings)
+    else:
+        subsets = groups.applied_to(subsets, root)
+    if blank and "train" in subsets:
+        read_blank = partial(_read_blank_rows, blank, subsets, groups, rules)
+        subsets["train"] = replace(
+            subsets["train"], blank_rows=BlankRows(len(blank.rows), read_blank)
+        )
+    return subsets
+
+
+def _without_blank_rows(parts: dict[str, _Listing]) -> tuple[dict[str, _Listing], _Listing | None]:
+    """Returns the labelled rows of each split, and the training rows that have no label."""
+    labelled, blank = {}, None
+    for split, part in parts.items():
+        rows = [row for row in part.rows if row.label not in _BLANK]
+        named = {row.path for row in rows}
+        others = list({row.path: row for row in part.rows if row.path not in named}.values())
+        if rows:
+            labelled[split] = part._replace(rows=rows)
+        if others and split == "train":
+            blank = part._replace(rows=others)
+        elif others:
+            logger.info(f"Leaving out {len(others):,} {split} rows of {part.file} with no label.")
+    return labelled, blank
+
+
+def _read_blank_rows(
+    part: _Listing, labelled: Subsets, groups: group_column.GroupCells, rules: Rules
+) -> Subset:
+    """They get their groups too, so that a held-out patient's other images can be left out."""
+    base, paths = find_files(part.file, "train", [row.path for row in part.rows], rules)
+    images = scan(base, paths, [""] * len(paths), f"{part.file.name} unlabelled", rules)
+    if not groups.cells:
+        return images
+    for row, path in zip(part.rows, paths, strict=True):
+        groups.add("unlabelled", path, row.groups)
+    with logs.quiet():
+        return groups.applied_to(labelled | {"unlabelled": images}, part.file)["unlabelled"]
 
 
 def _parts(root: Path, files: dict[Path, str], rules: Rules) -> dict[str, _Listing]:
@@ -136,9 +178,6 @@ def _with_files(part: _Listing, split: str, meant: dict[str, str] | None, rules:
     if meant:
         rows = [row._replace(label=meant[row.label]) for row in rows]
     else:
-        rows = [row for row in rows if row.label != label_lists.NO_CHOICE]
-        if unlabelled := len(part.rows) - len(rows):
-            logger.info(f"Leaving out {unlabelled:,} images that {file} marks as not labelled.")
         has_json_lists = rules.knows_json_lists and "json" in file.suffix.lower()
         for row in rows:
             where = f"Line {row.line} of {file}"
