@@ -80,9 +80,9 @@ def _heap(image: np.ndarray, random: Generator) -> np.ndarray:
         y, x = (int(random.integers(side)) for side in image.shape[:2])
         top, left = max(y - int(radius), 0), max(x - int(radius), 0)
         box = canvas[top : y + int(radius) + 1, left : x + int(radius) + 1]
-        rows, columns = np.indices(box.shape[:2], np.float32, sparse=True)
+        rows, columns = (np.arange(side, dtype=np.float32) for side in box.shape[:2])
         turn = complex(np.exp(1j * random.uniform(0, np.pi)))
-        offsets = (columns + left - x + 1j * (rows + top - y)) * (turn / radius)
+        offsets = (columns + left - x + 1j * (rows[:, None] + top - y)) * (turn / radius)
         depth = 1 - offsets.real**2 - (offsets.imag / roundness) ** 2
         inside, colour = depth[depth > 0, None], palette[random.integers(len(palette))]
         box[depth > 0] = colour * (0.35 + 0.8 * inside**0.5) + 60 * inside**12

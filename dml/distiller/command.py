@@ -14,7 +14,7 @@ from dml.distiller.design import make_design
 from dml.distiller.plan_text import plan_lines
 from dml.distiller.recipe import pipeline_of
 from dml.distiller.request import SOURCES, Request
-from dml.distiller.start import Start
+from dml.distiller.start import Earlier
 from dml.errors import InputError, format_list
 from dml.launch import Setup, folder
 from dml.pipeline import parsing, runner
@@ -54,7 +54,7 @@ def distil(
             fetch = functools.partial(
                 registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads
             )
-            design = make_design(request, setup, fetch, began, _start(request, pipeline, fetch))
+            design = make_design(request, setup, fetch, began, _earlier(request, pipeline, fetch))
             raw = json.loads(json.dumps(pipeline_of(design)))  # copies, or YAML would use aliases
             stages = parsing.parse(raw, [], setup)
             for line in plan_lines(design, stages, setup):
@@ -76,7 +76,7 @@ def dry_run(request: Request, out: object, setup: Setup, began: float) -> str:
     if pipeline and _is_begun(pipeline, request):
         return f"{pipeline} would resume, as {pipeline.pipeline_file} describes."
     fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
-    design = make_design(request, setup, fetch, began, _start(request, pipeline, fetch))
+    design = make_design(request, setup, fetch, began, _earlier(request, pipeline, fetch))
     stages = parsing.parse(pipeline_of(design), [], setup, is_dry_run=True)
     return "\n".join(plan_lines(design, stages, setup))
 
@@ -86,13 +86,8 @@ def _tune_cpu(request: Request) -> None:
     devices.tune_cpu(hardware.cores(), for_one_net=has_one_student)
 
 
-def _start(request: Request, pipeline: RunFolder | None, fetch: Fetch) -> Start | None:
-    """Returns the fine-tuned model that the folder has delivered, or else that of `--from`."""
-    result = runner.open_summary(pipeline).summary.result if pipeline else None
-    if pipeline and result and result.shipped in ("student", "baseline"):
-        folder = result.model.partition(":")[0]
-        return Start.of(f"{pipeline.root / folder}", folder)
-    return Start.of(fetch(request.from_run)) if request.from_run else None
+def _earlier(request: Request, pipeline: RunFolder | None, fetch: Fetch) -> Earlier:
+    return Earlier.of(pipeline, fetch(request.from_run) if request.from_run else None)
 
 
 def _is_begun(pipeline: RunFolder, request: Request) -> bool:

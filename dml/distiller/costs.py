@@ -28,7 +28,7 @@ from dml.teachers.sources.backbone import frozen
 TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 21
 TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
 FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
-TIMED_IMAGES, TIMED_BATCHES = 16, 3
+TIMED_IMAGES, TIMED_BATCHES = 16, 5
 FIRST_BACKBONE_SIDE = 160  # a backbone starts at the largest of its sizes up to this
 
 # These are estimates, since measuring them would take as long as the work itself.
@@ -124,7 +124,8 @@ def time_net(student: Student, dataset: Dataset) -> NetTiming:
         forward(images)
         tracing = time.perf_counter() - began
         seconds = timeit.repeat(lambda: forward(images), repeat=TIMED_BATCHES, number=1)
-    return NetTiming(tracing, min(seconds) / TIMED_IMAGES)
+    # The least would miss the other work on a busy machine, which the training will meet.
+    return NetTiming(tracing, float(np.median(seconds)) / TIMED_IMAGES)
 
 
 def _reading_seconds(dataset: Dataset) -> float:

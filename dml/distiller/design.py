@@ -18,7 +18,7 @@ from dml.distiller.allocation import (
 )
 from dml.distiller.candidates import fine_tuning_of
 from dml.distiller.request import Request
-from dml.distiller.start import Start
+from dml.distiller.start import Earlier, Start
 from dml.distiller.students import Student, StudentSearch
 from dml.errors import InputError
 from dml.launch import Setup
@@ -71,7 +71,7 @@ class Design:
 
 
 def make_design(
-    request: Request, setup: Setup, fetch: Fetch, began: float, start: Start | None
+    request: Request, setup: Setup, fetch: Fetch, began: float, earlier: Earlier
 ) -> Design:
     """Measures the teachers and the nets on this machine, and chooses.
 
@@ -84,15 +84,18 @@ def make_design(
         find(net, (32, 32))
     if request.data_block.hold_out == "identities":
         raise InputError("dml distil makes classifiers. For held-out identities, use dml train.")
-    sources = _find_teachers(request, fetch)
+    start = earlier.start
+    sources = [earlier.as_before(each) for each in _find_teachers(request, fetch)]
+    indices = [each.training_images() for each in sources] + [start.images if start else None]
+    seen, asked = list(filter(None, indices)), earlier.data_block(request.data_block)
     # Several nets are chosen among, and another teacher is measured, on held-out images.
     needs_splits = len(set(request.nets)) > 1 or not all(each.is_pretrained for each in sources)
-    spec, dataset = _read(request, needs_splits or not request.pretrained, start)
+    spec, dataset = _read(asked, request.split_seed, needs_splits or not request.pretrained, seen)
     devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
     search = StudentSearch(dataset, request.limits, request.pretrained, bool(spec.image_size))
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
     if not (students[0].init or students[0].is_pretrained):  # its frozen form says nothing of it
-        spec, dataset = _read(request, True, start)
+        spec, dataset = _read(asked, request.split_seed, True, seen)
     if start and start.card.net != students[0].net:
         logger.info(
             f"{start.model} is a {start.card.net}, so the {students[0].net} that suits these "
@@ -119,7 +122,7 @@ def make_design(
     pairs = zip((each for each in sources if each.is_pretrained), allocation.backbones, strict=True)
     backbones = [
         each.at_side(work.side, dataset)
-        .with_keys(**sample, groups=None if work.groups else False)
+        .with_keys(**sample, groups=None if earlier.groups(each, work.groups) else False)
         .block
         for each, work in pairs
     ]
@@ -154,9 +157,10 @@ def count_images(dataset: Dataset) -> ImageCounts:
     )
 
 
-def _read(request: Request, needs_splits: bool, start: Start | None) -> tuple[Data, Dataset]:
+def _read(
+    spec: Data, seed: int, needs_splits: bool, earlier: list[data.ImageIndex]
+) -> tuple[Data, Dataset]:
     """Returns the `data` block with the splits that suit the number of labels, and its images."""
-    spec, earlier = request.data_block, start.images if start else None
     with logs.quiet():  # the stages say it, for the size that they use
         train = data.locate(spec.source, spec.version, spec.group, spec.task).read().get("train")
         if train:  # else `prepare` names the fault
@@ -164,8 +168,7 @@ def _read(request: Request, needs_splits: bool, start: Start | None) -> tuple[Da
             spec = held_out.with_splits(spec, train, needs_splits, earlier)
             if train.blank_rows and not spec.unlabelled:
                 spec = spec.model_copy(update={"unlabelled": spec.source})
-        inputs = [earlier] if earlier else []
-        return spec, data.prepare(spec, request.split_seed, need_test=False, inputs=inputs)
+        return spec, data.prepare(spec, seed, need_test=False, inputs=earlier)
 
 
 def _find_teachers(request: Request, fetch: Fetch) -> list[TeacherSource]:

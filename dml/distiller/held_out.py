@@ -4,6 +4,8 @@ A split that is too small says little, and its labels are missed in training. Cr
 takes its place, and every label is learned from.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dml import data
@@ -18,7 +20,7 @@ MIN_LABELS_IN_A_CLASS = 4  # on average, to spare any at all
 
 
 def with_splits(
-    spec: Data, train: Subset, needs_both: bool, earlier: data.ImageIndex | None
+    spec: Data, train: Subset, needs_both: bool, earlier: Sequence[data.ImageIndex]
 ) -> Data:
     """Returns the `data` block with `test` and `validation` as they are to be drawn.
 
@@ -26,20 +28,22 @@ def with_splits(
         spec: What the user has asked for, with an absolute source. What it sets stays.
         train: The source's training images.
         needs_both: Whether cross-validating the frozen student could not stand in for them.
-        earlier: The images of the model that the student starts from. Those that it has trained on
-            cannot be held out, and a test split that it had is kept.
+        earlier: The images of each trained model that the student starts or learns from. What one
+            has trained on cannot be held out, and a split that it had is kept.
     """
-    unseen = ~earlier.lists(train, "train", "unlabelled") if earlier else np.ones(len(train), bool)
-    was_tested = bool(earlier and earlier.lists(train, "test").any())
+
+    def listed(*splits: str) -> np.ndarray:
+        return np.any([np.zeros(len(train), bool), *(x.lists(train, *splits) for x in earlier)], 0)
+
+    unseen = ~listed("train", "unlabelled")
+    was_tested = (listed("test") & unseen).any()
     count = int(unseen.sum())
     must = needs_both and count >= MIN_LABELS_IN_A_CLASS * len(classes_of(train.names))
     update: dict[str, object] = {}
     if not spec.test and (must or was_tested or TEST_FRACTION * count >= MIN_TEST_IMAGES):
         update["test"] = spec.source
     if "validation" not in spec.model_fields_set:
-        was_validated = bool(
-            earlier and earlier.lists(train, "validation").sum() >= MIN_VALIDATION_IMAGES / 2
-        )
+        was_validated = np.sum(listed("validation") & unseen) >= MIN_VALIDATION_IMAGES / 2
         if not (must or was_validated or spec.validation * count >= MIN_VALIDATION_IMAGES):
             update["validation"] = 0.0
     return spec.model_copy(update=update)

@@ -28,8 +28,9 @@ def plan_lines(design: Design, stages: list[NamedStage], setup: Setup) -> Iterat
             f", which is all that there is time for of {len(design.dataset.unlabelled or ()):,}"
         )
     if not dataset.test:
-        rows["Images"] += (
-            "\nThey are too few to keep a test split back, so they are cross-validated"
+        can_fold = len(dataset.train) > len(dataset.classes)
+        rows["Images"] += "\nThey are too few to keep a test split back, " + (
+            "so they are cross-validated" if can_fold else "or to measure the model at all"
         )
     settings = design.request.model_dump(mode="json")["settings"]
     rows |= {

@@ -33,7 +33,8 @@ def locate(model: str, allow_code: bool = False) -> list[StoragePath]:
     run = RunFolder(root)
     summary = run.run_summary()
     members = [entry.name for entry in summary.members]
-    if member and members and member not in [*members, "all"]:
+    is_known = not member or member in [*members, "all"] or run.model_file(member).exists()
+    if member and members and not is_known:
         raise unknown("peer", member, [*members, "all"])
     names = [member] if member else None
     if member == "all":

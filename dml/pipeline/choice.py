@@ -9,12 +9,12 @@ from dml.export.limits import Limits
 from dml.inference.inputs import map_batches
 from dml.inference.locate import locate
 from dml.inference.model import Model
-from dml.pipeline.compared_runs import Candidate, ComparedRuns
+from dml.pipeline.compared_runs import MIN_STEPS, Candidate, ComparedRuns
 from dml.runs.summary import TeacherSummary, score_of
 from dml.teachers import TeacherSource
 from dml.teachers.sources.cohort import Targets
 
-COMPARED_IMAGES = 300  # of the labelled and of the unlabelled ones
+COMPARED_IMAGES = 300
 AGREEMENT_MARGIN = 0.02  # by which a model must lead the one that is expected to win
 
 
@@ -22,7 +22,8 @@ def best_trained(runs: ComparedRuns) -> Candidate:
     """Returns the first candidate, unless a later one is better by a margin.
 
     Validation images decide. Without any, the better one gives the cohort's answers more often,
-    which catches a student that had too few steps to catch up with its frozen form.
+    which catches a student that had too few steps to catch up with its frozen form. Where there
+    are no unlabelled images to show that, the steps themselves decide.
     """
     best, *others = runs.candidates
     if runs.dataset.validation:
@@ -34,26 +35,27 @@ def best_trained(runs: ComparedRuns) -> Candidate:
         return best
     if not (others and (frozen := runs.of_role("frozen"))):
         return best
-    targets, has_teachers = (
-        Targets.read(frozen.run.targets_file),
-        bool(frozen.run.config().teachers),
-    )
-    most = _agreement(best, runs, targets, has_teachers)
+    if frozen.peer.agreement is None or not runs.unlabelled(runs.dataset.preprocessing):
+        trained = (c for c in runs.candidates if c.run.run_summary().steps >= MIN_STEPS / 2)
+        return next(trained, frozen)
+    targets = Targets.read(frozen.run.targets_file)
+    most = _agreement(best, runs, targets)
     # A net that was trained alone is no match for a student, unless that falls short itself.
-    is_short = most + AGREEMENT_MARGIN < (frozen.peer.agreement or 0)
+    is_short = most + AGREEMENT_MARGIN < frozen.peer.agreement
     for candidate in (each for each in others if is_short or each.role == "student"):
-        if (own := _agreement(candidate, runs, targets, has_teachers)) > most + AGREEMENT_MARGIN:
+        if (own := _agreement(candidate, runs, targets)) > most + AGREEMENT_MARGIN:
             best, most = candidate, own
     return best
 
 
-def _agreement(model: Candidate, runs: ComparedRuns, targets: Targets, has_teachers: bool) -> float:
-    """Returns how often a model gives the cohort's answer: on unlabelled images, if it had any."""
+def _agreement(model: Candidate, runs: ComparedRuns, targets: Targets) -> float:
+    """Returns how often a model gives the cohort's answer on unlabelled images."""
     if model.role == "frozen":  # its head was fitted to those, so it was measured on others
         return model.peer.agreement or 0
     opened = Model(locate(model.path), runs.allow_code)
-    unlabelled = runs.unlabelled(opened.preprocessing) if has_teachers else None
-    images = (unlabelled or runs.splits(opened.preprocessing)["train"]).sample(COMPARED_IMAGES)
+    unlabelled = runs.unlabelled(opened.preprocessing)
+    assert unlabelled
+    images = unlabelled.sample(COMPARED_IMAGES)
     rows, said = targets.rows_of(images), np.vstack(list(map_batches(opened.run_prepared, images)))
     wanted = runs.task.log_probabilities(targets.logits[rows[rows >= 0]].astype(np.float32))
     return runs.task.agreement(np.exp(said[rows >= 0]), np.exp(wanted))

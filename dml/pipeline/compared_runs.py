@@ -27,7 +27,7 @@ from dml.runs.storage import LocalPath
 from dml.runs.summary import Baseline, DeliveredModel, PeerSummary, TeacherSummary
 from dml.training.teaching.results import ALONE
 
-MIN_BASELINE_EPOCHS, MIN_BASELINE_STEPS = 15, 100  # below which it has probably not converged
+MIN_BASELINE_EPOCHS, MIN_STEPS = 15, 100  # below which a net has probably not converged
 KNOWN_IMAGES = 1000
 
 Role = Literal["student", "baseline", "frozen"]
@@ -184,8 +184,15 @@ class ComparedRuns:
         return headline.model_copy(update={"interval": interval, "teachers": cohort.headline.score})
 
     def warnings(self, exported: dict[str, Any]) -> list[str]:
-        """Returns the student's own warnings, and any on harm by int8 or a baseline cut short."""
-        warnings = list(self.summary.warnings)
+        """Returns the runs' own warnings, and any on harm by int8 or on training cut short."""
+        frozen, student = self.of_role("frozen"), self.of_role("student")
+        of_teaching = frozen.run.run_summary().warnings if frozen else []
+        warnings = list(dict.fromkeys([*self.summary.warnings, *of_teaching]))
+        if frozen and student and (steps := student.run.run_summary().steps) < MIN_STEPS:
+            warnings.append(
+                f"The student trained for only {steps:,} steps. The same command with more --time "
+                "goes on from there."
+            )
         if validation := self.dataset.validation:
             labels = validation.labels if self.metric == BALANCED else None
             one_image = image_weights(len(validation), labels).max()  # which may flip by chance
@@ -198,7 +205,7 @@ class ComparedRuns:
         if (alone := self.of_role("baseline")) and self.dataset.test:
             steps = alone.run.run_summary().steps
             epochs = steps * alone.run.config().batch_size / len(self.dataset.train)
-            if epochs < MIN_BASELINE_EPOCHS or steps < MIN_BASELINE_STEPS:
+            if epochs < MIN_BASELINE_EPOCHS or steps < MIN_STEPS:
                 warnings.append(
                     f"The net alone trained for only {steps:,} steps, which is {epochs:.1f} "
                     "epochs. With more time it may close some of the gap."

@@ -71,6 +71,8 @@ def run(
                     delivers = context.is_anytime and named.stage is last
                     if not delivers and (is_stopped or not _paced(stages[number - 1 :], budget)):
                         continue
+                    if delivers and is_stopped and _keeps_result(named, context, writer):
+                        continue
                     kind = "" if named.kind == named.name else f" ({named.kind})"
                     logger.info(f"\nStage {number} of {len(stages)}: {named.name}{kind}")
                     if delivers and not is_stopped:
@@ -92,6 +94,7 @@ def run(
             repeats = summarise_repeats(pipeline) if summarise_repeats else None
             deliveries = [record for record in context.done.values() if record.kind == "deliver"]
             result = deliver.publish(pipeline, deliveries[-1]) if deliveries else None
+            result = result or (writer.summary.result if is_stopped else None)
             status = "interrupted" if is_stopped else "finished"
             writer.update(status=status, repeats=repeats, result=result)
     if is_stopped:
@@ -110,6 +113,16 @@ def _paced(stages: list[NamedStage], budget: Budget | None) -> bool:
         return True
     logger.info(f"\nNo time is left for the stage {stages[0].name}.")
     return False
+
+
+def _keeps_result(named: NamedStage, context: Context, writer: Writer) -> bool:
+    """Returns whether a pass that was stopped has nothing to add to what was delivered before."""
+    stage = named.stage
+    return bool(
+        isinstance(stage, deliver.Deliver)
+        and writer.summary.result
+        and stage.has_nothing_new(context)
+    )
 
 
 def _can_deliver(error: Interrupted, named: NamedStage, context: Context, writer: Writer) -> bool:

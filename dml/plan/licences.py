@@ -1,6 +1,6 @@
 """Finds the models that went into each member, so that its card can name their licences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dml import nets
@@ -15,19 +15,28 @@ def with_licences(
     members: Sequence[MemberPlan], teachers: Sequence[TeacherSource]
 ) -> tuple[MemberPlan, ...]:
     """Returns the members with their `licences`. What a peer knows, it teaches its fellow peers."""
-    starts = {member.name: _of_start(member) for member in members}
+    starts = {member.name: of_start(member) for member in members}
     taught = {teacher.name: teacher.licences() for teacher in teachers}
     completed = []
     for member in members:
-        found = {each.model: each for each in starts[member.name]}
-        for name in (name for edge in member.edges for name in edge.targets):
-            for each in (starts | taught)[name]:
-                found.setdefault(each.model, each.model_copy(update={"role": "teacher"}))
-        completed.append(replace(member, licences=tuple(found.values())))
+        names = (name for edge in member.edges for name in edge.targets)
+        found = combined(
+            starts[member.name], (x for name in names for x in (starts | taught)[name])
+        )
+        completed.append(replace(member, licences=tuple(found)))
     return tuple(completed)
 
 
-def _of_start(member: MemberPlan) -> list[Licence]:
+def combined(start: Iterable[Licence], taught: Iterable[Licence]) -> list[Licence]:
+    """Returns the licences of a model's start and of those that it learned from, each once."""
+    found = {each.model: each for each in start}
+    for each in taught:
+        found.setdefault(each.model, each.model_copy(update={"role": "teacher"}))
+    return list(found.values())
+
+
+def of_start(member: MemberPlan) -> list[Licence]:
+    """Returns the licences of the weights that a member starts from."""
     if member.init:
         with locate(member.init)[0].local() as path:
             return formats.card_of(path).licences

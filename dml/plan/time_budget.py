@@ -18,7 +18,7 @@ MIN_SECONDS_AFTER_PASS = 30  # to build the nets, take some steps and save them
 SECONDS_TO_FINISH = 3  # to save each member, and to log it to MLflow
 INFERENCE_TRACING = 0.5  # to trace the graphs that validate and time the nets, over the step's
 SPEED_TOLERANCE = 1.15  # by which a step may be slower than expected on an unchanged machine
-MAX_SLOW_DOWN = 2.5  # more than that says that the expectation was wrong, as it may be for a GPU
+MAX_SLOW_DOWN = 2  # more than that says that the expectation was wrong, as it may be for a GPU
 MARGIN = 1.15  # of a budget that is suggested, since the next timing will differ
 
 

@@ -78,8 +78,8 @@ def _sentences(name: str, model: Scores, headline: Headline, task: tasks.Task) -
         )
     if headline.interval[0] <= headline.chance:
         lines.append(
-            "It is not clearly better than always giving the same answer, which gets "
-            f"{percent(headline.chance)}."
+            ("So few labels cannot show that it is" if is_estimate else "It is not clearly")
+            + f" better than always giving the same answer, which gets {percent(headline.chance)}."
         )
     if is_estimate:
         lines.append(_about_cross_validation(headline, is_own=bool(scores)))

@@ -1,16 +1,19 @@
 """`dml distil` with a handful of labels, at any time, with tiny backbones in the hub's cache."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import dml
-from dml import data
-from dml.config import Data
+from dml import data, teachers
+from dml.config import Data, Teacher
 from dml.distiller import held_out
+from dml.distiller.start import Earlier
 from dml.runs.folder import RunFolder
 from dml.runs.storage import storage_path
 from dml.system import logs
@@ -45,6 +48,17 @@ def arguments(source, out, time="10m"):
     sizes = (f"--set=teachers.{index}.image_size=12" for index in (0, 1))
     flags = ("--nets", PLAIN, "--max-size", "12kB", "--time", time, "--out", out)
     return "distil", "--data", source, *teachers, *sizes, *flags
+
+
+def pressing_ctrl_c(moment):
+    """Presses it once, at the first progress message that starts with `moment`."""
+    pressed = []
+
+    def press(message):
+        if message.startswith(moment) and not pressed:
+            pressed.append(signal.raise_signal(signal.SIGINT))
+
+    return logs.listening(press, logs.PROGRESS)
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +124,60 @@ def test_more_time_goes_on_and_less_is_refused(few, progress):
 
 
 @pytest.mark.slow
+def test_a_model_names_only_the_teachers_that_it_learned_from(few):
+    alone, frozen = (dml.load(f"{few[0]}/teachers{name}").cards[0] for name in (":alone", ""))
+    assert alone.licences == [] and [each.role for each in frozen.licences] == 2 * ["teacher"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_before_any_new_student_keeps_the_result(few):
+    shutil.copytree(few[0], "out")
+    result = summary("out")["result"] | {"shipped": "student", "model": "student"}
+    Path("out/summary.json").write_text(json.dumps(summary("out") | {"result": result}))
+
+    with pressing_ctrl_c("Running the frozen"):
+        stopped = cli(*arguments(few[1], "out", "20m"), "--tracking-uri=none")
+
+    assert (stopped.exit_code, summary("out")["result"]) == (130, result), stopped.output
+
+
+def test_a_new_plan_keeps_the_teachers_sizes_and_the_splits():
+    source = teachers.source_of(Teacher(path=fake_hub.transformer("dinov2")))
+    before = {source.block.path: Teacher(path=source.block.path, image_size=140, groups=False)}
+    kept = Earlier(None, before, is_same_folder=True).as_before(source)
+    assert source.sides and (kept.block.image_size, kept.sides) == ((140, 140), ())
+    assert [Earlier(None, before, same).groups(source, True) for same in (1, 0)] == [False, True]
+
+
+@pytest.mark.slow
+def test_a_teacher_that_had_no_time_is_named_in_the_warnings(own_cache, monkeypatch):
+    monkeypatch.setattr("dml.training.teaching.passes.GRACE_SECONDS", -1e6)
+    output = cli(*arguments(write_manifest(Path("photos"), 2), "out"), "--tracking-uri=none")
+    warnings = summary("out")["result"]["warnings"]
+    assert sum("so it is left out" in warning for warning in warnings) == 2, output.output
+    assert summary("out")["result"]["shipped"] == "frozen" and "only 10 steps" in output.stdout
+
+
+def test_one_patient_in_each_class_stays_a_group_if_no_split_is_drawn():
+    helpers.write_shapes(Path(), [("images", 3)])
+    rows = [f"images/{c}/{n}.png,{c},p{c}" for c in helpers.CLASSES for n in range(3)]
+    Path("labels.csv").write_text("\n".join(["path,label,who", *rows]))
+    dataset = data.prepare(Data(source="labels.csv", group="who", validation=0), 0, need_test=False)
+    assert len(set(dataset.train.groups)) == 3
+
+
+def test_parquet_rows_with_no_label_are_unlabelled_images():
+    helpers.write_shapes(Path(), [("images", 4)])
+    files = sorted(Path("images").glob("*/*"))
+    labels = [None if file.stem == "3" else file.parent.name for file in files]
+    images = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
+    pyarrow.parquet.write_table(pyarrow.table({"image": images, "label": labels}), "all.parquet")
+    spec = Data(source="all.parquet", unlabelled="all.parquet", validation=0)
+    dataset = data.prepare(spec, 0, need_test=False)
+    assert (len(dataset.train), len(dataset.unlabelled)) == (9, 3)
+
+
+@pytest.mark.slow
 def test_from_takes_a_new_class_and_runs_the_teachers_only_on_its_images(own_cache, monkeypatch):
     first = write_manifest(Path("before").absolute(), 1, 5, helpers.CLASSES[:2])
     output = cli(*arguments(first, "first"), "--tracking-uri=none")
@@ -137,13 +205,7 @@ def test_from_takes_a_new_class_and_runs_the_teachers_only_on_its_images(own_cac
 @pytest.mark.parametrize("moment", ["Running hf://", "Timing a few steps"])
 def test_ctrl_c_delivers_the_best_model_so_far_and_the_same_command_goes_on(own_cache, moment):
     command = (*arguments(write_manifest(Path("photos"), 2), "out"), "--tracking-uri=none")
-    pressed = []
-
-    def press(message):
-        if message.startswith(moment) and not pressed:
-            pressed.append(signal.raise_signal(signal.SIGINT))
-
-    with logs.listening(press, logs.PROGRESS):
+    with pressing_ctrl_c(moment):
         stopped = cli(*command)
 
     assert (stopped.exit_code, summary("out")["status"]) == (130, "interrupted"), stopped.output
@@ -177,7 +239,7 @@ def test_a_split_is_kept_back_only_if_it_can_say_something(labels, needs_both, e
     pixels = np.random.default_rng(0).integers(0, 256, (labels, 4, 4, 3), np.uint8)
     source = data.cache_arrays({"x_train": pixels, "y_train": np.arange(labels) % 3})
     train = data.locate(source).read()["train"]
-    spec = held_out.with_splits(Data(source=source), train, needs_both, None)
+    spec = held_out.with_splits(Data(source=source), train, needs_both, [])
     assert (bool(spec.test), spec.validation) == expected
-    asked = held_out.with_splits(Data(source=source, validation=0.3), train, needs_both, None)
+    asked = held_out.with_splits(Data(source=source, validation=0.3), train, needs_both, [])
     assert asked.validation == 0.3

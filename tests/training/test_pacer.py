@@ -21,8 +21,8 @@ def paced(shapes, monkeypatch):
     monkeypatch.setattr(pacer, "clock", clock)
     monkeypatch.setattr(pacer, "time", clock)
 
-    def run(slow_down, loss, stops_when_flat=False):
-        plan = helpers.planned(nets=helpers.LINEAR, data=str(shapes), steps=2750, batch_size=10)
+    def run(slow_down, loss, stops_when_flat=False, steps=2750):
+        plan = helpers.planned(nets=helpers.LINEAR, data=str(shapes), steps=steps, batch_size=10)
         plan = replace(plan, deadline=300, pace=Pace(20, STEP / 10, stops_when_flat))
         timings = Timings(left=300, step=STEP, save=0, tracing=2)
         watcher, schedule, done = pacer.Pacer(plan, timings, Towers()), plan.schedule, 0
@@ -53,3 +53,7 @@ def test_a_baseline_stops_soon_after_its_loss_is_flat(paced):
 
 def test_a_baseline_that_still_improves_keeps_its_time(paced):
     assert paced(lambda t: 1, lambda step: 3 - step / 1000, stops_when_flat=True)[0] > 2700
+
+
+def test_a_run_that_a_busy_moment_made_too_short_goes_on(paced):
+    assert paced(lambda t: 1, lambda step: 1, steps=10)[1] == pytest.approx(300, rel=0.07)

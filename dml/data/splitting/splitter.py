@@ -292,6 +292,12 @@ def _with_usable_column(stored: Subsets, spec: config.Data) -> Subsets:
     # Many rare classes of one patient each must not cost the common ones their groups.
     if np.median(groups_by_class) > 1 or 2 * sizes[groups_by_class > 1].sum() > len(train):
         return stored
+    others = [each.group_names for name, each in stored.items() if name != "train"]
+    is_shared = any(names is not None and np.isin(names, cells).any() for names in others)
+    lies_within_classes = groups_by_class.sum() == named.max() + 1
+    draws = spec.test == spec.source or (spec.validation and "validation" not in stored)
+    if not (draws or is_shared) and (spec.group or lies_within_classes):
+        return stored  # it still keeps cross-validation fair
     problem = "most classes lie in a single one of its groups, so that none could be held out"
     if spec.group:
         raise InputError(f"The column {spec.group!r} cannot group the images: {problem}.")

@@ -31,6 +31,7 @@ class Rules:
         merges_spellings: Whether a typed label's stray spellings are one class with it.
         skips_sheared: Whether a file that is longer than its header says is unreadable.
         knows_json_lists: Whether a list in JSON is several labels, and not one class's name.
+        keeps_blank_rows: Whether Parquet's training rows with no label are unlabelled images.
     """
 
     group: str | None = None
@@ -47,6 +48,7 @@ class Rules:
     merges_spellings: bool = True
     skips_sheared: bool = True
     knows_json_lists: bool = True
+    keeps_blank_rows: bool = True
 
 
 NEWEST = Rules()
@@ -61,6 +63,7 @@ _VERSION_2 = Rules(
     merges_spellings=False,
     skips_sheared=False,
     knows_json_lists=False,
+    keeps_blank_rows=False,
 )
 _VERSION_1 = replace(
     _VERSION_2, searches_folders=False, compares_real_paths=False, reads_parquet=False

@@ -97,6 +97,10 @@ class Deliver(Limits):
             key = stage_key("deliver", [*inputs, "within the limits"])
         return Work(key, run)
 
+    def has_nothing_new(self, context: Context) -> bool:
+        """Returns whether the student of an earlier pass is the only one, so its result stands."""
+        return bool(self.earlier) and self.model not in context.done
+
     def _runs(self, context: Context) -> list[tuple[Role, RunFolder]]:
         """Returns the runs that compete, with the one that is expected to win first."""
         named: dict[Role, str | None] = {
@@ -141,7 +145,7 @@ class Deliver(Limits):
         if not runs.dataset.test:  # the float files have no figure of their own either
             source = replace(source, graph=source.graph.with_card(headline=without_test))
             replace_in_zip(scratch / KERAS_FILE, source.graph.card)
-        logger.log(logs.PROGRESS, f"Converting the {role} to {ONNX_FILE}.")
+        logger.log(logs.PROGRESS, f"Converting the {role} model to {ONNX_FILE}.")
         TARGETS["onnx"].export(source, scratch / ONNX_FILE, _splits(runs, source))
 
         logger.log(logs.PROGRESS, "Measuring the file.")
@@ -239,7 +243,7 @@ class Deliver(Limits):
         Returns:
             The float model, and the int8 file's costs with validation scores before and after.
         """
-        logger.log(logs.PROGRESS, f"Converting the {role} to {TFLITE_FILE}.")
+        logger.log(logs.PROGRESS, f"Converting the {role} model to {TFLITE_FILE}.")
         source, path = Source.open(locate(model), runs.allow_code), scratch / TFLITE_FILE
         splits = _splits(runs, source)
         source = source.with_familiarity(

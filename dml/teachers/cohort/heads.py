@@ -66,11 +66,15 @@ class Heads:
         pairs = zip(self._by_peer, self._weights, strict=True)
         return np.hstack([features[rows] * weight**0.5 for features, weight in pairs])
 
-    def mean_head(self, lesson: Lesson) -> Linear:
-        """Fits each peer's head to a lesson, and returns their weighted mean, on `features`."""
+    def mean_head(self, lesson: Lesson, weights: np.ndarray | None = None) -> Linear:
+        """Fits each peer's head to a lesson, and returns their weighted mean, on `features`.
+
+        Other `weights` may take the place of the cohort's own.
+        """
+        shares = self._weights if weights is None else weights.tolist()
         fitted = [
             lesson.head(features).scaled(np.array(weight), np.array(0))
-            for features, weight in zip(self._by_peer, self._weights, strict=True)
+            for features, weight in zip(self._by_peer, shares, strict=True)
         ]
         kernels, biases = zip(*fitted, strict=True)
         return Linear(np.vstack(kernels), np.sum(biases, axis=0))

@@ -49,6 +49,8 @@ class HubBackbone(TeacherSource):
 
     @property
     def sides(self) -> tuple[int, ...]:
+        if self.block.image_size:
+            return ()
         return TRANSFORMER_SIDES if self._is_transformer else CONVNET_SIDES
 
     @property

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from dml.data import Dataset, Split
+from dml.data import Dataset, ImageIndex, Split
 from dml.errors import InputError
+from dml.inference.locate import run_of
 from dml.losses import Outputs
 from dml.runs.folder import check_format
 from dml.runs.licences import Licence
@@ -86,6 +87,10 @@ class CohortTargets(TeacherSource):
 
     def licences(self) -> list[Licence]:
         return Targets.read(self.files()[0]).licences
+
+    def training_images(self) -> ImageIndex | None:
+        run = run_of(self.block.path.rpartition("/")[0])
+        return ImageIndex.read(run) if run else None
 
     def open(self, dataset: Dataset, allow_code: bool, needs_classes: bool) -> OpenTeacher:
         targets = Targets.read(self.files()[0])

@@ -14,6 +14,7 @@ from dml.training.step.train_step import Reports
 SECONDS_BETWEEN_CHECKS = 2
 RECENT_CHECKS = 3  # whose speed is expected to last
 MIN_CHANGE = 0.02  # of the steps that are left
+MIN_EXTENSION = 0.5  # of the steps of a run that has reached its end
 
 # A loss is flat once a quarter of the run has brought it down by under 1%.
 FLAT_SHARE, FLAT_RATIO = 0.25, 0.99
@@ -33,25 +34,30 @@ class Pacer:
     def __init__(self, plan: Plan, timings: Timings, towers: Towers) -> None:
         self._plan, self._timings, self._towers = plan, timings, towers
         self._every = max(round(SECONDS_BETWEEN_CHECKS / timings.step), 1)
-        self._checked_at: list[float] = []
+        self._checks: list[tuple[int, float]] = []  # a step, and when it ended
         self._losses: list[float] = []
         self._last_step: float = np.inf
 
     def revised(self, schedule: StepSchedule, done: int, reports: list[Reports]) -> int | None:
         """Returns another number of steps if one is needed, given the reports that are new."""
         self._losses += [sum(r.values["task_loss"] for r in step.values()) for step in reports]
-        if done % self._every or done >= schedule.steps:
+        is_last = done >= schedule.steps
+        if done % self._every and not is_last and self._checks:
             return None
-        self._checked_at = [*self._checked_at[-RECENT_CHECKS:], time.perf_counter()]
-        if len(self._checked_at) < 2:
+        self._checks = [*self._checks[-RECENT_CHECKS:], (done, time.perf_counter())]
+        if len(self._checks) < 2:
             return None
-        seconds = float(np.diff(self._checked_at).mean()) / self._every
+        (first, began), (_, now) = self._checks[0], self._checks[-1]
+        seconds = (now - began) / (done - first)
         after = seconds_after_steps(self._plan, replace(self._timings, step=seconds))
         steps = done + ((self._plan.deadline or 0) - clock.now() - after) / seconds
         if self._last_step == np.inf and self._is_flat(schedule):
             self._last_step = done * (1 + ANNEALING_SHARE)
+        steps = int(self._towers.least_over_workers(min(steps, self._last_step)))
+        if is_last:  # the rate has reached zero, and only much more time is worth raising it again
+            return steps if steps > (1 + MIN_EXTENSION) * done else None
         # The next step is the soonest end, since its reports are fetched only if it is the last.
-        steps = max(int(self._towers.least_over_workers(min(steps, self._last_step))), done + 1)
+        steps = max(steps, done + 1)
         is_needed = abs(steps - schedule.steps) > MIN_CHANGE * (schedule.steps - done)
         return steps if is_needed else None
 

@@ -92,7 +92,12 @@ class Fitting:
 
     def of_cohort(self, together: bool = True) -> Outcome:
         """Returns the weighted mean of the peers' heads, which reads all their features."""
-        fitted = [self._heads.mean_head(lesson) for lesson in self._lessons(together)]
+        *of_folds, whole = self._lessons(together)
+        # A peer that has trained on the labels would make the folds, and so the cohort, too sure.
+        is_fair = [not _is_fine_tuned(peer) for peer in self.peers]
+        fair = self.weights * is_fair if any(is_fair) else self.weights
+        fitted = [self._heads.mean_head(lesson, fair / fair.sum()) for lesson in of_folds]
+        fitted.append(self._heads.mean_head(whole))
         return self._outcome(fitted, self._heads.features, measured_rows(self._plan, self._rows))
 
     def of_student(self, together: bool) -> Outcome:
@@ -112,12 +117,14 @@ class Fitting:
         known = np.flatnonzero(self._rows.may_fit)
         return logits, ridge.principal(self._heads.weighted(slice(None)), known, EMBEDDING_WIDTH)
 
-    def agreement(self, student: Outcome, logits: np.ndarray) -> float:
-        """Returns how often the frozen student gives the targets' answer, on images new to it."""
+    def agreement(self, student: Outcome, logits: np.ndarray) -> float | None:
+        """Returns how often the frozen student gives the targets' answer, on images new to it.
+
+        It is None without teachers, or with too few unlabelled images.
+        """
         lesson, labelled = self._together[-1], len(self._labels)
         if self.peers[0] is self._student or len(lesson.rows) < labelled + MIN_TO_COMPARE:
-            held_out = student.predictions.get(CROSS_VALIDATION)
-            return float(held_out.correct.mean()) if held_out else 0
+            return None
         is_new = (lesson.rows >= labelled) & (np.arange(len(lesson.rows)) % 5 == 0)
         head = self._student_head(Lesson(*(each[~is_new] for each in vars(lesson).values())))
         rows = lesson.rows[is_new]

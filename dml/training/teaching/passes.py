@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from dml.teachers.sources.base import Description, OpenTeacher
 logger = logging.getLogger(__name__)
 
 MIN_SEEN = 32  # images, without which a teacher that had no time for them all is left out
+GRACE_SECONDS = 10  # past its time, in which it may still see those
 
 
 class Rows:
@@ -90,8 +90,8 @@ def run_passes(
     passes.sort(key=lambda work: work.description.parameters)
     for index, work in enumerate(passes):
         due = clock.now() + (deadline - clock.now()) / (len(passes) - index)
-        is_over = partial(_is_over, due if work.source.is_pretrained else np.inf, should_stop)
-        if backbone := _run_teacher(work, plan, rows, done, is_over):
+        due = due if work.source.is_pretrained else np.inf
+        if backbone := _run_teacher(work, plan, rows, done, due, should_stop):
             done.append(backbone)
     return rows, done[0], done[1:]
 
@@ -106,12 +106,13 @@ def measured_rows(plan: Plan, rows: Rows) -> dict[str, np.ndarray]:
     }
 
 
-def _is_over(due: float, should_stop: Callable[[], bool]) -> bool:
-    return should_stop() or clock.now() > due
-
-
 def _run_teacher(
-    work: TeacherPass, plan: Plan, rows: Rows, faster: list[Backbone], is_over: Callable[[], bool]
+    work: TeacherPass,
+    plan: Plan,
+    rows: Rows,
+    faster: list[Backbone],
+    due: float,
+    should_stop: Callable[[], bool],
 ) -> Backbone | None:
     train, path, seen = plan.dataset.train, work.source.block.path, work.features(rows.images)
     others = np.hstack([backbone.features for backbone in faster])
@@ -122,13 +123,19 @@ def _run_teacher(
         uncertainties = (soft * (1 - soft)).sum(axis=1)
     held_out = np.concatenate([np.zeros(0, int), *measured_rows(plan, rows).values()])
     order = priority.in_order(train.labels, rows.of["unlabelled"], uncertainties, held_out)
+    total = np.sum(rows.may_fit)
+
+    def has_enough() -> bool:
+        return bool(np.sum(seen.is_known & rows.may_fit) >= min(MIN_SEEN, total))
+
+    def is_over() -> bool:
+        return should_stop() or clock.now() > due + (0 if has_enough() else GRACE_SECONDS)
+
     if not is_over():
         seen.compute(work.opened, order, f"Running {path}", is_over)
-    count, total = np.sum(seen.is_known & rows.may_fit), np.sum(rows.may_fit)
-    if count < min(MIN_SEEN, total):
-        logger.info(f"There was no time for {path}, so it is left out.")
+    if not has_enough():
         return None
-    if count < total:
+    if (count := np.sum(seen.is_known & rows.may_fit)) < total:
         logger.info(f"{path} had time for {count:,} of the {total:,} images.")
     features = priority.completed(seen.values, seen.is_known, rows.may_fit, others)
     return Backbone(work.source, work.description, seen, features)

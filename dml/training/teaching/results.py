@@ -1,5 +1,6 @@
 """Runs a `teach` stage's work, and writes its model, its targets and its predictions."""
 
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,8 +17,10 @@ from dml.models.card import Card, HeadSpec
 from dml.models.formats import keras_file
 from dml.models.network import build_network, for_serving, stage_ends
 from dml.plan import Plan
+from dml.plan.licences import combined, of_start
 from dml.runs.folder import RunFolder
 from dml.runs.headline import CROSS_VALIDATION
+from dml.runs.licences import Licence
 from dml.runs.summary import Cost, PeerSummary, Scores, TeacherSummary
 from dml.system import host_memory
 from dml.system.backend import Model, collector_paused
@@ -26,6 +29,8 @@ from dml.teachers.sources.cohort import MEMBER, Targets
 from dml.training.cohort.member import card_of
 from dml.training.teaching.fitting import Fitting, Outcome
 from dml.training.teaching.passes import Backbone, Rows, measured_rows, run_passes
+
+logger = logging.getLogger(__name__)
 
 ALONE = "alone"  # the name of the frozen student whose head knows only the labels
 SECONDS_TO_TIME = 0.1
@@ -53,6 +58,12 @@ def teach(
         model = backbone.frozen(member.net, network, dataset.preprocessing).traced()
     rows, student, teachers = run_passes(plan, model, deadline, should_stop, allow_code)
     host_memory.release()
+    left_out = [
+        s for s in plan.teachers if s.name not in {t.source.name for t in teachers if t.source}
+    ]
+    warnings = [f"There was no time for {each.block.path}, so it is left out." for each in left_out]
+    for warning in warnings:
+        logger.warning(warning)
 
     fitting = Fitting(plan, rows, student, teachers)
     cohort, together, alone = fitting.of_cohort(), *map(fitting.of_student, (True, False))
@@ -64,17 +75,18 @@ def teach(
     targets = Targets(net, parameters, dataset.classes, licences, digests, logits, embeddings)
     targets.write(run.targets_file)
 
-    def write_model(name: str, outcome: Outcome) -> tuple[Card, Model, int]:
+    def write_model(name: str, outcome: Outcome, taught: list[Licence]) -> tuple[Card, Model, int]:
         network.get_layer("logits").set_weights(outcome.head)
         update = {"name": name, "task": outcome.task, "stages": stage_ends(network)}
         update["headline"] = _scores(plan, outcome)["headline"]
+        update["licences"] = combined(of_start(member), taught)
         card = card_of(member, plan).model_copy(update=update)
         served = for_serving(network, outcome.task)
         run.model_file(name).write(content := keras_file.calibrated_bytes(served, card))
         return card, served, len(content)
 
-    write_model(ALONE, alone)
-    card, served, size = write_model(member.name, together)
+    write_model(ALONE, alone, [])
+    card, served, size = write_model(member.name, together, licences)
     splits = dataset.splits() | {CROSS_VALIDATION: fitting.measured}
     stored = {
         name: SplitPredictions.of(splits[name], {member.name: own, ALONE: alone.predictions[name]})
@@ -95,6 +107,7 @@ def teach(
     timing = latency.measure(lambda: model.forward(image), SECONDS_TO_TIME)
     entries = {
         "peers": [frozen],
+        "warnings": [*plan.warnings, *warnings],
         "costs": {member.name: Cost(**timing._asdict(), size_bytes=size)},
     }
     if not teachers:

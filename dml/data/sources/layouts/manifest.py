@@ -24,7 +24,6 @@ from dml.data.sources.tables.image_finder import find_files
 from dml.data.subset import BlankRows, Subset, Subsets
 from dml.data.versions.rules import Rules
 from dml.errors import InputError, format_list
-from dml.system import logs
 
 logger = logging.getLogger(__name__)
 
@@ -121,15 +120,10 @@ def _without_blank_rows(parts: dict[str, _Listing]) -> tuple[dict[str, _Listing]
 def _read_blank_rows(
     part: _Listing, labelled: Subsets, groups: group_column.GroupCells, rules: Rules
 ) -> Subset:
-    """They get their groups too, so that a held-out patient's other images can be left out."""
     base, paths = find_files(part.file, "train", [row.path for row in part.rows], rules)
     images = scan(base, paths, [""] * len(paths), f"{part.file.name} unlabelled", rules)
-    if not groups.cells:
-        return images
-    for row, path in zip(part.rows, paths, strict=True):
-        groups.add("unlabelled", path, row.groups)
-    with logs.quiet():
-        return groups.applied_to(labelled | {"unlabelled": images}, part.file)["unlabelled"]
+    cells = zip(paths, (row.groups for row in part.rows), strict=True)
+    return groups.with_unlabelled(images, cells, labelled, part.file)
 
 
 def _parts(root: Path, files: dict[Path, str], rules: Rules) -> dict[str, _Listing]:

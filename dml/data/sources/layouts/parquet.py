@@ -25,7 +25,7 @@ from dml.data.sources.scan import scan
 from dml.data.sources.split_names import files_by_split
 from dml.data.sources.tables import group_column
 from dml.data.sources.tables.columns import named_columns
-from dml.data.subset import Subset, Subsets
+from dml.data.subset import BlankRows, Subset, Subsets
 from dml.data.versions.rules import Rules
 from dml.errors import InputError, format_list
 from dml.system import logs
@@ -61,6 +61,7 @@ def read(source: str, rules: Rules) -> Subsets:
         if any("" in labels for labels in labelled.values()):
             label_lists.require_one_label("", f"A row of {root}", rules)
         return read(source, replace(rules, task="classify"))
+    blank_rows = {}
     for split, files in split_files.items():
         rows = rows_by_split[split]
         if split not in labelled:
@@ -73,11 +74,23 @@ def read(source: str, rules: Rules) -> Subsets:
             if label is not None:
                 labels[path] = meant[label] if meant else clean_label(label)
                 groups.add(split, path, cells)
-        if len(labels) < len(rows):
+            elif split == "train" and rules.keeps_blank_rows:
+                blank_rows[path] = cells
+        if len(labels) < len(rows) and not (split == "train" and blank_rows):
             logger.info(f"Leaving out {len(rows) - len(labels):,} {split} images with no label.")
         subsets[split] = _scan(labels, files, rules)
         groups.headings += _open(files[0]).schema_arrow.names
-    return groups.applied_to(subsets, root)
+    subsets = groups.applied_to(subsets, root)
+
+    def read_blank() -> Subset:
+        images = _scan(dict.fromkeys(blank_rows, ""), split_files["train"], rules)
+        return groups.with_unlabelled(images, blank_rows.items(), subsets, root)
+
+    if blank_rows:
+        subsets["train"] = replace(
+            subsets["train"], blank_rows=BlankRows(len(blank_rows), read_blank)
+        )
+    return subsets
 
 
 def read_unlabelled(source: str, rules: Rules) -> Subset:

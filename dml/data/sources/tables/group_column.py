@@ -4,16 +4,17 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dml.data.groups import NONE, linkage
 from dml.data.sources.labels import SPREADSHEET_ERRORS, clean_label
-from dml.data.subset import Subsets
+from dml.data.subset import Subset, Subsets
 from dml.data.versions.rules import Rules
 from dml.errors import InputError, format_list
+from dml.system import logs
 
 logger = logging.getLogger(__name__)
 
@@ -100,6 +101,17 @@ class GroupCells:
         if any(images):
             raise InputError(f"The column {self.rules.group!r} of {source} is empty. Fill it in.")
         raise self.missing_error(source)
+
+    def with_unlabelled(
+        self, images: Subset, cells: Iterable[tuple[str, Cells]], labelled: Subsets, source: object
+    ) -> Subset:
+        """Gives unlabelled images their groups, so that a held-out patient's can be left out."""
+        if not self.cells:
+            return images
+        for name, own in cells:
+            self.add("unlabelled", name, own)
+        with logs.quiet():
+            return self.applied_to(labelled | {"unlabelled": images}, source)["unlabelled"]
 
 
 def _group_names(images: list[Cells], labels: list[str], source: object) -> np.ndarray | None:
