@@ -31,8 +31,6 @@ parser.add_argument("--rate", type=float, default=2e-3)
 parser.add_argument("--epochs", type=int, default=100)
 parser.add_argument("--crop", type=float, default=0.3, help="the least area of a random crop")
 parser.add_argument("--trivial-augment", action="store_true")
-parser.add_argument("--short", action="store_true")
-parser.add_argument("--frozen-norm", action="store_true")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 deadline = psutil.Process().create_time() + arguments.seconds
@@ -62,13 +60,9 @@ changes = [v2.RandomResizedCrop(side, (arguments.crop, 1)), v2.RandomHorizontalF
 augment = v2.Compose(changes + arguments.trivial_augment * [v2.TrivialAugmentWide()])
 whole = v2.Compose([v2.Resize(side), v2.CenterCrop(side)])
 
-# Like dml's student, it leaves out the last wide layer, with which it would not fit 1 MB.
-model = timm.create_model(NET, pretrained=True)
-if arguments.short:
-    model.conv_head = model.act2 = torch.nn.Identity()
-model.classifier = torch.nn.Linear(model.num_features if arguments.short else 1024, len(classes))
+model = timm.create_model(NET, pretrained=True, num_classes=len(classes))
 torch.nn.init.zeros_(model.classifier.weight)
-model.to(memory_format=torch.channels_last).train(not arguments.frozen_norm)
+model.to(memory_format=torch.channels_last).train()
 optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
 
 batch_size, began, step = min(32, len(images)), time.time(), 0

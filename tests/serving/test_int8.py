@@ -11,7 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from dml.data import outliers
 from dml.export.int8.equalisation import equalise
 from dml.export.int8.rounding import _rounded
-from dml.export.int8.scales import exact_multipliers
+from dml.export.int8.scales import exact_multipliers, mean_divisor
 from dml.models import familiarity
 from dml.system.backend import keras
 
@@ -106,3 +106,9 @@ def test_outliers_suit_any_images_and_are_the_same_each_time(shape):
     assert (made.shape, made.dtype) == ((12, *shape), np.uint8)
     assert outliers.mild(images).shape[1:] == shape
     np.testing.assert_array_equal(made, outliers.synthesise(images, 12))
+
+
+@pytest.mark.parametrize("least", [3.2, 41.0, 130.5, 900.1])
+def test_every_size_of_feature_map_gets_an_even_divisor_that_loses_at_most_a_bit(least):
+    divisors = np.array([mean_divisor(least, count) for count in range(1, 1025)])
+    assert (divisors % 2 == 0).all() and least <= divisors.min() <= divisors.max() <= 2 * least + 4

@@ -5,7 +5,6 @@ converter's own scales they changed 2% to 6% of the labels of flower and grocery
 LiteRT and TensorFlow Lite Micro. What is measured in one would then not quite hold in the other.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -34,11 +33,7 @@ def exact_multipliers(multipliers: np.ndarray) -> np.ndarray:
 
 
 def make_means_exact(model: schema.ModelT) -> None:
-    """Widens the range of each mean that only a dense layer reads, until it rounds alike too.
-
-    TensorFlow Lite Micro divides such a multiplier by the number of values, and does not normalise
-    it again. So some even divisors still leave products where its two roundings go astray.
-    """
+    """Widens the range of each mean that only a dense layer reads, until it rounds alike too."""
     graph = model.subgraphs[0]
     for operator in graph.operators:
         readers = [other for other in graph.operators if operator.outputs[0] in other.inputs]
@@ -50,11 +45,23 @@ def make_means_exact(model: schema.ModelT) -> None:
             continue
         count = math.prod(source.shape) // math.prod(mean.shape)
         unit = float(source.quantization.scale[0]) / count
-        for divisor in itertools.count(2 * math.ceil(mean.quantization.scale[0] / unit / 2), 2):
-            mantissa, _ = math.frexp((1 + MEAN_HAIR) * count / divisor)
-            if mantissa / math.frexp(count)[0] > 1.03:
-                break
+        divisor = mean_divisor(float(mean.quantization.scale[0]) / unit, count)
         mean.quantization.scale = np.array([unit * divisor / (1 + MEAN_HAIR)], np.float32)
+
+
+def mean_divisor(least: float, count: int) -> int:
+    """Returns the even number, from `least` on, by which to divide a sum of `count` values.
+
+    TensorFlow Lite Micro divides a mean's multiplier by the count, and does not normalise it again.
+    So some divisors still leave products where its two roundings go astray. For a count just below
+    a power of two all do, and a few means then differ by one level.
+    """
+    first = 2 * math.ceil(least / 2)
+
+    def rounds_alike(divisor: int) -> bool:
+        return math.frexp((1 + MEAN_HAIR) * count / divisor)[0] / math.frexp(count)[0] > 1.03
+
+    return next(filter(rounds_alike, range(first, 2 * first + 1, 2)), first)
 
 
 def keep_pixel_levels(model: schema.ModelT) -> None:
