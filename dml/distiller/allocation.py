@@ -14,7 +14,7 @@ LEAST_SIDE = 64  # to which images shrink, if there is no time to see each of th
 
 # Shares of the time that is left after the fixed costs.
 TEACHER_SHARE = 0.3
-REFINEMENT_SHARE = 0.15  # up to which the teachers see larger images
+REFINEMENT_SHARE = 0.22  # up to which the teachers see larger images
 FROZEN_SHARE = 0.1  # up to which the frozen student sees more unlabelled images
 TEST_SHARE = 0.04  # in which the teachers are measured
 BASELINE_SHARE = 0.27  # of the time in which nets train

@@ -32,7 +32,8 @@ def with_lamps(tmp_path):
     ("sizes", "spec", "shape"),
     [
         ([(176, 99)], {}, (72, 128)),
-        ([(99, 132)], {}, (112, 80)),
+        ([(99, 176)], {}, (128, 72)),
+        ([(99, 132)], {}, (96, 96)),
         ([(132, 99)], {"image_size": 64}, (64, 64)),
         ([(176, 99), (99, 176), *3 * [(99, 99)]], {}, (96, 96)),
     ],
@@ -50,8 +51,8 @@ def test_photos_are_shown_whole_where_their_ends_count(sizes, spec, shape, with_
 
 
 def test_an_audit_sees_the_ends_too(with_lamps):
-    data = as_stored(str(with_lamps((132, 99))), None)
-    assert data.train.shape == (80, 112, 3) and data.validation is data.train
+    data = as_stored(str(with_lamps((176, 99))), None)
+    assert data.train.shape == (72, 128, 3) and data.validation is None
 
 
 def test_a_crop_that_is_asked_for_stays(with_lamps, load):

@@ -134,10 +134,11 @@ def test_unclear_cells_are_settled_by_the_task(written, separator):
     assert read("m.csv", "classify") == whole(written)
 
 
-def test_a_blank_among_single_labels_may_be_a_mistake():
-    with pytest.raises(InputError, match=f"Line 3 .* no label.*{BOTH_FLAGS}"):
-        read(cells(["dent", "", "scratch"]))
+def test_a_blank_is_an_unlabelled_image_but_beside_a_single_label_it_is_unclear():
+    assert read(cells(["dent", "", "scratch"])) == [["dent"], ["scratch"]]
     assert read("m.csv", "multilabel") == [["dent"], [], ["scratch"]]
+    with pytest.raises(InputError, match=f"Line 3 .* no label.*{BOTH_FLAGS}"):
+        read(cells(["dent", "", "dent"]))
 
 
 def test_an_image_on_several_rows_has_all_their_labels_if_that_is_meant():

@@ -81,7 +81,7 @@ def test_a_missing_file_and_a_stray_spelling_are_named(read, said):
         ("path,label\n", "lists no images"),
         (TABLE.encode("cp1252"), "not UTF-8"),
         (TABLE.encode("utf-16"), "not UTF-8"),
-        (TABLE + "a/4.png,\n", "Line 5 .* no label"),
+        ("path,label\na/1.png,cat\na/3.png,\n", "Line 3 .* no label"),
         (TABLE + "a/1.png,dog\n", "Lines 2 and 5 .* 'cat' and 'dog'"),
         (TABLE + "a/4.png,cat,dog\n", "Line 5 .* 3 cells under 2 headings"),
         (TABLE.replace("sea", '"sea'), "not closed"),

@@ -10,7 +10,7 @@ import yaml
 from dml import data
 from dml.data.groups import scenes
 from dml.inference.locate import run_of
-from dml.teachers import TeacherPass
+from dml.teachers.features import Features
 from tests import fake_hub, helpers
 from tests.data.test_splits import write
 
@@ -20,13 +20,14 @@ def test_all_stages_split_by_the_teachers_features_and_its_pass_is_not_repeated(
     own_cache, monkeypatch
 ):
     write(write(Path("set"), "a", range(20)), "b", range(20))
-    seen, outputs = Counter(), TeacherPass._outputs
+    seen, compute = Counter(), Features.compute
 
-    def counted(self, split, indices, view):
-        seen.update(map(split.name, indices))
-        return outputs(self, split, indices, view)
+    def counted(self, *given):
+        was_known = self.is_known.copy()
+        compute(self, *given)
+        seen.update(self._digests[self.is_known & ~was_known].tolist())
 
-    monkeypatch.setattr(TeacherPass, "_outputs", counted)
+    monkeypatch.setattr(Features, "compute", counted)
     monkeypatch.setattr(scenes, "MIN_COSINE", -1)  # so that a random teacher finds some groups
     teacher = {"path": fake_hub.transformer(), "image_size": 12}
     pipeline = {

@@ -23,6 +23,9 @@ IMAGENET_SIDE = 224  # what pretrained weights were trained at, and the longest 
 # The side of the square that photos are cropped to, for up to so many training images. A few
 # photos cannot teach a net fine detail, and the time of a step grows with the square of the side.
 PHOTO_SIDES = {10_000: 96, 50_000: 128, 250_000: 160}
+# Photos of up to these proportions are squeezed into a square. At the same cost, that was 1.6
+# points better than their own proportions for DINOv2 on flowers, and 1 point for a MobileNet.
+MAX_SQUEEZE = 1.6
 SIDE_STEP = 8  # the sides of a whole photo are multiples of this, so that nets can halve them
 
 
@@ -91,8 +94,10 @@ def _photo_size(sizes: np.ndarray, side: int | None) -> tuple[int, int]:
 
 
 def whole_photo_size(sizes: np.ndarray, side: int) -> tuple[int, int]:
-    """Returns a size with the median proportions of `sizes` [n, 2], and about a square's area."""
+    """Returns a square or, if `sizes` [n, 2] are long, about its area in their proportions."""
     widening = np.sqrt(np.median(sizes[:, 1] / sizes[:, 0]))
+    if max(widening, 1 / widening) ** 2 <= MAX_SQUEEZE:
+        return side, side
     height, width = (SIDE_STEP * round(side * by / SIDE_STEP) for by in (1 / widening, widening))
     return (side, side) if height == width else (height, width)
 
@@ -141,7 +146,7 @@ def with_safe_defaults(dataset: Dataset, asked: config.Data) -> Dataset:
 
 
 def _shown_whole(dataset: Dataset, size: tuple[int, int] | None) -> Dataset:
-    """Stretches the photos to `size`, or else to their own proportions at the square's area."""
+    """Stretches the photos to `size`, or else to `whole_photo_size`."""
     side, _, channels = dataset.shape
     size = size or whole_photo_size(dataset.train.images.sizes(), side)
     whole = replace(dataset.preprocessing, shape=(*size, channels), resize="stretch")

@@ -65,7 +65,9 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
         logger.info(f"Taking the labels from {format_list(list(files))}.")
     parts = _parts(root, files, rules)
     meant = _multilabel_names(parts, root, rules)
-    parts, blank = (parts, None) if meant else _without_blank_rows(parts)
+    # Beside a single label, a blank may as well mean its absence, so that is refused as unclear.
+    labels = {row.label for part in parts.values() for row in part.rows}.difference(_BLANK)
+    parts, blank = (parts, None) if meant or len(labels) < 2 else _without_blank_rows(parts)
     listings = {split: _with_files(part, split, meant, rules) for split, part in parts.items()}
     merged = _merges(listings, root) if rules.merges_spellings else {}
     subsets, groups = {}, group_column.GroupCells(rules)
