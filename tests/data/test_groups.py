@@ -139,3 +139,16 @@ def test_independent_photos_stay_apart_and_no_scene_swallows_a_class():
 
     assert sizes(0.7).max() == 1
     assert sizes(5).max() <= 10
+
+
+def test_a_further_teacher_makes_only_small_groups():
+    labels, ids = np.arange(120) // 60, np.arange(120)
+    random = np.random.default_rng(0)
+    features = np.repeat(random.normal(size=(6, 32)), 20, axis=0) + 0.1 * random.normal(
+        size=(120, 32)
+    )
+    first, further = (
+        np.bincount(joined(ids, scenes.links(features, labels, ids, is_first=is_first))).max()
+        for is_first in (True, False)
+    )
+    assert first == 20 and 1 < further <= 8

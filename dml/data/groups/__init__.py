@@ -72,11 +72,14 @@ class Groups:
         """Whether a group column puts any two images together."""
         return len(np.unique(self.named)) < len(self.named)
 
-    def with_scenes(self, seen: scenes.SceneFeatures) -> "Groups":
+    def with_scenes(self, by_teacher: Sequence[scenes.SceneFeatures]) -> "Groups":
         """Also joins those of the first images whose features show one scene."""
-        count = len(seen.features)
-        pairs = scenes.links(seen.features, self.labels[:count], self.ids[:count], seen.min_cosine)
-        return replace(self, ids=joined(self.ids, pairs))
+        ids = self.ids
+        for index, (features, cosine) in enumerate(by_teacher):
+            count = len(features)
+            pairs = scenes.links(features, self.labels[:count], ids[:count], cosine, not index)
+            ids = joined(ids, pairs)
+        return replace(self, ids=ids)
 
     def give_away(self, known: np.ndarray) -> np.ndarray:
         """Returns a mask [n] of the images whose class one of the images `known` [n] gives away.

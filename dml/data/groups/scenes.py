@@ -20,6 +20,8 @@ MIN_CONVNET_COSINE = 0.55  # which gives as many groups with MobileNetV3-large
 # came to that on another visit's photos.
 CLASS_QUANTILE = 0.6
 MAX_CLASS_SHARE = 0.5
+# The links of a further teacher chain with the first one's. On flowers that made groups of 46.
+MAX_FURTHER_SIZE = 8
 MAX_AT_ONCE = 2048  # a larger class is clustered in parts, so that the time stays linear
 SAMPLE = 20_000  # of the pairs within classes
 
@@ -32,12 +34,16 @@ class SceneFeatures(NamedTuple):
 
 
 def links(
-    features: np.ndarray, labels: np.ndarray, ids: np.ndarray, min_cosine: float = MIN_COSINE
+    features: np.ndarray,
+    labels: np.ndarray,
+    ids: np.ndarray,
+    min_cosine: float = MIN_COSINE,
+    is_first: bool = True,
 ) -> np.ndarray:
     """Returns pairs [p, 2] of images that show one scene, by a teacher's `features` [n, d].
 
     `labels` [n] are their classes, and `ids` [n] their groups so far. No link makes a group grow
-    past half of a class.
+    past half of a class or, unless this teacher `is_first`, past a few images.
     """
     from scipy.cluster.hierarchy import DisjointSet, linkage  # slow to import
     from scipy.spatial.distance import squareform
@@ -47,6 +53,7 @@ def links(
     classes = by_label(labels)
     max_distance, pairs = 1 - max(min_cosine, threshold(units, classes)), []
     for members in classes:
+        most = min(MAX_CLASS_SHARE * len(members), np.inf if is_first else MAX_FURTHER_SIZE)
         sets = DisjointSet(members.tolist())
         for a, b in members[pairs_of(ids[members])].tolist():
             sets.merge(a, b)
@@ -59,7 +66,7 @@ def links(
                 a, b = examples[int(first)], examples[int(second)]
                 examples.append(a)
                 size = sets.subset_size(a) + sets.subset_size(b)
-                if distance <= max_distance and size <= MAX_CLASS_SHARE * len(members):
+                if distance <= max_distance and size <= most:
                     sets.merge(a, b)
                     pairs.append((a, b))
     return np.array(pairs, int).reshape(-1, 2)

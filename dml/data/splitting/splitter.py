@@ -64,8 +64,8 @@ class Splitter:
         by_images = self._spec.hold_out == "images"
         # A group column says what a scene is, and does so better.
         may_help = names and by_images and self._spec.group != NONE and not self._groups.has_column
-        for seen in features() if may_help and features else []:
-            self._groups = self._groups.with_scenes(seen)
+        if may_help and features:
+            self._groups = self._groups.with_scenes(features())
         is_source = self._splits == "train"
         if names:
             (self._draw_images if by_images else self._draw_identities)(names)

@@ -203,10 +203,11 @@ class Fitting:
         has_column = dataset.spec.group == NONE or train.images.group_names is not None
         if has_column or not dataset.may_show_scenes:
             return ids
-        for peer in (peer for peer in self.peers if not _is_fine_tuned(peer)):
+        for index, peer in enumerate(x for x in self.peers[::-1] if not _is_fine_tuned(x)):
             rows = np.flatnonzero(peer.seen.is_known[: len(ids)])
             cosine = peer.source.scene_cosine if peer.source else scenes.MIN_CONVNET_COSINE
-            pairs = scenes.links(peer.seen.values[rows], train.labels[rows], ids[rows], cosine)
+            features, labels = peer.seen.values[rows], train.labels[rows]
+            pairs = scenes.links(features, labels, ids[rows], cosine, is_first=not index)
             ids = joined(ids, rows[pairs])
         return ids
 
