@@ -31,6 +31,7 @@ def run_dml(labelled: Path, unlabelled: Path, folder: Path, seed: int) -> dict[s
     result = json.loads((folder / "out/summary.json").read_text())["result"]
     models = {"file": result} | {key: result[key] for key in ("frozen", "baseline", "teacher")}
     figures = {name: 100 * model["test"]["accuracy"] for name, model in models.items()}
+    figures |= {"float": 100 * (result["student"] or result["frozen"])["test"]["accuracy"]}
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     return figures | {"seconds": seconds, "most GB": peak}
 

@@ -1,10 +1,11 @@
-"""Fine-tunes the student of `dml distil` in plain PyTorch and timm, and prints its test accuracy.
+"""Fine-tunes the net of `dml distil` in plain PyTorch and timm, and prints its test accuracy.
 
     python timm_peer.py TRAIN TEST SECONDS
 
 TRAIN and TEST are class folders or .npz files. The learning rate follows the clock or the epochs,
 whichever run out first, and the clock counts from the start of the process. The test comes after
-that time. The defaults were chosen on tuning images of flowers and groceries.
+that time. The defaults were chosen on tuning images of flowers. It keeps timm's last wide layer,
+which dml's student leaves out to fit 1 MB.
 """
 
 import argparse
@@ -26,11 +27,11 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train", type=Path)
 parser.add_argument("test", type=Path)
 parser.add_argument("seconds", type=float)
-parser.add_argument("--side", type=int, default=160)
-parser.add_argument("--rate", type=float, default=2e-3)
+parser.add_argument("--side", type=int, default=224)
+parser.add_argument("--rate", type=float, default=1e-3)
 parser.add_argument("--epochs", type=int, default=100)
 parser.add_argument("--crop", type=float, default=0.3, help="the least area of a random crop")
-parser.add_argument("--trivial-augment", action="store_true")
+parser.add_argument("--trivial-augment", action=argparse.BooleanOptionalAction, default=True)
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 deadline = psutil.Process().create_time() + arguments.seconds

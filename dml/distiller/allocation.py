@@ -38,9 +38,9 @@ class Costs:
         spent: The part of the budget that has gone already.
         teaching: To start and to finish a stage that fits the teachers' heads.
         stage: To start and to finish a stage that trains one copy of the nets.
-        delivery: To export the files, measure them and write the report.
         training: For one copy of the nets to train on one image, at each size that they may have.
         frozen: For the frozen student to see one image, at the same sizes.
+        delivery: To export the files, measure them and write the report, at the same sizes.
         backbones: For each teacher of the cohort to see one image, at each size that it may have.
         other_teachers: For all the other teachers to see one image.
     """
@@ -48,9 +48,9 @@ class Costs:
     spent: float
     teaching: float
     stage: float
-    delivery: float
     training: Mapping[int, float]
     frozen: Mapping[int, float]
+    delivery: Mapping[int, float]
     backbones: Sequence[Mapping[int, float]] = ()
     other_teachers: float = 0
 
@@ -137,7 +137,7 @@ def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation
     sides = sorted(costs.training)
     usual = [side for side in sides if side <= limits.usual_side] or sides[:1]
     usual = [side for side in usual if side >= LEAST_SIDE] or usual[-1:]
-    fixed = costs.teaching + limits.copies * costs.stage + costs.delivery
+    fixed = costs.teaching + limits.copies * costs.stage + costs.delivery[usual[-1]]
     images = data.train + data.validation + data.test + min(data.unlabelled, MIN_UNLABELLED)
     passes = {side: images * (costs.frozen[side] + costs.other_teachers) for side in usual}
     roomy = fixed + passes[usual[-1]] / TEACHER_SHARE
@@ -148,8 +148,12 @@ def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation
     left = max(budget - costs.spent - fixed, 0)
     least = max((side for side in usual if passes[side] <= TEACHER_SHARE * left), default=usual[0])
 
+    def shared(side: int, has_baseline: bool) -> Allocation:
+        further = costs.delivery[side] - costs.delivery[usual[-1]]
+        return _shared(costs, limits, data, budget, max(left - further, 0), side, has_baseline)
+
     def at(side: int, has_baseline: bool) -> Allocation | None:
-        plan = _shared(costs, limits, data, budget, left, side, has_baseline)
+        plan = shared(side, has_baseline)
         by_epochs = max(ENOUGH_EPOCHS * data.train, ENOUGH_UNLABELLED_EPOCHS * plan.unlabelled)
         # Many images must not keep a baseline out, but only keep the images small.
         enough = max(limits.enough_images, by_epochs if side > least else 0)
@@ -159,9 +163,7 @@ def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation
 
     wants_baseline = bool(data.test or _joins(costs, data))
     plans = (at(side, wants_baseline) for side in sides[::-1] if side >= least)
-    return next(filter(None, plans), None) or _shared(
-        costs, limits, data, budget, left, least, False
-    )
+    return next(filter(None, plans), None) or shared(least, False)
 
 
 def _joins(costs: Costs, data: ImageCounts) -> bool:

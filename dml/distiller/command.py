@@ -64,7 +64,8 @@ def distil(
             pipeline.pipeline_file.write((HEADER + text).encode())
             costs, allocation = design.costs, design.allocation
             image_seconds = design.copies * costs.training[allocation.side]
-            budget = Budget(began + allocation.seconds, costs.delivery, costs.stage, image_seconds)
+            delivery = costs.delivery[allocation.side]
+            budget = Budget(began + allocation.seconds, delivery, costs.stage, image_seconds)
     return runner.run(stages, str(pipeline), setup, listener, budget=budget)
 
 

@@ -25,9 +25,10 @@ from dml.teachers.sources.backbone import frozen
 
 # Building and tracing a net measures how fast this machine makes graphs, and a forward pass how
 # fast it computes. The factors are from mobilenetv3_minimal on two AVX2 cores of an AMD EPYC.
-TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 21
+TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 13
 TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
 FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
+DELIVERY_PER_FORWARD = 5400  # to calibrate the files, check them and fit their familiarity
 TIMED_IMAGES, TIMED_BATCHES = 16, 5
 FIRST_BACKBONE_SIDE = 160  # a backbone starts at the largest of its sizes up to this
 
@@ -64,7 +65,7 @@ def measure(
     stage = STAGE_PER_TRACING * sum(timing.tracing for timing in timings)
     stage += RAY_START_SECONDS if (setup.workers or 1) > 1 or setup.address else 0
     delivery = DELIVERY_PER_TRACING * max(timing.tracing for timing in timings)
-    delivery += FILE_PER_FORWARD * timings[0].forward * len(dataset.test or ())
+    to_deliver = per_pixel[0] * (DELIVERY_PER_FORWARD + FILE_PER_FORWARD * len(dataset.test or ()))
 
     backbones, others, exports = [], 0.0, [0.0]
     for teacher in teachers:
@@ -93,9 +94,9 @@ def measure(
         spent=clock.now() - began,
         teaching=TEACHING_PER_TRACING * timings[0].tracing,
         stage=stage,
-        delivery=delivery + max(exports),
         training={side: to_train * side**2 for side in sides},
         frozen={side: per_pixel[0] * side**2 + reading for side in sides},
+        delivery={side: delivery + max(exports) + to_deliver * side**2 for side in sides},
         backbones=backbones,
         other_teachers=others,
     )

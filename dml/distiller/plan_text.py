@@ -74,7 +74,7 @@ def _times(design: Design) -> str:
         + plan.second_round_seconds,
         "to train alone": plan.baseline_seconds,
         "to distil": plan.student_seconds,
-        "to deliver": design.costs.delivery,
+        "to deliver": design.costs.delivery[plan.side],
     }
     listed = ", ".join(f"{seconds:,.0f} s {what}" for what, seconds in parts.items() if seconds)
     return f"{seconds_text(plan.seconds)}: {listed}"

@@ -31,6 +31,7 @@ DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
 PHOTO_AUGMENTATION = {"crop": 0.2, "trivial_augment": True}
 LIGHT_PHOTO_AUGMENTATION, LIGHT_EPOCHS = {"crop": 0.5}, 30  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
+SHORT_RUN_IMAGES = 20_000
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 
 
@@ -56,7 +57,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     pipeline = {
         "data": _data(design),
         "seed": request.seed,
-        "batch_size": _batch_size(BATCH_SIZE, design),
+        "batch_size": _batch_size(_images_in_a_step(design), design),
         "optimizer": OPTIMIZER,
         "select": "last",  # the rate ends at zero, and a few validation images would choose badly
         **({"precision": "bfloat16"} if design.trains_in_bfloat16 else {}),
@@ -101,7 +102,7 @@ def _student(design: Design) -> dict[str, Any]:
         is_free = teachers and "batch_size" not in design.request.settings
         most = allocation.unlabelled / len(dataset.train) / LABEL_EMPHASIS if is_free else 1
         ratio = min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
-        block["batch_size"] = _batch_size(BATCH_SIZE // (1 + ratio), design)
+        block["batch_size"] = _batch_size(_images_in_a_step(design) // (1 + ratio), design)
         block["unlabelled_ratio"] = ratio
     return block
 
@@ -174,6 +175,11 @@ def _peers(design: Design, with_head: str | None) -> list[dict[str, Any]]:
         block = {"net": student.net, "init": start or student.init, "optimizer": optimizer}
         blocks.append(_set_only(block))
     return blocks
+
+
+def _images_in_a_step(design: Design) -> int:
+    """A short run gains more from twice the steps than it loses in speed."""
+    return BATCH_SIZE // (2 if design.allocation.student_images < SHORT_RUN_IMAGES else 1)
 
 
 def _batch_size(wanted: int, design: Design) -> int:

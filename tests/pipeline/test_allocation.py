@@ -25,7 +25,7 @@ TWO_CORES = Costs(
     spent=14,
     teaching=5,
     stage=11,
-    delivery=20,
+    delivery={side: 12 + seconds for side, seconds in by_area(1.3, STUDENT_SIDES).items()},
     training=by_area(4e-4, STUDENT_SIDES),
     frozen=by_area(2e-4, STUDENT_SIDES),
     backbones=[by_area(0.017, (140, 182, 224)), by_area(0.004, (160, 224))],
@@ -43,7 +43,8 @@ def problems(draw):
     training = 10 ** draw(st.floats(-5, -2))
     backbones = draw(st.lists(st.floats(-3.5, -0.5), max_size=3))
     costs = Costs(
-        *(draw(st.floats(0, most)) for most in (60, 20, 40, 90)),
+        *(draw(st.floats(0, most)) for most in (60, 20, 40)),
+        delivery=dict.fromkeys(sides, draw(st.floats(0, 90))),
         training=by_area(training, sides),
         frozen=by_area(training / 2, sides),
         backbones=[by_area(10**exponent, (140, 182, 224)) for exponent in backbones],
@@ -85,9 +86,10 @@ def test_a_slower_machine_never_gets_more(problem, factor):
         return {side: factor * seconds for side, seconds in by_side.items()}
 
     faster = Costs(
-        *(factor * each for each in (costs.spent, costs.teaching, costs.stage, costs.delivery)),
+        *(factor * each for each in (costs.spent, costs.teaching, costs.stage)),
         scaled(costs.training),
         scaled(costs.frozen),
+        scaled(costs.delivery),
         list(map(scaled, costs.backbones)),
     )
     assert_no_less(allocate(faster, limits, data), allocate(*problem), limits)
@@ -99,7 +101,8 @@ def test_the_parts_add_up_to_the_budget_and_the_baseline_never_starves_the_stude
     costs, limits, data = problem
     plan = allocate(*problem)
     teachers = plan.grouping_seconds + plan.teaching_seconds + plan.second_round_seconds
-    total = costs.spent + teachers + plan.baseline_seconds + plan.student_seconds + costs.delivery
+    total = costs.spent + teachers + plan.baseline_seconds + plan.student_seconds
+    total += costs.delivery[plan.side]
     students = plan.student_seconds - limits.copies * costs.stage
     assert students == pytest.approx(5) or total == pytest.approx(limits.seconds)
     assert students == pytest.approx(
