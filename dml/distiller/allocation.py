@@ -15,6 +15,7 @@ LEAST_SIDE = 64  # to which images shrink, if there is no time to see each of th
 # Shares of the time that is left after the fixed costs.
 TEACHER_SHARE = 0.3
 REFINEMENT_SHARE = 0.22  # up to which the teachers see larger images
+SLACK_SHARE = 0.03  # by which they may outlast their estimate. The student gets what they leave
 FROZEN_SHARE = 0.1  # up to which the frozen student sees more unlabelled images
 TEST_SHARE = 0.04  # in which the teachers are measured
 BASELINE_SHARE = 0.27  # of the time in which nets train
@@ -191,7 +192,7 @@ def _shared(
 
     images = max(taught + min(data.validation, test or data.validation) + test, data.grouped)
     work, grouping, wanted = _backbones_work(costs, images, data.grouped, left)
-    passes = min(wanted, TEACHER_SHARE * left)
+    passes = min(wanted + SLACK_SHARE * left * bool(wanted), TEACHER_SHARE * left)
     training = max(left - frozen - others - passes, MIN_TRAINING_SECONDS)
     baseline = second_round = 0.0
     if has_baseline:
