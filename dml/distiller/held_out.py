@@ -12,6 +12,7 @@ from dml import data
 from dml.config import Data
 from dml.data.classes import classes_of
 from dml.data.splitting.holdout import TEST_FRACTION
+from dml.data.splitting.index import listed_by_any
 from dml.data.subset import Subset
 
 MIN_TEST_IMAGES = 100  # whose 95% interval is up to 10 points to each side
@@ -31,19 +32,18 @@ def with_splits(
         earlier: The images of each trained model that the student starts or learns from. What one
             has trained on cannot be held out, and a split that it had is kept.
     """
-
-    def listed(*splits: str) -> np.ndarray:
-        return np.any([np.zeros(len(train), bool), *(x.lists(train, *splits) for x in earlier)], 0)
-
-    unseen = ~listed("train", "unlabelled")
-    was_tested = (listed("test") & unseen).any()
+    unseen = ~listed_by_any(earlier, train, "train", "unlabelled")
+    was_tested = (listed_by_any(earlier, train, "test") & unseen).any()
     count = int(unseen.sum())
     must = needs_both and count >= MIN_LABELS_IN_A_CLASS * len(classes_of(train.names))
     update: dict[str, object] = {}
     if not spec.test and (must or was_tested or TEST_FRACTION * count >= MIN_TEST_IMAGES):
         update["test"] = spec.source
     if "validation" not in spec.model_fields_set:
-        was_validated = np.sum(listed("validation") & unseen) >= MIN_VALIDATION_IMAGES / 2
+        was_validated = (
+            np.sum(listed_by_any(earlier, train, "validation") & unseen)
+            >= MIN_VALIDATION_IMAGES / 2
+        )
         if not (must or was_validated or spec.validation * count >= MIN_VALIDATION_IMAGES):
             update["validation"] = 0.0
     return spec.model_copy(update=update)

@@ -11,7 +11,7 @@ import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -209,3 +209,9 @@ class ImageIndex:
 def _cache_file(fingerprint: str) -> Path:
     """A fingerprint may come from anyone's model file, so it is hashed before it names a file."""
     return cache_path("scans", f"{short_hash(fingerprint.encode()).hex()}.index.npz")
+
+
+def listed_by_any(indices: Sequence[ImageIndex], images: Subset, *splits: str) -> np.ndarray:
+    """Returns a mask [n] of the images that any of the indices has in one of `splits`."""
+    masks = [index.lists(images, *splits) for index in indices]
+    return np.any([np.zeros(len(images), bool), *masks], axis=0)

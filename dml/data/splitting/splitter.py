@@ -14,7 +14,7 @@ from dml.data.groups.linkage import joined, pairs_of
 from dml.data.groups.scenes import SceneFeatures
 from dml.data.images.preprocessing import Preprocessing
 from dml.data.splitting import holdout
-from dml.data.splitting.index import LEFT_OUT, ImageIndex, Sides, source_digest
+from dml.data.splitting.index import LEFT_OUT, ImageIndex, Sides, listed_by_any, source_digest
 from dml.data.subset import SPLITS, Subsets, in_order, join
 from dml.errors import InputError, format_list
 from dml.system.paths import escaped
@@ -148,8 +148,7 @@ class Splitter:
 
     def _listed(self, *splits: str) -> np.ndarray:
         """Returns a mask [n] of the images that any input model had in one of `splits`."""
-        masks = [index.lists(self._images, *splits) for index in self._inputs]
-        return np.any([np.zeros(len(self._images), bool), *masks], axis=0)
+        return listed_by_any(self._inputs, self._images, *splits)
 
     def _lots(self, names: list[str], ids: np.ndarray, keys: np.ndarray) -> dict[str, np.ndarray]:
         """Returns the lots [n] of the groups `ids` in the draw of each split."""
