@@ -213,6 +213,7 @@ class Config(Options):
     ] = []
     distill: Losses = {"kl": {}}
     average: float = Field(0.99, ge=0, lt=1)  # 0 is off
+    keep_start: float = Field(0, ge=0, lt=1)  # the share of the first weights in the saved ones
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     deterministic: bool = False
     baseline: bool = False

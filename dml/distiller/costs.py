@@ -29,7 +29,7 @@ from dml.teachers.sources.backbone import frozen
 TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 13
 TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
 FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
-DELIVERY_PER_FORWARD = 5400  # to calibrate the files, check them and fit their familiarity
+DELIVERY_PER_FORWARD = 3800  # to calibrate the files, check them and fit their familiarity
 TIMED_IMAGES, TIMED_BATCHES = 16, 5
 FIRST_BACKBONE_SIDE = 160  # a backbone starts at the largest of its sizes up to this
 

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from dml.config import Teacher, overrides
 from dml.config.quantities import seconds_text
 from dml.config.schema import LENGTH_KEYS
@@ -32,6 +34,10 @@ PHOTO_AUGMENTATION = {"crop": 0.2, "trivial_augment": True}
 LIGHT_PHOTO_AUGMENTATION, LIGHT_EPOCHS = {"crop": 0.5}, 30  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
 SHORT_RUN_IMAGES = 20_000
+# The share of its first weights that a net keeps if it sees only labelled photos, by their number.
+# That added 2 points with 15 to 500 flowers, and none on groceries. It cost 1 on thumbnails, and
+# as much with unlabelled photos.
+KEPT_START = {100: 0.5, 500: 0.3, 2000: 0}
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 
 
@@ -43,6 +49,7 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     if allocation.baseline_seconds:
         alone = _peers(design, f"{TEACHING_STAGE}:{ALONE}")
         baseline = {"peers": alone, "time": _time(allocation.baseline_seconds), "mutual": {}}
+        baseline |= _kept_start(design)
         stages[BASELINE_STAGE], delivery["baseline"] = {"train": baseline}, BASELINE_STAGE
     if allocation.second_round_seconds:
         stages[SECOND_ROUND] = {"teach": _teaching(design, allocation.second_round_seconds)}
@@ -104,7 +111,18 @@ def _student(design: Design) -> dict[str, Any]:
         ratio = min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
         block["batch_size"] = _batch_size(_images_in_a_step(design) // (1 + ratio), design)
         block["unlabelled_ratio"] = ratio
+    elif len(peers) == 1:
+        block |= _kept_start(design)
     return block
+
+
+def _kept_start(design: Design) -> dict[str, float]:
+    """Returns the `keep_start` of a stage without unlabelled images, if its net has a head."""
+    dataset, (student, *others) = design.dataset, design.students
+    if others or not (student.is_pretrained and dataset.has_photos):
+        return {}
+    share = np.interp(len(dataset.train), list(KEPT_START), list(KEPT_START.values()))
+    return _set_only({"keep_start": round(float(share), 2)})
 
 
 def _unlabelled(design: Design) -> dict[str, Any]:

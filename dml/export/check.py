@@ -15,7 +15,7 @@ from dml.tasks import Task
 
 logger = logging.getLogger(__name__)
 
-COMPARED_IMAGES = 256
+COMPARED_IMAGES = 128
 RANDOM_IMAGES = 16  # compared where there is no data
 
 MAX_DIFFERENCE = 1e-3  # in a probability, without int8

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from dml.data import outliers
+from dml.export.int8.calibration import Calibration
 from dml.export.int8.equalisation import equalise
 from dml.export.int8.rounding import _rounded
 from dml.export.int8.scales import exact_multipliers, mean_divisor
@@ -69,11 +70,23 @@ def test_equalisation_evens_the_channels_out_and_keeps_the_function():
     pixels = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 3), np.uint8)
     before = model(pixels)
 
-    equalise(model, pixels)
+    equalise(model, Calibration.of(model, pixels))
 
     np.testing.assert_allclose(model(pixels), before, atol=1e-5)
     peaks = keras.Model(images, inner)(pixels).numpy().max(axis=(0, 1, 2))
     np.testing.assert_allclose(peaks, peaks.max(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [6, 70])
+def test_one_image_with_freak_activations_sets_no_range(count):
+    images = keras.Input((8, 8, 1), dtype="uint8")
+    over_200 = keras.layers.ReLU()(keras.layers.Rescaling(1, -200)(images))
+    model = keras.Model(images, keras.layers.Conv2D(2, 1)(over_200))
+    pixels = np.random.default_rng(0).integers(0, 204, (count, 8, 8, 1), np.uint8)
+    pixels[:, 0, 0], pixels[3, 4, 4] = 203, 255
+    usual = Calibration.of(model, pixels).without_freaks()
+    np.testing.assert_array_equal(usual.images, np.delete(pixels, 3, axis=0))
+    np.testing.assert_array_equal(usual.peaks[id(over_200)], np.full((count - 1, 1), 3))
 
 
 def test_the_familiarity_is_fishers_discriminant(monkeypatch):

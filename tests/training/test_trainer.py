@@ -211,3 +211,15 @@ def test_a_deterministic_run_learns_the_same_in_two_processes(shapes):
             == 0
         )
     assert_same_arrays(last_checkpoint("a"), last_checkpoint("b"))
+
+
+def test_keep_start_saves_a_mix_of_the_first_and_the_last_weights(shapes):
+    def saved(**keys):
+        run = train(nets=[NORMED], data=shapes, steps=6, average=0, select="last", **keys)
+        return weights_of(run.folder, "normed-0")
+
+    kernel = "conv2d/kernel"
+    start = saved(optimizer={"learning_rate": 1e-12})[f"best/{kernel}"]
+    last, mixed = saved()[f"best/{kernel}"], saved(keep_start=0.25)[f"best/{kernel}"]
+    assert np.abs(last - start).max() > 1e-3
+    np.testing.assert_allclose(mixed, 0.75 * last + 0.25 * start, atol=1e-6)

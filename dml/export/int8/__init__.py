@@ -1,4 +1,5 @@
 """What makes an integer-only file more exact than the converter alone would.
 
-`equalisation` changes the Keras model before it is converted, and `rounding` the converted file.
+`calibration` chooses the images that fix its ranges. `equalisation` changes the Keras model before
+it is converted, and `rounding` the converted file.
 """

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dml.system.backend import Model, Tensor, keras, tf
+from dml.export.int8.calibration import Calibration
+from dml.system.backend import Model, Tensor, keras
 from dml.system.private_api import calls_of
 
-IMAGES, BATCH_SIZE = 128, 32
 MAX_FACTOR = 32  # a channel that hardly answers these images may still answer others
 
 
@@ -26,21 +26,10 @@ class Link(NamedTuple):
     reader: Model
 
 
-def equalise(model: Model, images: np.ndarray) -> None:
-    """Changes a model's weights in place, given uint8 training images [n, *shape]."""
-    if not (links := list(_links(model))):
-        return
-    probe = keras.Model(model.input, [link.activation for link in links])
-
-    @tf.function(autograph=False)
-    def peaks(batch: Tensor) -> list[Tensor]:
-        maps = keras.tree.flatten(probe(batch, training=False))
-        return [tf.reduce_max(tf.abs(each), axis=(0, 1, 2)) for each in maps]
-
-    chosen = np.linspace(0, len(images) - 1, IMAGES).astype(int).reshape(-1, BATCH_SIZE)
-    by_batch = [peaks(images[rows]) for rows in chosen]
-    for link, *by_link in zip(links, *by_batch, strict=True):
-        sizes = np.max(by_link, axis=0)
+def equalise(model: Model, calibration: Calibration) -> None:
+    """Changes a model's weights in place, given its activations on training images."""
+    for link in list(_links(model)):
+        sizes = calibration.peaks[id(link.activation)].max(axis=0)
         factors = (sizes.max() + 1e-12) / (sizes + 1e-12)
         if type(link.reader) is keras.layers.Conv2D:
             # Its kernel has one scale for all input channels, so the two share the harm.

@@ -22,7 +22,7 @@ from dml.models.formats.base import Format
 from dml.models.network import with_views
 from dml.runs.storage import LocalPath
 
-CALIBRATION_IMAGES = 256
+CALIBRATION_IMAGES = 120
 RETIMINGS, PAUSE_SECONDS = 3, 1  # for a file that seems too slow, since timings vary
 
 

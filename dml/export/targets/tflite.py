@@ -13,6 +13,7 @@ import numpy as np
 from dml.errors import InputError, format_list
 from dml.export import check
 from dml.export.graph import Graph
+from dml.export.int8.calibration import Calibration
 from dml.export.int8.equalisation import equalise
 from dml.export.int8.rounding import refined
 from dml.export.targets.base import Target
@@ -43,9 +44,10 @@ class TFLite(Target):
         One fixed range for a whole tensor ruins nets whose channels differ much in size and cannot
         be equalised, such as the standard MobileNetV3.
         """
-        equalise(graph.model, calibration)
+        usual = Calibration.of(graph.model, calibration).without_freaks()
+        equalise(graph.model, usual)
         images = calibration[:: max(len(calibration) // CHECKED_IMAGES, 1)]
-        with closing(self.int8_variants(graph, path, calibration)) as variants:
+        with closing(self.int8_variants(graph, path, usual.images)) as variants:
             file, static = next(variants), path.read_bytes()
             harm = 0 if self.integer_only else _harm(reference, file, images)
             dynamic = next(variants) if harm > 1 else None

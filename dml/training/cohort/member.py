@@ -60,6 +60,8 @@ class Member:
         decay = plan.recipe.average
         self.average = optim.MovingAverage(decay, self._weights) if decay else None
         self.best = self.read_weights()
+        self._keep_start = plan.recipe.keep_start
+        self._start = self.best if self._keep_start else []
         self.optimizer = self._build_optimizer(member.optimizer)
         net.prepare_for_training(member.optimizer.multipliers, plan.recipe.deterministic)
 
@@ -122,12 +124,24 @@ class Member:
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
-        """Puts the averaged weights, if there are any, into the net for a while."""
-        if not self.average:
+        """Puts the weights that are validated and saved into the net for a while.
+
+        They are the moving average, if there is one. `keep_start` takes them part of the way back
+        to the initial weights, which a fine-tune on few images gains from (Wortsman et al. 2022,
+        "Robust fine-tuning of zero-shot models").
+        """
+        if not (self.average or self._start):
             yield
             return
-        live = self.read_weights()
-        self.write_weights([average.numpy() for average in self.average.averages.values()])
+        live = saved = self.read_weights()
+        if self.average:
+            saved = [average.numpy() for average in self.average.averages.values()]
+        if self._start:
+            saved = [
+                now + self._keep_start * (start - now) if now.dtype.kind == "f" else now
+                for now, start in zip(saved, self._start, strict=True)
+            ]
+        self.write_weights(saved)
         try:
             yield
         finally:
