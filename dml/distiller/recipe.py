@@ -93,9 +93,12 @@ def _student(design: Design) -> dict[str, Any]:
     peers += (design.copies - 1) * _peers(design, None)  # a copy must start apart, to differ
     block = {"peers": peers, "time": _time(allocation.student_seconds)} | _unlabelled(design)
     teachers = list(map(_block, design.other_teachers))
-    if design.backbones:
+    # Without teachers, the frozen net is the cohort. It learns from the unlabelled images too, and
+    # students that could not hear it fell 5 points behind it on flowers.
+    teaches_itself = not teachers and allocation.unlabelled and design.students[0].is_pretrained
+    if design.backbones or teaches_itself:
         stage = SECOND_ROUND if allocation.second_round_seconds else TEACHING_STAGE
-        sample = {"max_test_images": design.backbones[0].max_test_images}
+        sample = {"max_test_images": design.backbones and design.backbones[0].max_test_images}
         teachers.insert(
             0, _set_only({"path": f"{stage}:{cohort.MEMBER}", "name": cohort.MEMBER} | sample)
         )

@@ -25,6 +25,7 @@ from dml.runs.folder import RunFolder
 from dml.runs.headline import BALANCED, CROSS_VALIDATION, Headline
 from dml.runs.storage import LocalPath
 from dml.runs.summary import Baseline, DeliveredModel, PeerSummary, TeacherSummary
+from dml.teachers.sources.cohort import MEMBER
 from dml.training.teaching.results import ALONE
 
 MIN_BASELINE_EPOCHS, MIN_STEPS = 15, 100  # below which a net has probably not converged
@@ -127,7 +128,13 @@ class ComparedRuns:
         if last_round and (teaching := last_round.run_summary()).cohort:
             return teaching.cohort, teaching.teachers
         student = self.of_role("student")
-        return next(iter(student.run.run_summary().teachers), None) if student else None, []
+        own = student.run.run_summary().teachers if student else []
+        return next((each for each in own if self._is_teacher(each.name)), None), []
+
+    def _is_teacher(self, name: str | None) -> bool:
+        """A cohort without backbones is only the frozen student, which is a peer."""
+        frozen = self.of_role("frozen")
+        return name != MEMBER or not frozen or bool(frozen.run.run_summary().cohort)
 
     def complete(self, path: Path) -> None:
         """Writes what a teacher needs in order to answer, such as thresholds, into its card."""
@@ -214,9 +221,10 @@ class ComparedRuns:
 
     def learned_from(self) -> Literal["teacher", "peers", "nothing"]:
         """Returns what the student had to learn from, besides the labels."""
-        if self.config.teachers:
+        if any(self._is_teacher(each.name) for each in self.config.teachers):
             return "teacher"
-        return "peers" if self.config.mutual and len(self.config.peers) > 1 else "nothing"
+        has_peers = self.config.teachers or (self.config.mutual and len(self.config.peers) > 1)
+        return "peers" if has_peers else "nothing"
 
     def unlabelled(self, preprocessing: data.Preprocessing) -> data.Split | None:
         """Returns the unlabelled images as a model takes them, unless they are gone."""

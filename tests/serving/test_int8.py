@@ -64,7 +64,8 @@ def test_equalisation_evens_the_channels_out_and_keeps_the_function():
     inner = layers.ReLU()(norms[0](layers.Conv2D(6, 3)(layers.Rescaling(1 / 128, -1)(images))))
     capped = layers.ReLU(1.0)(norms[1](layers.DepthwiseConv2D(3)(inner)))
     shared = norms[2](layers.Conv2D(6, 1)(capped))
-    model = keras.Model(images, layers.Add()([shared, layers.Conv2D(6, 1)(shared)]))
+    of_mean = layers.Dense(1)(layers.GlobalAveragePooling2D(keepdims=True)(inner))
+    model = keras.Model(images, layers.Add()([shared, layers.Conv2D(6, 1)(shared), of_mean]))
     for norm in norms:
         norm.gamma.assign(np.geomspace(0.3, 3, 6))
     pixels = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 3), np.uint8)

@@ -14,7 +14,7 @@ from dml.system.backend import Model, Tensor, keras, tf
 from dml.system.private_api import calls_of
 
 BATCH_SIZE = 32
-USUAL_QUANTILE, MAX_OVER_USUAL = 0.9, 1.5  # of the images' largest values in one feature map
+USUAL_QUANTILE, MAX_OVER_USUAL = 0.9, 1.2  # of the images' largest values in one feature map
 
 
 @dataclass(frozen=True)

@@ -13,17 +13,22 @@ import numpy as np
 
 from dml.export.int8.calibration import Calibration
 from dml.system.backend import Model, Tensor, keras
-from dml.system.private_api import calls_of
+from dml.system.private_api import LayerCall, calls_of
 
 MAX_FACTOR = 32  # a channel that hardly answers these images may still answer others
 
 
 class Link(NamedTuple):
-    """A batch norm whose only use is one convolution, directly or through a ReLU."""
+    """A batch norm whose only use is one convolution, directly or through a ReLU.
+
+    Attributes:
+        pooled: The dense layers that read its mean too, as those of the familiarity do.
+    """
 
     norm: Model
     activation: Tensor
     reader: Model
+    pooled: list[Model]
 
 
 def equalise(model: Model, calibration: Calibration) -> None:
@@ -37,16 +42,27 @@ def equalise(model: Model, calibration: Calibration) -> None:
         factors = np.minimum(factors, MAX_FACTOR)
         link.norm.gamma.assign(link.norm.gamma.numpy() * factors)
         link.norm.beta.assign(link.norm.beta.numpy() * factors)
-        link.reader.kernel.assign(link.reader.kernel.numpy() / factors[:, None])
+        for layer in (link.reader, *link.pooled):
+            layer.kernel.assign(layer.kernel.numpy() / factors[:, None])
 
 
 def _links(model: Model) -> Iterator[Link]:
     layers, calls = keras.layers, calls_of(model)
     outputs = {id(tensor) for tensor in model.outputs}
 
-    def only_reader(tensor: Tensor) -> Model | None:
-        readers = [call for call in calls if any(each is tensor for each in call.inputs)]
-        return readers[0] if len(readers) == 1 and id(tensor) not in outputs else None
+    def readers(tensor: Tensor) -> list[LayerCall]:
+        """Returns the calls that read a tensor, or none if it is an output."""
+        found = [call for call in calls if any(each is tensor for each in call.inputs)]
+        return [] if id(tensor) in outputs else found
+
+    def only_reader(tensor: Tensor) -> LayerCall | None:
+        return found[0] if len(found := readers(tensor)) == 1 else None
+
+    def dense_after(call: LayerCall) -> Model | None:
+        is_mean = type(call.layer) is layers.GlobalAveragePooling2D
+        after = only_reader(call.outputs[0]) if is_mean else None
+        is_dense = after and type(after.layer) is layers.Dense and is_called_once(after.layer)
+        return after.layer if after and is_dense else None
 
     def is_called_once(layer: Model) -> bool:
         return sum(call.layer is layer for call in calls) == 1
@@ -59,11 +75,12 @@ def _links(model: Model) -> Iterator[Link]:
         if after and type(relu := after.layer) is layers.ReLU:
             if relu.max_value is not None or relu.threshold:
                 continue
-            tensor, after = after.outputs[0], only_reader(after.outputs[0])
-        if not after or norm.axis not in (-1, 3):
+            tensor = after.outputs[0]
+        others = [each for each in readers(tensor) if not dense_after(each)]
+        if len(others) != 1 or norm.axis not in (-1, 3):
             continue
-        reader = after.layer
+        reader = others[0].layer
         is_dense = type(reader) is layers.Conv2D and reader.groups == 1
         is_depthwise = type(reader) is layers.DepthwiseConv2D
         if (is_dense or is_depthwise) and is_called_once(norm) and is_called_once(reader):
-            yield Link(norm, tensor, reader)
+            yield Link(norm, tensor, reader, list(filter(None, map(dense_after, readers(tensor)))))
