@@ -49,6 +49,8 @@ def read(
     skipped = {name: reason for part in parts for name, reason in part.skipped.items()}
     if spec.version == 1:
         subset = version_1.as_it_was_read(subset)
+    if spec.version not in (1, 2):  # the search for near-copies is too slow to spend on the rest
+        subset = _sample(subset, limit)
     is_held_out = _copies_held_out(subset, labelled, spec, preprocessing)
     if is_held_out.all():
         raise InputError(f"All images in {source} are validation or test images. Name others.")
@@ -58,12 +60,17 @@ def read(
             "of such, and are left out."
         )
         subset = subset.where(~is_held_out)
-    count = f"{len(subset):,}"
-    if limit and limit < len(subset):
-        subset = subset.where(stream(0, "unlabelled sample").permutation(len(subset)) < limit)
-        count = f"{limit:,} of the {count}"
+    subset, total = _sample(subset, limit), sum(map(len, parts)) - is_held_out.sum()
+    count = f"{len(subset):,}" + (f" of the {total:,}" if len(subset) < total else "")
     logger.info(f"Adding {count} unlabelled images from {source}.")
     return source, Subset(subset.reader, np.full(len(subset), ""), subset.rows, skipped)
+
+
+def _sample(subset: Subset, limit: int | None) -> Subset:
+    """Returns a fixed sample, which holds every smaller one."""
+    if not limit or limit >= len(subset):
+        return subset
+    return subset.where(stream(0, "unlabelled sample").permutation(len(subset)) < limit)
 
 
 def _read(located: Located) -> Subset:

@@ -16,7 +16,8 @@ LEAST_SIDE = 64  # to which images shrink, if there is no time to see each of th
 TEACHER_SHARE = 0.3
 REFINEMENT_SHARE = 0.22  # up to which the teachers see larger images
 SLACK_SHARE = 0.03  # by which they may outlast their estimate. The student gets what they leave
-FROZEN_SHARE = 0.1  # up to which the frozen student sees more unlabelled images
+UNLABELLED_SHARE = 0.15  # in which the frozen student and the fastest backbone see more of those
+SECOND_ROUND_SHARE = 0.05  # beyond which the student's own steps are worth more
 TEST_SHARE = 0.04  # in which the teachers are measured
 BASELINE_SHARE = 0.27  # of the time in which nets train
 
@@ -25,6 +26,8 @@ MIN_LABELS_TO_JOIN = 200  # with fewer, a fine-tuned net knows nothing that the 
 # A net alone has converged after some epochs and enough images, but few images need no more than
 # many epochs. It is no fair baseline without some steps.
 BASELINE_EPOCHS, MOST_EPOCHS, LEAST_STEPS, BATCH_SIZE = 50, 150, 100, 64
+# With this many labels, in all and in a class, the first epochs on them gain more than teachers do.
+MANY_LABELS, MANY_IN_A_CLASS, EPOCHS_BEFORE_TEACHERS = 1000, 50, 10
 # After so many epochs, a student gains more from finer inputs than from more steps.
 ENOUGH_EPOCHS, ENOUGH_UNLABELLED_EPOCHS = 15, 8
 
@@ -167,6 +170,12 @@ def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation
     return next(filter(None, plans), None) or shared(least, False)
 
 
+def teachers_pay(allocation: Allocation, train: int, classes: int) -> bool:
+    """Returns whether the teachers are worth their time, which the student could have instead."""
+    has_many = train >= max(MANY_LABELS, MANY_IN_A_CLASS * classes)
+    return not has_many or allocation.student_images >= EPOCHS_BEFORE_TEACHERS * train
+
+
 def _joins(costs: Costs, data: ImageCounts) -> bool:
     """Returns whether a net that was trained alone would have anything to add to the cohort."""
     return bool(costs.backbones and data.unlabelled and data.train >= MIN_LABELS_TO_JOIN)
@@ -182,8 +191,12 @@ def _shared(
     has_baseline: bool,
 ) -> Allocation:
     """Shares out the seconds that are `left` after the fixed costs, for students of one size."""
-    per_image = min(costs.frozen.values()) + costs.other_teachers
-    unlabelled = min(data.unlabelled, max(int(FROZEN_SHARE * left / per_image), MIN_UNLABELLED))
+    # An image that no backbone sees has little to teach, and still takes the student's time.
+    fastest = min((min(by_side.values()) for by_side in costs.backbones), default=0)
+    usual = max((s for s in costs.frozen if s <= limits.usual_side), default=min(costs.frozen))
+    per_image = costs.frozen[usual] + fastest + costs.other_teachers
+    affordable = int(UNLABELLED_SHARE * left / per_image)
+    unlabelled = min(data.unlabelled, max(affordable, MIN_UNLABELLED))
     cheapest = sum(min(by_side.values()) for by_side in costs.backbones) + costs.other_teachers
     test = min(data.test, max(int(TEST_SHARE * left / (cheapest or 1e-9)), MIN_TEST_IMAGES))
     taught = data.train + unlabelled
@@ -196,7 +209,8 @@ def _shared(
     training = max(left - frozen - others - passes, MIN_TRAINING_SECONDS)
     baseline = second_round = 0.0
     if has_baseline:
-        second_round = costs.teaching + frozen if _joins(costs, data) else 0
+        is_cheap = frozen <= SECOND_ROUND_SHARE * left
+        second_round = costs.teaching + frozen if _joins(costs, data) and is_cheap else 0
         training -= costs.stage + second_round
         most = MOST_EPOCHS * max(data.train, 1)
         needed = max(BASELINE_EPOCHS * data.train, min(limits.enough_images, most))

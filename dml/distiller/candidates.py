@@ -12,9 +12,6 @@ from dml.nets import Net
 from dml.nets.base import RETRAINING, FineTuning
 
 FEW_CLASSES, MANY_CLASSES = 10, 50
-# A net whose head is fitted already needs a lower rate. These factors were best on five flowers and
-# on 81 groceries.
-FITTED_HEAD_FACTORS = (0.3, 0.6)
 MANY_LABELS = 1000
 SAMPLED_IMAGES, INK_CONTRAST, LINE_ART_SHARE = 32, 100, 0.85
 SMALL_SIDE = 64  # images up to this size get nets that do not shrink them at once
@@ -98,18 +95,12 @@ def fine_tuning_of(net: str, init: str | None) -> FineTuning:
     return nets.find(net).fine_tuning if is_pretrained(net, init) else RETRAINING
 
 
-def optimizer_of(
-    net: str, init: str | None, may_freeze: bool, classes: int, has_head: bool = False
-) -> dict[str, Any]:
-    """Returns a student's own `optimizer` block, with its rate and its frozen stages.
-
-    `has_head` says that it starts with a fitted classifier, on the weights of `init`.
-    """
+def optimizer_of(net: str, init: str | None, may_freeze: bool, classes: int) -> dict[str, Any]:
+    """Returns a student's own `optimizer` block, with its rate and its frozen stages."""
     fine_tuning = fine_tuning_of(net, init)
     block: dict[str, Any] = {}
     if fine_tuning.short_run_rate:
-        factors = np.array([1, fine_tuning.fine_grained_factor])
-        factors = factors * FITTED_HEAD_FACTORS if has_head else factors
+        factors = 1, fine_tuning.fine_grained_factor
         factor = np.interp(classes, (FEW_CLASSES, MANY_CLASSES), factors)
         block["learning_rate"] = round(fine_tuning.short_run_rate * float(factor), 5)
     if may_freeze and fine_tuning.frozen_stages:

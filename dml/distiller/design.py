@@ -15,6 +15,7 @@ from dml.distiller.allocation import (
     Costs,
     ImageCounts,
     allocate,
+    teachers_pay,
 )
 from dml.distiller.candidates import fine_tuning_of
 from dml.distiller.request import Request
@@ -30,6 +31,10 @@ from dml.teachers.sources.backbone import SECOND_BACKBONE
 from dml.training import devices
 
 logger = logging.getLogger(__name__)
+
+# No more unlabelled images than this are even looked at, for each second of a core. The search for
+# copies among 46,000 thumbnails would take a quarter of 90 seconds.
+UNLABELLED_PER_SECOND = 25
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,8 @@ class Design:
     @property
     def max_unlabelled(self) -> int | None:
         """How many of the unlabelled images there is time for, if not all."""
-        return _if_fewer(self.allocation.unlabelled, self.dataset.unlabelled)
+        fewer = _if_fewer(self.allocation.unlabelled, self.dataset.unlabelled)
+        return fewer or self.spec.max_unlabelled
 
 
 def make_design(
@@ -88,6 +94,10 @@ def make_design(
     sources = [earlier.as_before(each) for each in _find_teachers(request, fetch)]
     indices = [each.training_images() for each in sources] + [start.images if start else None]
     seen, asked = list(filter(None, indices)), earlier.data_block(request.data_block)
+    is_on_cores = not (setup.address or hardware.has_nvidia_driver())
+    if request.time and is_on_cores and not asked.max_unlabelled:
+        most = round(UNLABELLED_PER_SECOND * hardware.cores() * request.time)
+        asked = asked.model_copy(update={"max_unlabelled": most})
     # Several nets are chosen among, and another teacher is measured, on held-out images.
     needs_splits = len(set(request.nets)) > 1 or not all(each.is_pretrained for each in sources)
     spec, dataset = _read(asked, request.split_seed, needs_splits or not request.pretrained, seen)
@@ -117,7 +127,10 @@ def make_design(
         usual_side=max(student.usual_side(dataset.stored_side()) for student in students),
         enough_images=max(fine_tuning_of(s.net, s.init).enough_images for s in students),
     )
-    allocation = allocate(measured, limits, count_images(dataset))
+    allocation = allocate(measured, limits, counts := count_images(dataset))
+    if not (request.teacher or teachers_pay(allocation, counts.train, len(dataset.classes))):
+        sources, measured = [], replace(measured, backbones=())
+        allocation = allocate(measured, limits, replace(counts, unlabelled=0))
     sample = {"views": 1, "max_test_images": _if_fewer(allocation.test, dataset.test)}
     pairs = zip((each for each in sources if each.is_pretrained), allocation.backbones, strict=True)
     backbones = [

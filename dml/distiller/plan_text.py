@@ -11,6 +11,7 @@ from dml.launch import Setup
 from dml.pipeline.stages.base import NamedStage
 from dml.pipeline.stages.train import Train
 from dml.report.plan import aligned, data_rows, describe_augmentation, describe_preparation
+from dml.teachers.sources.cohort import MEMBER
 
 
 def plan_lines(design: Design, stages: list[NamedStage], setup: Setup) -> Iterator[str]:
@@ -18,15 +19,16 @@ def plan_lines(design: Design, stages: list[NamedStage], setup: Setup) -> Iterat
     teaching, *_, distilling = (named.stage for named in stages if isinstance(named.stage, Train))
     dataset, limits = distilling.datasets.read(distilling.config), design.request.limits
     students = [_student(each, design, is_first=not n) for n, each in enumerate(design.students)]
-    blocks = [*teaching.config.teachers, *distilling.config.teachers[bool(design.backbones) :]]
+    blocks = [b for s in (teaching, distilling) for b in s.config.teachers if b.name != MEMBER]
     teachers = [
         b.path + (" at {}x{}".format(*b.image_size) if b.image_size else "") for b in blocks
     ]
     rows = data_rows(dataset)
-    if design.max_unlabelled:
-        rows["Images"] += (
-            f", which is all that there is time for of {len(design.dataset.unlabelled or ()):,}"
-        )
+    if 0 < design.allocation.unlabelled < len(design.dataset.unlabelled or ()):
+        rows["Images"] += ", which is all that there is time for"
+    no_teacher = "none, so the students learn from each other"
+    if design.request.teachers:
+        no_teacher = "none, since so many labels need all of this time"
     if not dataset.test:
         can_fold = len(dataset.train) > len(dataset.classes)
         rows["Images"] += "\nThey are too few to keep a test split back, " + (
@@ -40,8 +42,7 @@ def plan_lines(design: Design, stages: list[NamedStage], setup: Setup) -> Iterat
         ),
         "Image size": "{}x{}".format(*design.image_size) + describe_preparation(dataset),
         "Augmentation": describe_augmentation(augmentation_of(design)),
-        "Teachers" if teachers[1:] else "Teacher": "\n".join(teachers)
-        or "none, so the students learn from each other",
+        "Teachers" if teachers[1:] else "Teacher": "\n".join(teachers) or no_teacher,
         "Time": _times(design),
         "Settings": ", ".join(f"{k}={json.dumps(v)}" for k, v in settings.items()),
         "Device": setup.describe_devices() + design.trains_in_bfloat16 * ", in bfloat16",

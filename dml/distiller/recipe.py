@@ -3,14 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from dml.config import Teacher, overrides
 from dml.config.quantities import seconds_text
 from dml.config.schema import LENGTH_KEYS
 from dml.data.augment import Augmentation
 from dml.data.defaults.invariance import keeping_classes
-from dml.distiller.allocation import BATCH_SIZE
+from dml.distiller.allocation import BATCH_SIZE, MIN_LABELS_TO_JOIN
 from dml.distiller.candidates import optimizer_of
 from dml.distiller.design import Design
 from dml.teachers.sources import cohort
@@ -30,14 +28,14 @@ OPTIMIZER = {
 }
 DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
 # These go over the augmentation that the data has by default.
-PHOTO_AUGMENTATION = {"crop": 0.2, "trivial_augment": True}
-LIGHT_PHOTO_AUGMENTATION, LIGHT_EPOCHS = {"crop": 0.5}, 30  # for a student with no more epochs
+# TrivialAugment added nothing on flowers, and cost 5 points on groceries, whose colours matter.
+PHOTO_AUGMENTATION = {"crop": 0.3, "jitter": 0.1}
+LIGHT_CROP, LIGHT_EPOCHS = 0.5, 10  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
 SHORT_RUN_IMAGES = 20_000
-# The share of its first weights that a net keeps if it sees only labelled photos, by their number.
-# That added 2 points with 15 to 500 flowers, and none on groceries. It cost 1 on thumbnails, and
-# as much with unlabelled photos.
-KEPT_START = {100: 0.5, 500: 0.3, 2000: 0}
+# On fewer images than this, a fine-tune can fall behind the frozen net. One that starts from that
+# net, and ends half way back to it, was 3 points ahead of it with 15 to 50 flowers.
+FEW_IMAGES, KEPT_START = 100, 0.5
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 
 
@@ -47,9 +45,10 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     stages = {TEACHING_STAGE: {"teach": _teaching(design, allocation.teaching_seconds)}}
     delivery = {"model": STUDENT_STAGE, "frozen": TEACHING_STAGE}
     if allocation.baseline_seconds:
-        alone = _peers(design, f"{TEACHING_STAGE}:{ALONE}")
+        is_few = _has_few(design, len(design.dataset.train))
+        alone = _peers(design, f"{TEACHING_STAGE}:{ALONE}" if is_few else None)
         baseline = {"peers": alone, "time": _time(allocation.baseline_seconds), "mutual": {}}
-        baseline |= _kept_start(design)
+        baseline |= {"keep_start": KEPT_START} if is_few else {}
         stages[BASELINE_STAGE], delivery["baseline"] = {"train": baseline}, BASELINE_STAGE
     if allocation.second_round_seconds:
         stages[SECOND_ROUND] = {"teach": _teaching(design, allocation.second_round_seconds)}
@@ -87,11 +86,14 @@ def _teaching(design: Design, seconds: float) -> dict[str, Any]:
 
 def _student(design: Design) -> dict[str, Any]:
     allocation, dataset = design.allocation, design.dataset
-    peers = _peers(design, BASELINE_STAGE if allocation.second_round_seconds else TEACHING_STAGE)
+    is_few = _has_few(design, len(dataset.train) + allocation.unlabelled)
+    goes_on = allocation.baseline_seconds and len(dataset.train) >= MIN_LABELS_TO_JOIN
+    peers = _peers(design, TEACHING_STAGE if is_few else BASELINE_STAGE if goes_on else None)
     if design.start:
         peers[0]["init"] = design.start.model
     peers += (design.copies - 1) * _peers(design, None)  # a copy must start apart, to differ
     block = {"peers": peers, "time": _time(allocation.student_seconds)} | _unlabelled(design)
+    block |= {"keep_start": KEPT_START} if is_few and len(peers) == 1 else {}
     teachers = list(map(_block, design.other_teachers))
     # Without teachers, the frozen net is the cohort. It learns from the unlabelled images too, and
     # students that could not hear it fell 5 points behind it on flowers.
@@ -114,23 +116,17 @@ def _student(design: Design) -> dict[str, Any]:
         ratio = min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
         block["batch_size"] = _batch_size(_images_in_a_step(design) // (1 + ratio), design)
         block["unlabelled_ratio"] = ratio
-    elif len(peers) == 1:
-        block |= _kept_start(design)
     return block
 
 
-def _kept_start(design: Design) -> dict[str, float]:
-    """Returns the `keep_start` of a stage without unlabelled images, if its net has a head."""
-    dataset, (student, *others) = design.dataset, design.students
-    if others or not (student.is_pretrained and dataset.has_photos):
-        return {}
-    share = np.interp(len(dataset.train), list(KEPT_START), list(KEPT_START.values()))
-    return _set_only({"keep_start": round(float(share), 2)})
+def _has_few(design: Design, images: int) -> bool:
+    """Returns whether a stage with so many images should stay close to the frozen student."""
+    return images < FEW_IMAGES and len(design.students) == 1 and design.students[0].is_pretrained
 
 
 def _unlabelled(design: Design) -> dict[str, Any]:
     keys = {"unlabelled": design.spec.unlabelled, "max_unlabelled": design.max_unlabelled}
-    return {"data": _set_only(keys)} if design.spec.unlabelled else {}
+    return {"data": _set_only(keys)} if design.allocation.unlabelled else {}
 
 
 def _block(teacher: Teacher) -> dict[str, Any]:
@@ -142,7 +138,7 @@ def _time(seconds: float) -> str:
 
 
 def augmentation_of(design: Design) -> Augmentation:
-    """Returns the data's own augmentation, made stronger unless the user has named a preset.
+    """Returns the data's own augmentation, fitted to a fine-tune unless the user has named a preset.
 
     Whatever would lose the class is taken back, with its reason.
     """
@@ -153,7 +149,7 @@ def augmentation_of(design: Design) -> Augmentation:
     if dataset.has_photos:
         images = len(dataset.train) + design.allocation.unlabelled
         is_short = design.allocation.student_images <= LIGHT_EPOCHS * images
-        block, fixed = LIGHT_PHOTO_AUGMENTATION if is_short else PHOTO_AUGMENTATION, {*asked}
+        block, fixed = PHOTO_AUGMENTATION | ({"crop": LIGHT_CROP} if is_short else {}), {*asked}
     else:
         block, fixed = own.to_recipe() | OTHER_AUGMENTATION, {*asked, *own.operations}
         if dataset.shape[2] > 1:  # colour thumbnails are mostly of photos, and the probe checks it
@@ -181,18 +177,14 @@ def _data(design: Design) -> dict[str, Any]:
     return {key: value for key, value in block.items() if value is not None}
 
 
-def _peers(design: Design, with_head: str | None) -> list[dict[str, Any]]:
-    """Returns a block for each student. The first starts from the model `with_head`, if it can.
-
-    Fitting the head first keeps the pretrained features from being wrecked in the first steps
-    (Kumar et al. 2022). In 100 steps on flowers, that gave 2 points.
-    """
+def _peers(design: Design, model: str | None) -> list[dict[str, Any]]:
+    """Returns a block for each student. The first starts from `model`, if it is pretrained."""
     may_freeze = design.allocation.student_images < IMAGES_TO_UNFREEZE
     blocks: list[dict[str, Any]] = []
     classes = len(design.dataset.classes)
     for student in design.students:
-        start = with_head if student.is_pretrained and not blocks else None
-        optimizer = optimizer_of(student.net, student.init, may_freeze, classes, bool(start))
+        start = model if student.is_pretrained and not blocks else None
+        optimizer = optimizer_of(student.net, student.init, may_freeze, classes)
         block = {"net": student.net, "init": start or student.init, "optimizer": optimizer}
         blocks.append(_set_only(block))
     return blocks

@@ -19,8 +19,10 @@ logger = logging.getLogger(__name__)
 SIDES = (224, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32)
 GOOD_SIDE = 96  # below this, a pretrained net loses more than a smaller net would
 # Up to this size, finer images gave more than more steps did, even in a run of 20 seconds.
-USUAL_SIDE, USUAL_ENLARGEMENT = 192, 2.5
-MOST_ENLARGEMENT = 3  # a net gains from the scale of its pretraining, even with no more detail
+# A net gains from the scale of its pretraining even with no more detail: on CIFAR-10, 160 pixels
+# beat 128 by a point and 96 by more, in the same time.
+USUAL_SIDE, THUMBNAIL_SIDE = 192, 160
+USUAL_ENLARGEMENT, MOST_ENLARGEMENT = 2.5, 3
 FIRST_SIDE = 128  # at which nets are tried, before their speed is known
 LATENCY_MARGIN = 0.85  # of the limit, since the trained file is timed again
 SIZE_JITTER = 200  # bytes by which two trial files of one net may differ
@@ -56,7 +58,7 @@ class Student:
     def usual_side(self, stored_side: float) -> int:
         """Returns the size that it should have however short the time, for such stored images."""
         detail = min(round(USUAL_ENLARGEMENT * stored_side), USUAL_SIDE)
-        return max(detail, GOOD_SIDE) if self.is_pretrained else SMALL_SIDE
+        return max(detail, THUMBNAIL_SIDE) if self.is_pretrained else SMALL_SIDE
 
     def latency_ms(self, side: int) -> float:
         """Returns an estimate of its file's latency for images of another size."""
@@ -155,7 +157,7 @@ class StudentSearch:
         if self._keeps_size:
             return [round(math.sqrt(math.prod(self._dataset.shape[:2])))]
         scales_up = is_pretrained(net, init)
-        enlarged = np.clip(MOST_ENLARGEMENT * self._stored_side, FIRST_SIDE, SIDES[0])
+        enlarged = np.clip(MOST_ENLARGEMENT * self._stored_side, THUMBNAIL_SIDE, SIDES[0])
         largest = max(self._stored_side, int(enlarged) if scales_up else 0)
         shortness = min(self._dataset.size_for(1000)) / 1000
         least = math.ceil(nets.find(net, (largest, largest)).min_size / shortness)

@@ -46,12 +46,12 @@ BLOCKS = (
 )
 
 
-# In runs of a minute, five flowers did about as well at any rate from 0.004 to 0.012, while 81
-# groceries gained 6 points from 0.004 to 0.015.
+# In runs of a minute, five flowers did about as well at any rate from 0.001 to 0.002, and 81
+# groceries from 0.002 to 0.004.
 FINE_TUNING = FineTuning(
     learning_rate=3e-3,
-    short_run_rate=7e-3,
-    fine_grained_factor=2,
+    short_run_rate=2e-3,
+    fine_grained_factor=1.5,
     frozen_stages={
         "stem": ("stem_*",),
         "first three blocks": ("stage[12]_*",),

@@ -11,7 +11,7 @@ from dml.nets.hub.timm import Layers, TimmWeights, kernel_of, norm_of
 # they learn.
 FINE_TUNING = FineTuning(
     learning_rate=3e-3,
-    short_run_rate=4e-3,
+    short_run_rate=1.5e-3,
     frozen_stages={
         "stem": ("conv/*", "conv_bn/*"),
         "first four blocks": ("expanded_conv_[a-z]*", "expanded_conv_[1-3]_*"),

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dml.config import Config
-from dml.distiller.allocation import Constraints, Costs, ImageCounts, allocate
+from dml.distiller.allocation import Constraints, Costs, ImageCounts, allocate, teachers_pay
 from dml.errors import InputError
 from dml.pipeline.budget import Budget
 
@@ -145,9 +145,20 @@ def test_a_short_time_keeps_the_usual_image_size_and_leaves_out_the_baseline():
     assert [work.side for work in long.backbones] == [224, 224]
 
 
-def test_tens_of_thousands_of_unlabelled_images_take_part():
-    plan = allocate(TWO_CORES, within(600, 96), ImageCounts(4000, 0, 10_000, 50_000))
-    assert (plan.unlabelled, plan.side) == (50_000, 96)
+def test_as_many_unlabelled_images_take_part_as_the_fast_backbone_can_see():
+    data = ImageCounts(4000, 0, 10_000, 50_000)
+    short, long = (allocate(TWO_CORES, within(seconds), data) for seconds in (600, 3600))
+    assert 15_000 < short.unlabelled < 0.15 * 600 / 0.004 and long.unlabelled == 50_000
+    assert short.baseline_seconds and not short.second_round_seconds
+
+
+@pytest.mark.parametrize(
+    ("seconds", "train", "classes", "expected"),
+    [(90, 500, 5, True), (90, 4000, 10, False), (90, 4000, 400, True), (600, 4000, 10, True)],
+)
+def test_many_labels_get_a_short_time_to_themselves(seconds, train, classes, expected):
+    plan = allocate(TWO_CORES, within(seconds), ImageCounts(train, 0, 1000, 2000))
+    assert teachers_pay(plan, train, classes) == expected
 
 
 def test_only_the_fast_backbone_groups_many_photos():

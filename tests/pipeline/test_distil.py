@@ -338,7 +338,7 @@ def test_settings_reach_both_stages_through_the_pipeline_file(generated):
 
     for config in (alone, student):
         assert (config.data.image_size, config.data.validation) == ((48, 80), 0.3)
-        assert config.data.augment["flip"] is False and config.data.augment["trivial_augment"]
+        assert config.data.augment["flip"] is False and config.data.augment["jitter"] == 0.1
         assert {peer.optimizer["learning_rate"] for peer in config.peers} == {0.5}
         assert (config.steps, config.time) == (7, None)
     assert not alone.mutual and student.mutual["kl"]["weight"] == 9

@@ -35,6 +35,8 @@ def build_peers(plan: Plan, allow_code: bool) -> dict[str, TrainableNet]:
         nets[peer.name] = net = _build(peer, plan, nets.values())
         if peer.init:
             _load_init(peer, net, plan.dataset, allow_code)
+        elif peer.pretrained and peer.pretrained.is_whole:
+            _clear_classifier(peer, net)
         copied = _earlier_peer_with_same_weights(peer, plan.peers[:index], nets)
         if copied and (redrawn := _redraw_last_layer(peer, net)):
             logger.info(
@@ -74,6 +76,18 @@ def _build(member: MemberPlan, plan: Plan, earlier: Iterable[TrainableNet]) -> T
         net = TrainableNet(build, recipe.precision)
     check_unshared(net.networks, [n for other in earlier for n in other.networks], member.net)
     return net
+
+
+def _clear_classifier(peer: MemberPlan, net: TrainableNet) -> None:
+    """Starts a plain classifier on pretrained features at zero.
+
+    A short fine-tune never unlearns the noise of a random one, nor that of one which was fitted to
+    few images. In 400 steps either cost 4 points on groceries, and the second 1 on flowers.
+    """
+    if peer.head.classifier == "plain" and not (peer.head.embedding or peer.sparsity):
+        for name, weight in net.weights.items():
+            if name.endswith("logits/kernel") and _trains(peer, name, weight):
+                weight.assign(np.zeros(weight.shape))
 
 
 def _load_init(member: MemberPlan, net: TrainableNet, dataset: Dataset, allow_code: bool) -> None:
