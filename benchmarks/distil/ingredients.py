@@ -13,7 +13,6 @@ from pathlib import Path
 import yaml
 
 import dml
-from dml.distiller.candidates import optimizer_of
 
 
 def accuracy(recipe: dict) -> float:
@@ -23,26 +22,23 @@ def accuracy(recipe: dict) -> float:
 
 
 def recipes(folder: Path, steps: int) -> dict[str, dict]:
-    """Returns the recipe of each row. Every step has 64 images."""
+    """Returns the recipe of each row."""
     shared = yaml.safe_load((folder / "pipeline.yaml").read_text())
-    stages, classes = shared.pop("stages"), len(dml.load(folder).classes)
+    stages = shared.pop("stages")
     student, first = stages["student"]["distil"], stages["teachers"]["teach"]["peers"][0]
     shared |= {"steps": steps, "validate_every": steps, "checkpoint_every": steps}
-    plain = first | {"optimizer": optimizer_of(first["net"], first["init"], True, classes)}
-
-    def starting_from(model: str) -> dict:
-        return shared | {"peers": [student["peers"][0] | {"init": str(folder / model)}]}
-
-    taught = starting_from("teachers") | {
+    alone = shared | {"peers": [student["peers"][0] | first]}
+    taught = alone | {
         "teachers": [{"path": str(folder / "teachers/cohort.targets")}],
         "data": shared["data"] | student["data"],
         **{key: student[key] for key in ("distill", "batch_size", "unlabelled_ratio")},
     }
+    fitted = student["peers"][0] | {"init": str(folder / "teachers")}
     return {
-        "Alone, with a random head": shared | {"peers": [plain]},
-        "Alone, from a fitted head": starting_from("teachers/models/alone.keras"),
+        "The labels alone": alone,
         "With the cohort's logits": taught | {"distill": {"kl": student["distill"]["kl"]}},
         "With its embedding too": taught,
+        "The same from the frozen model's head": taught | {"peers": [fitted]},
     }
 
 

@@ -47,8 +47,8 @@ def pipeline_of(design: Design) -> dict[str, Any]:
     if allocation.baseline_seconds:
         is_few = _has_few(design, len(design.dataset.train))
         alone = _peers(design, f"{TEACHING_STAGE}:{ALONE}" if is_few else None)
-        baseline = {"peers": alone, "time": _time(allocation.baseline_seconds), "mutual": {}}
-        baseline |= {"keep_start": KEPT_START} if is_few else {}
+        baseline: dict[str, Any] = {"peers": alone, "time": _time(allocation.baseline_seconds)}
+        baseline |= {"mutual": {}} | ({"keep_start": KEPT_START} if is_few else {})
         stages[BASELINE_STAGE], delivery["baseline"] = {"train": baseline}, BASELINE_STAGE
     if allocation.second_round_seconds:
         stages[SECOND_ROUND] = {"teach": _teaching(design, allocation.second_round_seconds)}
@@ -138,7 +138,7 @@ def _time(seconds: float) -> str:
 
 
 def augmentation_of(design: Design) -> Augmentation:
-    """Returns the data's own augmentation, fitted to a fine-tune unless the user has named a preset.
+    """Returns the data's own augmentation, changed for a fine-tune unless a preset was named.
 
     Whatever would lose the class is taken back, with its reason.
     """

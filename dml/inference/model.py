@@ -195,6 +195,10 @@ class Model:
         )
         return ensemble_log_probabilities(by_member).astype(np.float32), known
 
+    def familiarity_margins(self, images: np.ndarray) -> np.ndarray:
+        """Returns by how much each of the uint8 images [b, *shape] passes the threshold, [b]."""
+        return np.mean([np.asarray(m.classify(images)[1]) for m in self._members], axis=0)
+
     def answer_prepared(self, images: np.ndarray, labelling: Labelling) -> list[dict[str, Any]]:
         """Returns what `predict` says of each of the uint8 images [b, *shape], but for its path."""
         rows, known = self.classify_prepared(images)

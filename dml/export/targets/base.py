@@ -17,12 +17,13 @@ from dml.export.limits import Limits
 from dml.inference.held_out_scores import measure_match_scores
 from dml.inference.model import Model
 from dml.models import raw_input
+from dml.models.card import replace_in_zip
 from dml.models.formats import saved_model
 from dml.models.formats.base import Format
 from dml.models.network import with_views
 from dml.runs.storage import LocalPath
 
-CALIBRATION_IMAGES = 120
+CALIBRATION_IMAGES, THRESHOLD_IMAGES = 120, 48
 RETIMINGS, PAUSE_SECONDS = 3, 1  # for a file that seems too slow, since timings vary
 
 
@@ -94,6 +95,8 @@ class Target:
                 f"{graph.card.name} does not convert to {self.name}: {cause_text(error)}."
             ) from error
         images = check.images_for(file, validation or splits.get("train"))
+        if int8 and graph.card.has_familiarity:
+            file = self._with_own_threshold(path, file, source, images[:THRESHOLD_IMAGES])
         comparison = check.compare(source.model, file, images)
         if problem := check.fault(comparison, int8, graph.card.hold_out == "images"):
             cure = "Leave out int8" if int8 else "Try another format"
@@ -103,6 +106,16 @@ class Target:
                 f"As {self.name}, {file.name} {problem}, so nothing was written. {cure}."
             )
         return file, comparison | self.check_on_device(path, file, images)
+
+    def _with_own_threshold(
+        self, path: Path, file: Model, source: Source, images: np.ndarray
+    ) -> Model:
+        """Moves the familiarity's threshold as far as int8 has moved that output."""
+        own, original = (model.familiarity_margins(images) for model in (file, source.model))
+        card = file.cards[0]
+        threshold = round((card.familiarity_threshold or 0) + float(np.median(own - original)), 4)
+        replace_in_zip(path, card.model_copy(update={"familiarity_threshold": threshold}))
+        return self.open(path, source.allow_code)
 
     def with_outputs(self, graph: Graph) -> Graph:
         """Returns a graph of one view with the outputs that the file has, or refuses the model."""
