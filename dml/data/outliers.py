@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 Generator = np.random.Generator
+MILD_IMAGES = 8
 
 
 def synthesise(images: np.ndarray, count: int) -> np.ndarray:
@@ -21,7 +22,7 @@ def synthesise(images: np.ndarray, count: int) -> np.ndarray:
 def mild(images: np.ndarray) -> np.ndarray:
     """Returns a few outliers that have less contrast than the images, and so no extremes."""
     random = np.random.default_rng(0)
-    return np.stack([_smoothed(image, random) for image in random.choice(images, 8)])
+    return np.stack([_smoothed(image, random) for image in random.choice(images, MILD_IMAGES)])
 
 
 def _smoothed(image: np.ndarray, random: Generator) -> np.ndarray:

@@ -88,6 +88,7 @@ def test_one_image_with_freak_activations_sets_no_range(count):
     usual = Calibration.of(model, pixels).without_freaks()
     np.testing.assert_array_equal(usual.images, np.delete(pixels, 3, axis=0))
     np.testing.assert_array_equal(usual.peaks[id(over_200)], np.full((count - 1, 1), 3))
+    assert len(Calibration.of(model, pixels).without_freaks(outliers=count - 3).images) == count
 
 
 def test_the_familiarity_is_fishers_discriminant(monkeypatch):

@@ -55,12 +55,17 @@ class Calibration:
         by_map = zip(maps, *(peaks(images[batch]) for batch in rows), strict=True)
         return cls(images, {key: np.vstack(parts)[:count] for key, *parts in by_map})
 
-    def without_freaks(self) -> "Calibration":
-        """Returns the images that stretch no range far beyond the others', and at least half."""
+    def without_freaks(self, outliers: int = 0) -> "Calibration":
+        """Returns the images that stretch no range far beyond the others', and at least half.
+
+        The last `outliers` images all stay. They widen the ranges, so that unfamiliar images do not
+        saturate and pass for known ones.
+        """
         excess = np.zeros(len(self.images))
         for by_channel in self.peaks.values():
             largest = by_channel.max(axis=1)
             usual = np.quantile(largest, USUAL_QUANTILE, method="lower")
             excess = np.maximum(excess, largest / (usual + 1e-12))
         kept = excess <= max(MAX_OVER_USUAL, np.median(excess))
+        kept[len(kept) - outliers :] = True
         return Calibration(self.images[kept], {key: x[kept] for key, x in self.peaks.items()})

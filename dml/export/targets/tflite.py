@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dml.data.outliers import MILD_IMAGES
 from dml.errors import InputError, format_list
 from dml.export import check
 from dml.export.graph import Graph
@@ -44,7 +45,8 @@ class TFLite(Target):
         One fixed range for a whole tensor ruins nets whose channels differ much in size and cannot
         be equalised, such as the standard MobileNetV3.
         """
-        usual = Calibration.of(graph.model, calibration).without_freaks()
+        outliers = MILD_IMAGES if graph.card.has_familiarity else 0
+        usual = Calibration.of(graph.model, calibration).without_freaks(outliers)
         equalise(graph.model, usual)
         images = calibration[:: max(len(calibration) // CHECKED_IMAGES, 1)]
         with closing(self.int8_variants(graph, path, usual.images)) as variants:
