@@ -34,7 +34,8 @@ LIGHT_CROP, LIGHT_EPOCHS = 0.5, 10  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
 SHORT_RUN_IMAGES = 20_000
 # On fewer images than this, a fine-tune can fall behind the frozen net. One that starts from that
-# net, and ends half way back to it, was 3 points ahead of it with 15 to 50 flowers.
+# net, and ends half way back to it, was 4 points ahead of it with 50 flowers, and under 1 behind it
+# with 15 grey ones.
 FEW_IMAGES, KEPT_START = 100, 0.5
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 

@@ -20,7 +20,7 @@ SIDES = (224, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32)
 GOOD_SIDE = 96  # below this, a pretrained net loses more than a smaller net would
 # Up to this size, finer images gave more than more steps did, even in a run of 20 seconds.
 # A net gains from the scale of its pretraining even with no more detail: on CIFAR-10, 160 pixels
-# beat 128 by a point and 96 by more, in the same time.
+# beat 128 by a point in the same time.
 USUAL_SIDE, THUMBNAIL_SIDE = 192, 160
 USUAL_ENLARGEMENT, MOST_ENLARGEMENT = 2.5, 3
 FIRST_SIDE = 128  # at which nets are tried, before their speed is known
