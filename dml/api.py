@@ -94,8 +94,10 @@ def train(
 
 
 def distil(
-    data: PathLike | Mapping[str, Any],
+    data: PathLike | Mapping[str, Any] | None = None,
     *,
+    classes: PathLike | Sequence[str] | Mapping[str, str] | None = None,
+    about: str | None = None,
     unlabelled: PathLike | Mapping[str, Any] | None = None,
     test_data: PathLike | Mapping[str, Any] | None = None,
     max_size: str | None = None,
@@ -118,6 +120,9 @@ def distil(
 
     Args:
         data: The labelled images, as a source or a dict of arrays.
+        classes: Their names, perhaps each with a description, or a file as for `--classes`. With
+            `unlabelled`, they need no `data`.
+        about: What the pictures are, such as "satellite photos".
         unlabelled: More images, without labels.
         test_data: The test images. The default is those of `data`, or a fifth of 500 or more.
         max_size: The limit on `model.tflite`, such as "500kB". With no limit at all, it is "1MB".
@@ -154,6 +159,8 @@ def distil(
     }
     request = distiller.Request.of(
         **{name: _as_recipe(value, set(), out) for name, value in inputs.items()},
+        classes=classes,
+        about=about,
         max_size=max_size,
         max_latency=max_latency,
         max_ram=max_ram,

@@ -16,7 +16,7 @@ LAYER_NAMES = {
 }
 
 
-def publish(name, config, weights=None):
+def publish(name, config, weights=None, texts=None):
     """Returns the `hf://` name of a model with these files."""
     root = Path(os.environ["HF_HUB_CACHE"], f"models--tests--{name}")
     snapshot, revision = root / "snapshots" / ("0" * 40), "0" * 40
@@ -28,6 +28,8 @@ def publish(name, config, weights=None):
             (snapshot / "config.json").write_text(json.dumps(config))
             preprocessor = {"image_mean": MEAN, "image_std": DEVIATION}
             (snapshot / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+            for file, text in (texts or {}).items():
+                (snapshot / file).write_text(text)
             save_file(weights or {}, snapshot / "model.safetensors")
     return f"hf://tests/{name}"
 
@@ -56,6 +58,10 @@ def weights_of(kind):
         layers[f"{block}.{project}"] = (WIDTH, 4 * WIDTH)
         if kind == "dinov2":
             shapes |= {f"{block}.layer_scale{n}.lambda1": (WIDTH,) for n in (1, 2)}
+    return drawn(shapes, layers)
+
+
+def drawn(shapes, layers):
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     random = np.random.default_rng(0)
@@ -63,3 +69,49 @@ def weights_of(kind):
     for name, values in weights.items():
         values += values.ndim == 1 and not name.endswith("bias")
     return {name: values.astype(np.float32) for name, values in weights.items()}
+
+
+WORDS = ["<pad>", "</s>", "<unk>", "a", "photo", "of", "across", "down", "square", "bar"]
+TOKENS = 8
+
+
+def siglip():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    sizes = {"hidden_size": WIDTH, "num_attention_heads": HEADS, "num_hidden_layers": DEPTH}
+    vision = sizes | {"patch_size": PATCH, "image_size": PATCH * GRID}
+    config = {"model_type": "siglip", "text_config": sizes, "vision_config": vision}
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return publish("siglip", config, siglip_weights(), {"tokenizer.json": tokenizer.to_str()})
+
+
+def siglip_weights():
+    shapes = {
+        "text_model.embeddings.token_embedding.weight": (len(WORDS), WIDTH),
+        "text_model.embeddings.position_embedding.weight": (TOKENS, WIDTH),
+        "vision_model.embeddings.position_embedding.weight": (GRID**2, WIDTH),
+        "vision_model.head.probe": (1, 1, WIDTH),
+        "vision_model.head.attention.in_proj_weight": (3 * WIDTH, WIDTH),
+        "vision_model.head.attention.in_proj_bias": (3 * WIDTH,),
+    }
+    norms = [
+        "text_model.final_layer_norm",
+        "vision_model.post_layernorm",
+        "vision_model.head.layernorm",
+    ]
+    squares, mlps = (
+        ["text_model.head", "vision_model.head.attention.out_proj"],
+        ["vision_model.head"],
+    )
+    for block in (
+        f"{t}_model.encoder.layers.{n}" for t in ("text", "vision") for n in range(DEPTH)
+    ):
+        squares += [f"{block}.self_attn.{role}_proj" for role in ("q", "k", "v", "out")]
+        norms += [f"{block}.layer_norm{n}" for n in (1, 2)]
+        mlps.append(block)
+    layers = dict.fromkeys(norms, (WIDTH,)) | dict.fromkeys(squares, (WIDTH, WIDTH))
+    layers["vision_model.embeddings.patch_embedding"] = (WIDTH, 3, PATCH, PATCH)
+    for name in mlps:
+        layers |= {f"{name}.mlp.fc1": (4 * WIDTH, WIDTH), f"{name}.mlp.fc2": (WIDTH, 4 * WIDTH)}
+    return drawn(shapes, layers) | {"logit_scale": np.log([30], dtype="f4")}

@@ -16,6 +16,7 @@ from dml.cli.data import audit, data
 from dml.cli.distil import distil
 from dml.cli.evaluate import evaluate
 from dml.cli.export import export
+from dml.cli.label import label
 from dml.cli.machine import cache, doctor
 from dml.cli.matching import embed, group, identify
 from dml.cli.nets import nets
@@ -76,7 +77,7 @@ def _add(command: Callable[..., None], name: str | None = None, **settings: Any)
     app.command(name or command.__name__, help=inspect.getdoc(command), **settings)(call)
 
 
-_TRAINING = (distil, train)
+_TRAINING = (distil, label, train)
 _USING_A_MODEL = (evaluate, predict, embed, serve, identify, group, export)
 _OTHERS = (report, run, data, audit, nets, submit, ui, sync, cache, doctor)
 for _command in (*_TRAINING, *_USING_A_MODEL, *_OTHERS):
@@ -88,6 +89,6 @@ _add(compat, context_settings={"ignore_unknown_options": True})
 def main() -> None:
     """Runs the command that `sys.argv` names."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    is_server = sys.argv[1:2] in (["serve"], ["ui"])
+    is_server = sys.argv[1:2] in (["serve"], ["ui"], ["label"])
     with process.main_block(tidies_up=not is_server):
         app(prog_name="dml")

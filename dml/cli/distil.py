@@ -18,8 +18,19 @@ from dml.system import clock
 
 
 def distil(
-    data: Annotated[str, option("The labelled images, as for dml train.", "SRC")],
     data_flags: DataFlags,
+    data: Annotated[Text, option("The labelled images, as for dml train.", "SRC")] = None,
+    classes: Annotated[
+        Text,
+        option(
+            "Names of the classes, or a file with a name and a description on each line. With "
+            "--unlabelled, they need no --data.",
+            "A,B",
+        ),
+    ] = None,
+    about: Annotated[
+        Text, option('What the pictures are, such as "satellite photos".', "TEXT")
+    ] = None,
     max_size: Annotated[
         Text, option("Of model.tflite. Default: 1MB, unless there is a --max-latency.", "1MB")
     ] = None,
@@ -80,6 +91,8 @@ def distil(
 
     request = distiller.Request.of(
         data=data,
+        classes=classes,
+        about=about,
         **vars(data_flags),
         max_size=max_size,
         max_latency=max_latency,

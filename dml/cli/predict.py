@@ -2,17 +2,13 @@
 
 import csv
 import json
-import re
 import sys
 from decimal import Decimal
 from typing import Annotated, Any
 
 from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option
 from dml.errors import InputError
-
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-_NUMBER_OR_DATE = re.compile(r"\d[\d.,:/ %eE+-]*")
-_PLAIN_INTEGER = re.compile(r"0|[1-9]\d{0,10}")  # which a spreadsheet shows as it was written
+from dml.system import spreadsheet
 
 
 def predict(
@@ -92,7 +88,4 @@ def _cell(value: str | float | list[Any]) -> str | Decimal:
 
 
 def _for_a_spreadsheet(cell: str | Decimal) -> str | Decimal:
-    """Puts an apostrophe before a name that a spreadsheet would run or would rewrite."""
-    if isinstance(cell, Decimal) or _PLAIN_INTEGER.fullmatch(cell):
-        return cell
-    return f"'{cell}" if _FORMULA.match(cell) or _NUMBER_OR_DATE.fullmatch(cell) else cell
+    return cell if isinstance(cell, Decimal) else spreadsheet.as_text(cell)

@@ -152,6 +152,8 @@ class Teacher(Options):
     views: int | None = Field(None, ge=0, le=MAX_VIEWS)  # stored for each image; 0 stores none
     max_test_images: PositiveInt | None = None
     groups: bool | None = None  # false keeps a backbone's features from grouping the photos
+    about: str | None = None  # what the pictures are, for an image-text model: "satellite photos"
+    descriptions: dict[ClassName, str] | None = None  # of some classes, for the same
     net: str | None = None
     classes: str | list[ClassName] | None = None
     image_size: Size | None = None

@@ -14,7 +14,7 @@ from dml.data.dataset import Dataset
 from dml.data.defaults.choice import IMAGENET_SIDE
 from dml.data.for_models import Origin, digest, labelled, of_run, splits_for
 from dml.data.images.preprocessing import Preprocessing, Shape
-from dml.data.reading import Embed, as_stored, prepare
+from dml.data.reading import Embed, as_stored, only_unlabelled, prepare, without_labels
 from dml.data.sources.layouts import locate
 from dml.data.sources.layouts.npz import cache_arrays
 from dml.data.sources.scan import find_images

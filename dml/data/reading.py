@@ -12,16 +12,17 @@ from dml.data.augment import Augmentation
 from dml.data.checks.balance import choose_balance
 from dml.data.classes import is_multilabel, require_known, training_classes
 from dml.data.dataset import Dataset, fingerprint
-from dml.data.defaults.choice import choose_defaults, with_safe_defaults
+from dml.data.defaults.choice import IMAGENET_SIDE, choose_defaults, with_safe_defaults
 from dml.data.groups.scenes import SceneFeatures
 from dml.data.images.preprocessing import Preprocessing
-from dml.data.sources.layouts import Located, locate
+from dml.data.sources.layouts import CLASS_FOLDERS, Located, locate
+from dml.data.sources.layouts.manifest import measurable
 from dml.data.split import Split
 from dml.data.splitting.index import ImageIndex, source_digest
 from dml.data.splitting.splitter import Splitter
 from dml.data.subset import Subset, Subsets, join
 from dml.data.versions import earlier_splits, version_1
-from dml.data.versions.rules import TaskName
+from dml.data.versions.rules import TaskName, rules_of
 from dml.errors import InputError
 from dml.system import logs
 
@@ -124,6 +125,27 @@ def as_stored(source: str, unlabelled_source: str | None, task: TaskName | None 
     return _with_unlabelled(with_safe_defaults(dataset, asked), {}, train)
 
 
+def without_labels(images: Subset, source: str) -> Dataset:
+    """Returns images that have no classes as the training split of a data set, for a backbone.
+
+    They are shown whole, since there are no labels by which a crop could be found safe.
+    """
+    spec = config.Data(source=source, version=VERSION, resize="stretch")
+    located = Located(source, CLASS_FOLDERS, source, rules_of(VERSION))
+    preprocessing, augmentation = choose_defaults(spec, images, "shift", IMAGENET_SIDE)
+    return _dataset(spec, located, augmentation, {"train": Split(images, [""], preprocessing)})
+
+
+def only_unlabelled(spec: config.Data) -> Dataset:
+    """Does as `without_labels` for the `unlabelled` images, less any copies of the `test` ones."""
+    spec = spec.model_copy(update={"version": VERSION})
+    held_out = {}
+    if spec.test:
+        held_out["test"] = test_images(config.Data(source=spec.test, version=VERSION), 0, ())
+    source, images = unlabelled.read(spec, Preprocessing((1, 1, 3)), held_out, None)
+    return without_labels(images, source)
+
+
 def test_images(spec: config.Data, seed: int, classes: Sequence[str]) -> Subset:
     """Returns the test split of a source, or else all its images.
 
@@ -146,7 +168,7 @@ def test_images(spec: config.Data, seed: int, classes: Sequence[str]) -> Subset:
     if "test" in subsets:
         logger.info(f"Testing on the test split of {source}: {len(subsets['test']):,} images.")
         return subsets["test"]
-    everything = join(list(subsets.values()))
+    everything = measurable(join(list(subsets.values())), source)
     logger.info(f"Testing on all {len(everything):,} images of {source}.")
     return everything
 

@@ -35,6 +35,7 @@ class Subset:
             empty cell names no group.
         groups: Numbers that are equal for images that belong together, int [n], once known.
         blank_rows: The further images that the source lists with these, but gives no label.
+        by_model: Which of the labels a model gave, bool [n], if the source says so of any.
     """
 
     reader: ImageReader
@@ -44,6 +45,7 @@ class Subset:
     group_names: np.ndarray | None = None
     groups: np.ndarray | None = None
     blank_rows: BlankRows | None = None
+    by_model: np.ndarray | None = None
 
     @classmethod
     def whole(cls, reader: ImageReader, names: np.ndarray) -> "Subset":
@@ -52,6 +54,11 @@ class Subset:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def is_model_labelled(self) -> np.ndarray:
+        """A mask [n] of the images whose labels may be learned from, but can measure nothing."""
+        return np.zeros(len(self), bool) if self.by_model is None else self.by_model
 
     def path(self, index: int) -> str:
         """Returns an image's path, or its place in an array, such as `x_test[12]`."""
@@ -76,10 +83,12 @@ class Subset:
 
     def where(self, mask: np.ndarray) -> "Subset":
         """Returns the images that `mask`, bool [n], selects. The result lists none as skipped."""
-        group_names, groups = (
-            None if values is None else values[mask] for values in (self.group_names, self.groups)
+        group_names, groups, by_model = (
+            None if values is None else values[mask]
+            for values in (self.group_names, self.groups, self.by_model)
         )
-        return Subset(self.reader, self.names[mask], self.rows[mask], {}, group_names, groups)
+        names, rows = self.names[mask], self.rows[mask]
+        return Subset(self.reader, names, rows, {}, group_names, groups, by_model=by_model)
 
 
 SPLITS = ("train", "validation", "test")
@@ -139,6 +148,8 @@ class ConcatReader(ImageReader):
 def join(subsets: Sequence[Subset]) -> Subset:
     """Concatenates sets of images."""
     joined = Subset.whole(ConcatReader(subsets), np.concatenate([s.names for s in subsets]))
+    if any(subset.by_model is not None for subset in subsets):
+        joined = replace(joined, by_model=np.concatenate([s.is_model_labelled for s in subsets]))
     if all(subset.group_names is None for subset in subsets):
         return joined
     cells = [np.full(len(s), "") if s.group_names is None else s.group_names for s in subsets]

@@ -1,6 +1,7 @@
 """Runs `dml distil`: writes the pipeline into its folder, or finds it there, and runs it."""
 
 import functools
+import hashlib
 import json
 import logging
 from typing import Any
@@ -9,8 +10,11 @@ import yaml
 
 from dml.config import recipe, safe_yaml
 from dml.config.schema import split_commas
+from dml.data.cache.folder import cache_path
+from dml.data.sources.tables import label_table
+from dml.distiller import naming
 from dml.distiller.allocation import DEFAULT_SECONDS
-from dml.distiller.design import make_design
+from dml.distiller.design import find_teachers, make_design
 from dml.distiller.plan_text import plan_lines
 from dml.distiller.recipe import pipeline_of
 from dml.distiller.request import SOURCES, Request
@@ -22,7 +26,7 @@ from dml.pipeline.budget import Budget
 from dml.plan.inputs import Fetch
 from dml.runs.events import Listener
 from dml.runs.folder import RunFolder
-from dml.runs.storage import storage_path
+from dml.runs.storage import LocalPath, storage_path
 from dml.system import hardware
 from dml.tracking import registry
 from dml.training import devices
@@ -54,7 +58,10 @@ def distil(
             fetch = functools.partial(
                 registry.fetch, uri=setup.store(pipeline), folder=pipeline.downloads
             )
-            design = make_design(request, setup, fetch, began, _earlier(request, pipeline, fetch))
+            earlier = _earlier(request, pipeline, fetch)
+            design = make_design(
+                _with_data(request, pipeline, fetch, began), setup, fetch, began, earlier
+            )
             raw = json.loads(json.dumps(pipeline_of(design)))  # copies, or YAML would use aliases
             stages = parsing.parse(raw, [], setup)
             for line in plan_lines(design, stages, setup):
@@ -77,9 +84,36 @@ def dry_run(request: Request, out: object, setup: Setup, began: float) -> str:
     if pipeline and _is_begun(pipeline, request):
         return f"{pipeline} would resume, as {pipeline.pipeline_file} describes."
     fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
-    design = make_design(request, setup, fetch, began, _earlier(request, pipeline, fetch))
+    earlier = _earlier(request, pipeline, fetch)
+    design = make_design(_with_data(request, None, fetch, began), setup, fetch, began, earlier)
     stages = parsing.parse(pipeline_of(design), [], setup, is_dry_run=True)
     return "\n".join(plan_lines(design, stages, setup))
+
+
+def _with_data(request: Request, pipeline: RunFolder | None, fetch: Fetch, began: float) -> Request:
+    """Returns a request that has labels. One that has none gets an image-text model's first ones.
+
+    Their table lies in the folder or, if that is not on this machine, in the cache.
+    """
+    if request.data:
+        return request
+    file = pipeline.root / naming.FILE if pipeline else None
+    if not (pipeline and file and file.exists() and pipeline.pipeline_file.exists()):
+        reader = next(each for each in find_teachers(request, fetch) if each.block.about)
+        deadline = began + naming.TIME_SHARE * (request.time or DEFAULT_SECONDS)
+        entries = naming.first_labels(
+            reader, request.data_block, [*(request.classes or ())], deadline
+        )
+        content = label_table.to_csv(entries)
+        if pipeline and file:
+            runner.open_summary(pipeline).update()  # which marks the folder as dml's
+            file.write(content)
+    else:
+        content = file.read()
+    if not isinstance(file, LocalPath):
+        file = LocalPath(cache_path("arrays", f"{hashlib.sha256(content).hexdigest()[:32]}.csv"))
+        file.write(content)
+    return request.model_copy(update={"data": str(file.path.absolute())})
 
 
 def _tune_cpu(request: Request) -> None:
@@ -125,6 +159,8 @@ def _moved_sources(raw: dict[str, Any], pipeline: RunFolder, request: Request) -
     """Returns settings that point a stored pipeline to the images' present places."""
     before = runner.open_summary(pipeline).summary.request or {}
     moved = {before[name]: getattr(request, name) for name in SOURCES if before.get(name)}
+    if not request.data and isinstance(first := pipeline.root / naming.FILE, LocalPath):
+        moved[raw.get("data", {}).get("source")] = str(first.path.absolute())
     blocks = {"data": raw.get("data")} | {
         f"stages.{name}.{kind}.data": keys.get("data")
         for name, stage in raw.get("stages", {}).items()

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dml import data, teachers
 from dml.config import Data, Teacher
@@ -24,10 +25,12 @@ from dml.distiller.students import Student, StudentSearch
 from dml.errors import InputError
 from dml.launch import Setup
 from dml.nets import find, hub
+from dml.nets.hub.siglip import is_siglip
 from dml.plan.inputs import Fetch
 from dml.system import hardware, logs
 from dml.teachers import TeacherSource
 from dml.teachers.sources.backbone import SECOND_BACKBONE
+from dml.teachers.sources.image_text import DEFAULT_ABOUT, DEFAULT_IMAGE_TEXT
 from dml.training import devices
 
 logger = logging.getLogger(__name__)
@@ -91,7 +94,7 @@ def make_design(
     if request.data_block.hold_out == "identities":
         raise InputError("dml distil makes classifiers. For held-out identities, use dml train.")
     start = earlier.start
-    sources = [earlier.as_before(each) for each in _find_teachers(request, fetch)]
+    sources = [earlier.as_before(each) for each in find_teachers(request, fetch)]
     indices = [each.training_images() for each in sources] + [start.images if start else None]
     seen, asked = list(filter(None, indices)), earlier.data_block(request.data_block)
     is_on_cores = not (setup.address or hardware.has_nvidia_driver())
@@ -128,14 +131,17 @@ def make_design(
         enough_images=max(fine_tuning_of(s.net, s.init).enough_images for s in students),
     )
     allocation = allocate(measured, limits, counts := count_images(dataset))
-    if not (request.teacher or teachers_pay(allocation, counts.train, len(dataset.classes))):
+    is_asked_for = request.teacher or request.has_names
+    if not (is_asked_for or teachers_pay(allocation, counts.train, len(dataset.classes))):
         sources, measured = [], replace(measured, backbones=())
         allocation = allocate(measured, limits, replace(counts, unlabelled=0))
     sample = {"views": 1, "max_test_images": _if_fewer(allocation.test, dataset.test)}
     pairs = zip((each for each in sources if each.is_pretrained), allocation.backbones, strict=True)
     backbones = [
         each.at_side(work.side, dataset)
-        .with_keys(**sample, groups=None if earlier.groups(each, work.groups) else False)
+        .with_keys(
+            **sample, groups=each.block.groups if earlier.groups(each, work.groups) else False
+        )
         .block
         for each, work in pairs
     ]
@@ -184,15 +190,26 @@ def _read(
         return spec, data.prepare(spec, seed, need_test=False, inputs=earlier)
 
 
-def _find_teachers(request: Request, fetch: Fetch) -> list[TeacherSource]:
-    """Returns teachers that exist, having downloaded them if need be."""
-    found = []
-    for index, model in enumerate(request.teachers):
+def find_teachers(request: Request, fetch: Fetch) -> list[TeacherSource]:
+    """Returns teachers that exist, having downloaded them if need be.
+
+    With class names, a SigLIP among them reads those. If there is none, the default one is added.
+    """
+    found, models = [], request.teachers
+    named = [m for m in request.teacher if request.has_names and hub.is_hub_name(m)]
+    readers = list(filter(is_siglip, named))
+    if request.has_names and not readers:
+        models, readers = [*models, DEFAULT_IMAGE_TEXT], [DEFAULT_IMAGE_TEXT]
+    names = {"about": request.about or DEFAULT_ABOUT, "descriptions": request.classes}
+    for index, model in enumerate(models):
+        keys: dict[str, Any] = names | {"groups": False} if model in readers else {}
         try:
-            teacher = teachers.resolve(Teacher(path=fetch(model), name=f"teacher-{index}"))
+            teacher = teachers.resolve(Teacher(path=fetch(model), name=f"teacher-{index}", **keys))
             teacher.digest()
             found.append(teacher)
         except hub.Unavailable as error:
+            if model in readers:
+                raise
             if request.teacher or model != SECOND_BACKBONE:
                 raise InputError(
                     f"{error} Or give --teacher none, for mutual learning alone."

@@ -32,7 +32,7 @@ def with_splits(
         earlier: The images of each trained model that the student starts or learns from. What one
             has trained on cannot be held out, and a split that it had is kept.
     """
-    unseen = ~listed_by_any(earlier, train, "train", "unlabelled")
+    unseen = ~listed_by_any(earlier, train, "train", "unlabelled") & ~train.is_model_labelled
     was_tested = (listed_by_any(earlier, train, "test") & unseen).any()
     count = int(unseen.sum())
     must = needs_both and count >= MIN_LABELS_IN_A_CLASS * len(classes_of(train.names))

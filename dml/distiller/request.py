@@ -10,6 +10,7 @@ from dml.config import MAX_PEERS, Config, Data, overrides
 from dml.config.quantities import Seconds
 from dml.config.schema import split_commas
 from dml.data.sources.layouts import locate
+from dml.distiller import class_names
 from dml.errors import InputError
 from dml.export.limits import INTEGER, PHONE, Limits
 from dml.nets import FAMILIES, find
@@ -26,6 +27,8 @@ _FLAG_OF_KEY = {
     "data.source": "--data",
     "data.test": "--test-data",
     "data.unlabelled": "--unlabelled",
+    "classes": "--classes",
+    "about": "--about",
     "seed": "--seed",
     "time": "--time",
     "peers": "--nets",
@@ -48,11 +51,14 @@ class Request(Limits):
     """The options of `dml distil`, by the names of its flags.
 
     Attributes:
+        classes: The names of `--classes`, each with its description, which may be empty.
         from_run: The MODEL of `--from`.
         settings: The values of `--set` by their dotted keys, with `--group` as `data.group`.
     """
 
-    data: str
+    data: str | None = None
+    classes: dict[str, str] | None = None
+    about: str | None = None
     unlabelled: str | None = None
     test_data: str | None = None
     time: Seconds | None = None
@@ -66,7 +72,11 @@ class Request(Limits):
     @classmethod
     def of(cls, group: str | None = None, task: str | None = None, **options: Any) -> Self:
         """Checks the options that are not None, and makes the paths to the images absolute."""
+        if options.get("classes") is not None:
+            options["classes"] = class_names.read(options["classes"])
         request = cls.parse({name: value for name, value in options.items() if value is not None})
+        if not request.data:
+            request._require_enough_without_labels(task)
         for key in request.settings:
             if flag := _FLAG_OF_KEY.get(key):
                 raise InputError(f"dml distil takes {key} as {flag}, and not from --set.")
@@ -84,11 +94,27 @@ class Request(Limits):
         ]
         return request.model_copy(update=paths | {"settings": settings, "teacher": teachers})
 
+    def _require_enough_without_labels(self, task: str | None) -> None:
+        if self.classes is None or not self.unlabelled:
+            raise InputError("Give --data, or the names of the --classes and --unlabelled images.")
+        if len(self.classes) < 2:
+            raise InputError(
+                "--classes needs two names or more, as in cat,dog. To find one thing, name what "
+                "the other images show too."
+            )
+        if "multilabel" in (task, self.settings.get("data.task")):
+            raise InputError("Names alone give each image one class. Start with dml label.")
+
+    @property
+    def has_names(self) -> bool:
+        """Whether an image-text model is to read the names of the classes."""
+        return bool(self.classes or self.about)
+
     @property
     def data_block(self) -> Data:
         """The `data` block that the flags and the settings make."""
-        sources = {"source": self.data, "test": self.test_data, "unlabelled": self.unlabelled}
-        raw: dict[str, Any] = {"data": sources}
+        sources = {"test": self.test_data, "unlabelled": self.unlabelled}
+        raw: dict[str, Any] = {"data": sources | {"source": self.data or self.unlabelled}}
         for key, value in self.settings.items():
             if key.startswith("data."):
                 raw = overrides.assign(raw, key, value)

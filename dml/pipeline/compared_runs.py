@@ -231,6 +231,11 @@ class ComparedRuns:
         split = self._unlabelled
         return split.prepared_as(preprocessing, cached=False) if split else None
 
+    @property
+    def unlabelled_source(self) -> str | None:
+        """Where the unlabelled images are, if any run had some."""
+        return next(filter(None, (c.run.config().data.unlabelled for c in self.candidates)), None)
+
     @functools.cached_property
     def _unlabelled(self) -> data.Split | None:
         for candidate in self.candidates:

@@ -48,7 +48,8 @@ _CHOICES = {
         "class_weights",
     },
     "data": {"seed", "group", "hold_out", "template", "orientations", "max_unlabelled"},
-    "teachers": {"name", "max_test_images", "net", "classes", "normalise", "outputs"},
+    "teachers": {"name", "max_test_images", "net", "classes", "normalise", "outputs"}
+    | {"about", "descriptions"},
     "peers": {"net", "name", "seed", "init_only", "sparsity"},
 }
 _LOSS_BLOCKS = ("loss", "mutual", "distill")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dml.config.quantities import size_text
-from dml.report import headline
+from dml.report import headline, model_labels
 from dml.report.cohort import SPLIT_TITLES, weights_text
 from dml.report.numbers import finding, percent
 from dml.report.progress import console
@@ -68,6 +68,7 @@ def sentences(delivery: Delivery) -> list[str]:
         lines.append(f"{reason}The student had only the labels, and more training.")
     if len(delivery.cohort) > 1:
         lines.append(f"The teachers' weights were {weights_text(delivery.cohort)}.")
+    lines += model_labels.sentences(delivery)
     if delivery.baseline:
         lines += _gain_sentences(delivery, delivery.baseline)
     if delivery.metric != ACCURACY:
@@ -87,7 +88,8 @@ def sentences(delivery: Delivery) -> list[str]:
     if delivery.known is not None:
         lines.append(f"It calls {percent(delivery.known)} of the test images known.")
     lines += licences.describe(delivery.licences)
-    return lines + [f"Warning: {warning}" for warning in delivery.warnings]
+    warnings = [*model_labels.warnings(delivery), *delivery.warnings]
+    return lines + [f"Warning: {warning}" for warning in warnings]
 
 
 def _gain_sentences(delivery: Delivery, baseline: Baseline) -> list[str]:
@@ -128,3 +130,5 @@ def print_delivery(delivery: Delivery, pipeline: RunFolder | None = None) -> Non
     out.print()
     out.print(models, soft_wrap=False)
     out.print("", *sentences(delivery), sep="\n")
+    if step := model_labels.next_step(delivery):
+        out.print("", step, sep="\n")

@@ -23,6 +23,11 @@ def of_run(summary: Summary, stage: str | None = None, peer: str | None = None) 
 def of_delivery(delivery: Delivery) -> list[str]:
     """Returns the headline of a delivered file, and then what qualifies it."""
     if not (delivery.headline or delivery.splits()):
+        if delivery.model_labels and not delivery.model_labels.had_labels:
+            return [
+                f"{delivery.file} has learned from the names of its classes. No image has a label "
+                "to measure it by, so its accuracy is not known."
+            ]
         return [
             f"{delivery.file} could not be measured. No class has two labelled images that are "
             "independent of each other. Add labels, or give --test-data."

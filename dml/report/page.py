@@ -13,7 +13,7 @@ from dml import tasks
 from dml.errors import InputError
 from dml.evaluation.calibration import coverage
 from dml.evaluation.classify import ClassPredictions
-from dml.report import cohort, delivery, evaluations, plots, templates
+from dml.report import cohort, delivery, evaluations, model_labels, plots, templates
 from dml.report.decision import decide
 from dml.report.headline import title_of
 from dml.report.report_data import ReportData, name_apart
@@ -50,6 +50,8 @@ def render(reports: list[ReportData]) -> bytes:
         runs=[_run_section(report) for report in reports],
         groups=groups,
         delivery_table=delivery.table,
+        next_step=model_labels.next_step,
+        picture_of=model_labels.picture_of,
         split_titles=cohort.SPLIT_TITLES,
         is_shipped=lambda report, name: (str(report.run), name) in shipped,
     )

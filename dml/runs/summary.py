@@ -119,6 +119,8 @@ class TeacherSummary(Timed, Scores):
         weight: How much it counts in a cohort of teachers, from 0 to 1.
         images_seen: How many of the labelled and unlabelled images it had time for there.
         alone: Its scores there from the labels only. Its own are from learning together.
+        agreement: How often it then gives the other teachers' answer, on unlabelled images.
+        reads_names: Whether its answers are from the names of the classes.
     """
 
     name: str
@@ -128,6 +130,8 @@ class TeacherSummary(Timed, Scores):
     weight: float | None = None
     images_seen: int | None = None
     alone: Scores | None = None
+    agreement: float | None = None
+    reads_names: bool | None = None
 
     def sample_note(self) -> list[str]:
         """Returns a sentence that says so, if it was tested on a sample."""
@@ -297,6 +301,30 @@ class Baseline(DeliveredModel):
     is_frozen: bool = False
 
 
+class NamedClass(Entry):
+    """How many unlabelled images the teachers took for a class, and the paths of some of them."""
+
+    name: str
+    images: int
+    examples: list[str]
+
+
+class ModelLabels(Entry):
+    """The labels that teachers who had the classes' names gave to the unlabelled images.
+
+    Attributes:
+        file: The name of their table in the pipeline's folder.
+        source: Where those images are.
+        had_labels: Whether any training image had a label that no model gave.
+    """
+
+    file: str
+    source: str
+    images: int
+    classes: list[NamedClass]
+    had_labels: bool
+
+
 class Delivery(Scores):
     """What a `deliver` stage shipped. Its own scores, size and latency are the int8 file's.
 
@@ -346,6 +374,7 @@ class Delivery(Scores):
     teacher: TeacherSummary | None
     frozen: DeliveredModel | None = None
     cohort: list[TeacherSummary] = []
+    model_labels: ModelLabels | None = None
     parameters: int | None = None
     imbalanced: bool | None = None
     task: str = "classify"

@@ -124,6 +124,7 @@ def test_a_fast_backbone_carries_a_slow_ones_features_to_the_images_that_it_miss
     random, labels = np.random.default_rng(0), np.arange(400) % CLASSES
     slow, fast, is_known = clusters(random, labels, 0.3), clusters(random, labels, 0.6), labels < 0
     is_known[:80] = True
-    features = priority.completed(slow * is_known[:, None], is_known, np.ones(400, bool), fast)
+    seen = ridge.principal(slow * is_known[:, None], np.flatnonzero(is_known))
+    features = priority.completed(seen, is_known, np.ones(400, bool), fast)
     nearest = (features[80:] @ features[:80].T).argmax(axis=1)
     assert np.mean(labels[nearest] == labels[80:]) > 0.97

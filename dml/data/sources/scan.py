@@ -77,6 +77,15 @@ def scan(
     Raises:
         InputError: Too many of the files are unreadable.
     """
+    images = readable(origin, paths, names, key, rules)
+    report_unreadable(images.skipped, len(paths), origin)
+    return images
+
+
+def readable(
+    origin: Path, paths: Sequence[str], names: Sequence[str], key: str = "", rules: Rules = NEWEST
+) -> Subset:
+    """Does as `scan`, but only lists the unreadable files, however many they are."""
     classes = class_names(names, origin)
     cache_key = short_hash(os.fsencode(f"{origin}{key}")).hex()
     cache_file = cache_path("scans", f"{cache_key}.{FORMAT}.npy")
@@ -93,18 +102,22 @@ def scan(
 
     new_rows = np.flatnonzero(~is_readable(metadata))
     in_parts(inspect, new_rows, FILES_AT_ONCE, f"Checking the images in {origin}")
-    readable = is_readable(metadata)
-    if readable[new_rows].any():
+    is_good = is_readable(metadata)
+    if is_good[new_rows].any():
         # Failures are not kept, because a repaired permission changes neither size nor time.
         with suppress(InputError), atomic_write(cache_file) as file:  # a lost scan only costs time
-            np.save(file, metadata[readable])
+            np.save(file, metadata[is_good])
     if rules.skips_sheared:
         for row in np.flatnonzero(metadata["overlong"]).tolist():
-            errors[row], readable[row] = sheared_reason(paths[row]), False
+            errors[row], is_good[row] = sheared_reason(paths[row]), False
     skipped = {os.path.relpath(paths[row], origin): errors[row] for row in sorted(errors)}
-    report_unreadable(skipped, len(paths), origin)
-    reader = FileReader(metadata[readable], list(compress(paths, readable)))
-    return Subset(reader, classes[readable], np.arange(len(reader)), skipped)
+    reader = FileReader(metadata[is_good], list(compress(paths, is_good)))
+    return Subset(reader, classes[is_good], np.arange(len(reader)), skipped)
+
+
+def is_of_files(images: Subset) -> bool:
+    """Returns whether each image is a file of its own, which a table can name."""
+    return all(map(os.path.isfile, images.paths()))
 
 
 def find_images(paths: Sequence[str | Path]) -> list[Path]:
@@ -132,8 +145,8 @@ def find_images(paths: Sequence[str | Path]) -> list[Path]:
     unreadable = set(in_folders)
     if folders:
         origin = Path(os.path.commonpath(folders))
-        readable = scan(origin, in_folders, [""] * len(in_folders), key=repr(folders))
-        unreadable -= set(map(readable.reader.name, readable.rows))
+        images_read = scan(origin, in_folders, [""] * len(in_folders), key=repr(folders))
+        unreadable -= set(map(images_read.reader.name, images_read.rows))
     return [Path(image) for image in images if image not in unreadable]
 
 

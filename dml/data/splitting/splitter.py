@@ -52,6 +52,7 @@ class Splitter:
         self._groups = Groups.of(list(stored.values()), preprocessing, spec.group == NONE)
         self._labels = self._groups.labels
         self._is_seen = self._listed("train", "unlabelled")
+        self._is_barred = self._is_seen | self._images.is_model_labelled  # from being held out
         self._splits = self._origins.copy()
         self._leave_out_leaks()
 
@@ -140,9 +141,10 @@ class Splitter:
         """Settles the given validation images, if leaks have taken whole classes out of them."""
         given, left = self._origins == "validation", self._splits == "validation"
         if set(self._labels[given]) == set(self._labels[left]):
-            return bool(self._spec.validation) and not given.any()
+            can_measure = not self._images.is_model_labelled[self._origins == "train"].all()
+            return bool(self._spec.validation) and can_measure and not given.any()
         is_source = self._splits == "train"
-        can_draw = np.bincount(self._labels[is_source & ~self._is_seen], minlength=1).max() > 1
+        can_draw = np.bincount(self._labels[is_source & ~self._is_barred], minlength=1).max() > 1
         self._splits[given] = LEFT_OUT if can_draw else "validation"
         return bool(can_draw and self._spec.validation)
 
@@ -160,7 +162,7 @@ class Splitter:
         copies_in_group = self._groups.exact * len(ids) + self._groups.ids
         is_disputed = self._labels != self._labels[pairs_of(copies_in_group)[:, 1]]
         is_given = np.isin(self._splits, SPLITS[1:]) & (self._origins != "train")
-        is_barred = whole(self._is_seen | is_disputed | is_given)
+        is_barred = whole(self._is_barred | is_disputed | is_given)
         was_validation, was_test = (whole(self._listed(name)) & ~is_barred for name in SPLITS[1:])
         if "test" not in names:
             was_test[:] = False
@@ -222,7 +224,7 @@ class Splitter:
     def _cut_off_end(self, label: int, name: str, count: int) -> None:
         """Holds out the last images of a class, which in a clip are least like the others."""
         exact, is_left = self._groups.exact, (self._splits == "train") & (self._labels == label)
-        last = np.flatnonzero(is_left & ~self._is_seen)[-max(count, 1) :]
+        last = np.flatnonzero(is_left & ~self._is_barred)[-max(count, 1) :]
         mask = is_left & np.isin(exact, exact[last])
         if mask.sum() <= 2 * count and (is_left & ~mask).any():
             self._splits[mask] = name
@@ -248,6 +250,11 @@ class Splitter:
                 raise self._nothing_to_draw_error(name, error)
 
     def _nothing_to_draw_error(self, name: str, otherwise: InputError) -> InputError:
+        if self._images.is_model_labelled.any():
+            return InputError(
+                f"Model-labelled images cannot be a {name} split, and too few others are left. "
+                "Label some with dml label, or give --test-data."
+            )
         if not self._is_seen.any():
             return otherwise
         return InputError(

@@ -32,6 +32,7 @@ class Rules:
         skips_sheared: Whether a file that is longer than its header says is unreadable.
         knows_json_lists: Whether a list in JSON is several labels, and not one class's name.
         keeps_blank_rows: Whether Parquet's training rows with no label are unlabelled images.
+        reads_label_tables: Whether a column `labelled_by` marks a table as one that dml wrote.
     """
 
     group: str | None = None
@@ -49,6 +50,7 @@ class Rules:
     skips_sheared: bool = True
     knows_json_lists: bool = True
     keeps_blank_rows: bool = True
+    reads_label_tables: bool = True
 
 
 NEWEST = Rules()
@@ -64,6 +66,7 @@ _VERSION_2 = Rules(
     skips_sheared=False,
     knows_json_lists=False,
     keeps_blank_rows=False,
+    reads_label_tables=False,
 )
 _VERSION_1 = replace(
     _VERSION_2, searches_folders=False, compares_real_paths=False, reads_parquet=False

@@ -98,14 +98,16 @@ def read_json(name: str, file: str = "config.json") -> dict[str, Any]:
         raise InputError(f"The {file} of {name} is damaged.") from error
 
 
-def read_weights(name: str) -> Tensors:
-    """Returns a model's weights as float32, in PyTorch's layouts."""
+def read_weights(name: str, prefix: str = "") -> Tensors:
+    """Returns the weights whose names start with `prefix`, without it, in float32."""
     import ml_dtypes  # noqa: F401  teaches NumPy bfloat16
-    import safetensors.numpy
+    import safetensors
 
     path = fetch(name, WEIGHTS)
     try:
-        tensors = safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            keys = [key for key in list(file.keys()) if key.startswith(prefix)]
+            tensors = {key.removeprefix(prefix): file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged. Delete it, to download {name} again.") from error
     return {key: tensor.astype(np.float32, copy=False) for key, tensor in tensors.items()}

@@ -16,6 +16,8 @@ from dml.nets.hub import transformer
 LEVELS = 63  # of a weight, on each side of zero. With 127, AVX2's sums of two products overflow
 OPSET, CONTRIBUTED = 17, "com.microsoft"
 
+Projection = tuple[np.ndarray | None, np.ndarray]
+
 
 def embedder(name: str, size: tuple[int, int]) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
     """Returns a function from images [b, *size, 3] in 0..255 to embeddings, and the parameters.
@@ -23,31 +25,52 @@ def embedder(name: str, size: tuple[int, int]) -> tuple[Callable[[np.ndarray], n
     The function uses one core, and several threads may call it. Each image is quantised by itself,
     so its embedding does not depend on its batch.
     """
-    import onnxruntime
-
     weights = transformer.Weights.of(name)
     patch, (scale, offset) = weights.architecture.patch, transformer.describe(name).normalisation
     height, width = map(weights.architecture.nearest_side, size)
-    rows, columns = height // patch, width // patch
+    with transformer.naming_a_missing_weight(name):
+        projection = weights.patch_projection(height // patch, width // patch)
+        encode, parameters = encoder(weights, projection, "layernorm", "Gelu")
+
+    def embed(image: np.ndarray) -> np.ndarray:
+        pixels = cv2.resize(image.astype(np.float32), (width, height)) * scale + offset
+        tokens = encode(np.pad(patches(pixels, patch), ((1, 0), (0, 0))))  # the class token first
+        return np.concatenate([tokens[0], tokens[1:].mean(axis=0)])
+
+    return lambda images: np.stack(list(map(embed, images))), parameters
+
+
+def patches(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Cuts an image [h, w, 3] into squares, and returns each as a row."""
+    rows, columns = (length // side for length in pixels.shape[:2])
+    whole = pixels[: rows * side, : columns * side]
+    return whole.reshape(rows, side, columns, -1).swapaxes(1, 2).reshape(rows * columns, -1)
+
+
+def encoder(
+    weights: transformer.Weights, projection: Projection, last_norm: str, activation: str
+) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+    """Returns a function from inputs [tokens, values] to the last tokens, and its parameters.
+
+    Args:
+        projection: The kernel that makes tokens of the inputs, if they are not yet, and a bias
+            [tokens, width].
+        last_norm: The name of the layer norm after the last block.
+        activation: The operator in each block's second half.
+    """
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     onnxruntime.disable_telemetry_events()
     graph = _Graph(weights)
-    with transformer.naming_a_missing_weight(name):
-        model = graph.model(rows, columns)
+    model = graph.model(projection, last_norm, activation)
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
-    def embed(image: np.ndarray) -> np.ndarray:
-        pixels = cv2.resize(image.astype(np.float32), (width, height)) * scale + offset
-        patches = (
-            pixels.reshape(rows, patch, columns, -1).swapaxes(1, 2).reshape(rows * columns, -1)
-        )
-        inputs = np.pad(patches.astype(np.float32), ((1, 0), (0, 0)))  # the class token comes first
-        (tokens,) = session.run(None, {"patches": inputs[None]})[0]
-        return np.concatenate([tokens[0], tokens[1:].mean(axis=0)])
+    def encode(inputs: np.ndarray) -> np.ndarray:
+        return session.run(None, {"inputs": inputs[None].astype(np.float32)})[0][0]
 
-    parameters = sum(constant.size for constant in graph.constants.values())
-    return lambda images: np.stack(list(map(embed, images))), parameters
+    return encode, sum(constant.size for constant in graph.constants.values())
 
 
 class _Graph:
@@ -57,12 +80,13 @@ class _Graph:
         self._weights, self._nodes = weights, list[Any]()
         self.constants: dict[str, np.ndarray] = {}
 
-    def model(self, rows: int, columns: int) -> bytes:
-        """Returns the ONNX file from `patches` [1, tokens, values] to the last tokens."""
+    def model(self, projection: Projection, last_norm: str, activation: str) -> bytes:
+        """Returns the ONNX file from `inputs` [1, tokens, values] to the last tokens."""
         from onnx import TensorProto, helper, numpy_helper
 
-        kernel, biases = self._weights.patch_projection(rows, columns)
-        x = self._apply("Add", self._apply("MatMul", "patches", kernel), biases)
+        kernel, biases = projection
+        x = "inputs" if kernel is None else self._apply("MatMul", "inputs", kernel)
+        x = self._apply("Add", x, biases)
         for block in self._weights.blocks():
             y = self._norm(x, block.norm1)
             by_role = (self._dense(y, source) for source in (block.query, block.key, block.value))
@@ -70,9 +94,10 @@ class _Graph:
             y = self._apply("MultiHeadAttention", *by_role, domain=CONTRIBUTED, num_heads=heads)
             x = self._apply("Add", x, self._dense(y, block.mix, block.scale1))
             y = self._dense(self._norm(x, block.norm2), block.expand)
-            y = self._apply("Gelu", y, domain=CONTRIBUTED)
+            y = self._apply(activation, y, domain=CONTRIBUTED)
             x = self._apply("Add", x, self._dense(y, block.project, block.scale2))
-        ends = {"patches": (1, len(biases), len(kernel)), self._norm(x, "layernorm"): None}
+        values = biases.shape[1] if kernel is None else len(kernel)
+        ends = {"inputs": (1, len(biases), values), self._norm(x, last_norm): None}
         first, last = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, ends[n])] for n in ends)
         constants = [numpy_helper.from_array(value, key) for key, value in self.constants.items()]
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(CONTRIBUTED, 1)]

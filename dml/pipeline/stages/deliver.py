@@ -21,7 +21,7 @@ from dml.inference.locate import locate
 from dml.launch import Setup
 from dml.models import formats
 from dml.models.card import replace_in_zip
-from dml.pipeline import choice
+from dml.pipeline import choice, model_labels
 from dml.pipeline.compared_runs import Candidate, ComparedRuns, Role
 from dml.pipeline.stages.base import Context, Work, stage_key, written_locally
 from dml.report import page, report_data
@@ -155,7 +155,8 @@ class Deliver(Limits):
         student = best if best.role == "student" else runs.of_role("student")
         frozen, test = runs.of_role("frozen"), by_split.get("test")
         rounds = [each.folder for each in context.done.values() if each.kind == "teach"]
-        teacher, cohort = runs.teachers(context.pipeline.stage(rounds[-1]) if rounds else None)
+        teaching = context.pipeline.stage(rounds[-1]) if rounds else None
+        teacher, cohort = runs.teachers(teaching)
         record = context.done.get(self.model)
         delivery = Delivery(
             headline=card.headline,
@@ -185,6 +186,7 @@ class Deliver(Limits):
             baseline=runs.baseline(best, test),
             teacher=(record and record.result.get("unused_teacher")) or teacher,
             cohort=cohort,
+            model_labels=model_labels.write(runs, teaching, scratch) if teaching else None,
             imbalanced=runs.summary.imbalanced,
             warnings=runs.warnings(exported),
             task=runs.task.name,
@@ -266,6 +268,22 @@ def publish(pipeline: RunFolder, record: StageRecord) -> Delivery:
     for name in TARGETS[MICRO].companions(TFLITE_FILE):  # they may be of an earlier model
         if (file := pipeline.root / name).exists() and firmware.is_own(file.read()):
             file.remove()
-    for name in (TFLITE_FILE, ONNX_FILE, REPORT_FILE, *delivery.companions):
+    names = [TFLITE_FILE, ONNX_FILE, REPORT_FILE, *delivery.companions]
+    if labels := delivery.model_labels:
+        if _is_edited(pipeline, labels.file):
+            logger.info(f"{labels.file} was edited, so the new one stays in {record.folder}.")
+            labels = labels.model_copy(update={"file": f"{record.folder}/{labels.file}"})
+            delivery = delivery.model_copy(update={"model_labels": labels})
+        else:
+            names.append(labels.file)
+    for name in names:
         (pipeline.root / name).write((pipeline.root / record.folder / name).read())
     return delivery
+
+
+def _is_edited(pipeline: RunFolder, name: str) -> bool:
+    """Returns whether a file at the top of the folder is no stage's copy of it."""
+    if not (file := pipeline.root / name).exists():
+        return False
+    copies = (pipeline.root / stage / name for stage in pipeline.root.children())
+    return not any(copy.exists() and copy.read() == file.read() for copy in copies)

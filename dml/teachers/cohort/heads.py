@@ -32,6 +32,17 @@ class Lesson:
         """Returns the head for any features [n, d] of the images."""
         return ridge.fit(features[self.rows], self.targets, self.weights, penalty)
 
+    def head_for(self, features: np.ndarray, are_answers: bool) -> Linear:
+        """Returns a peer's head. Answers [n, classes] are only scaled, by how right they prove."""
+        if not are_answers:
+            return self.head(features)
+        own, shares = features[self.rows], self.weights / self.weights.sum()
+        centre, mean = shares @ own, shares @ self.targets
+        agreeing = shares @ ((own - centre) * (self.targets - mean)).sum(axis=1)
+        slope = np.clip(agreeing / (shares @ np.square(own - centre).sum(axis=1) + 1e-9), 0, 1)
+        kernel = slope * np.eye(len(mean))
+        return Linear(kernel.astype("f4"), (mean - slope * centre).astype("f4"))
+
 
 class Heads:
     """The peers of a cohort, on images of which the first have labels.
@@ -41,6 +52,7 @@ class Heads:
         weights: How much each peer counts. They add up to 1.
         labels: Whether each labelled image has each class, [labelled, classes].
         unlabelled: The rows of the images without labels on which the peers teach each other.
+        are_answers: For each peer, whether its features are its answers from the classes' names.
 
     Attributes:
         features: All peers' features side by side.
@@ -53,7 +65,9 @@ class Heads:
         labels: np.ndarray,
         unlabelled: np.ndarray,
         task: Task,
+        are_answers: Sequence[bool] = (),
     ) -> None:
+        self._are_answers = are_answers or [False] * len(features)
         self.features, self._task = np.hstack(features), task
         ends = np.cumsum([each.shape[1] for each in features])
         self._by_peer, self._weights = np.split(self.features, ends[:-1], axis=1), weights.tolist()
@@ -73,8 +87,10 @@ class Heads:
         """
         shares = self._weights if weights is None else weights.tolist()
         fitted = [
-            lesson.head(features).scaled(np.array(weight), np.array(0))
-            for features, weight in zip(self._by_peer, shares, strict=True)
+            lesson.head_for(features, are_answers).scaled(np.array(weight), np.array(0))
+            for features, are_answers, weight in zip(
+                self._by_peer, self._are_answers, shares, strict=True
+            )
         ]
         kernels, biases = zip(*fitted, strict=True)
         return Linear(np.vstack(kernels), np.sum(biases, axis=0))

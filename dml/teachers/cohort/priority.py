@@ -43,14 +43,13 @@ def in_order(
 def completed(
     features: np.ndarray, is_known: np.ndarray, may_fit: np.ndarray, others: np.ndarray
 ) -> np.ndarray:
-    """Returns a backbone's principal features of all images, of which it has seen only some.
+    """Fills in a backbone's features [n, d] of the images that it has not seen, in place.
 
-    Those of the rest are predicted from the faster peers' features `others` [n, k]. Only the images
-    that `may_fit` [n] shape the result, which leaves out the held-out ones.
+    They are predicted from the faster peers' features `others` [n, k]. Only the images that
+    `may_fit` [n] shape the result, which leaves out the held-out ones.
     """
     fitted = np.flatnonzero(is_known & may_fit)
-    reduced = ridge.principal(features, fitted)
     if not is_known.all():
-        predict = ridge.fit(others[fitted], reduced[fitted], penalty=IMPUTING_PENALTY)
-        reduced[~is_known] = ridge.unit(predict(others[~is_known]))
-    return reduced
+        predict = ridge.fit(others[fitted], features[fitted], penalty=IMPUTING_PENALTY)
+        features[~is_known] = ridge.unit(predict(others[~is_known]))
+    return features

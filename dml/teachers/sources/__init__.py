@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from dml.config import Teacher
 from dml.errors import InputError
-from dml.teachers.sources.backbone import HubBackbone
+from dml.teachers.sources.backbone import DEFAULT_BACKBONE, SECOND_BACKBONE, HubBackbone
 from dml.teachers.sources.base import TeacherSource
 from dml.teachers.sources.cohort import CohortTargets
+from dml.teachers.sources.image_text import ImageTextModel
 from dml.teachers.sources.portable import OnnxFile, TfliteFile
 from dml.teachers.sources.slim import SlimCheckpoint
 from dml.teachers.sources.table import Table
@@ -16,6 +17,7 @@ from dml.teachers.sources.trained import TrainedModel
 SOURCES: set[type[TeacherSource]] = {
     CohortTargets,
     HubBackbone,
+    ImageTextModel,
     OnnxFile,
     SlimCheckpoint,
     Table,
@@ -40,6 +42,15 @@ def pretrained(blocks: Iterable[Teacher]) -> list[TeacherSource]:
 def resolve(block: Teacher, classes: Sequence[str] = ()) -> TeacherSource:
     """Returns the source of a teacher's block, after `TeacherSource.checked`."""
     return source_of(block).checked(classes)
+
+
+def backbones(models: Sequence[str]) -> list[TeacherSource]:
+    """Returns models whose embeddings are wanted, or the default ones, having downloaded them."""
+    named = enumerate(models or [DEFAULT_BACKBONE, SECOND_BACKBONE])
+    sources = [resolve(Teacher(path=path, name=f"teacher-{n}", views=1)) for n, path in named]
+    for source in sources:
+        source.digest()
+    return sources
 
 
 def digest(model: str) -> str:

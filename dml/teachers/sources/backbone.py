@@ -41,7 +41,7 @@ class HubBackbone(TeacherSource):
 
     @classmethod
     def recognises(cls, block: Teacher) -> bool:
-        return hub.is_hub_name(block.path)
+        return hub.is_hub_name(block.path) and not block.about
 
     @property
     def gives(self) -> set[str]:

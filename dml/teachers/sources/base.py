@@ -229,6 +229,10 @@ class TeacherSource:
             raise InputError(f"max_test_images needs stored outputs. Give {self.name} 'views: 1'.")
         return self.with_keys(views=views)
 
+    def named(self, embeddings: np.ndarray, classes: Sequence[str]) -> np.ndarray | None:
+        """Returns probabilities [n, classes] from its embeddings [n, d], if it can read names."""
+        return None
+
     def can_be_model(self, dataset: Dataset) -> bool:
         """Returns whether it may be delivered in place of a student that learned on this data."""
         return False

@@ -62,10 +62,13 @@ class Fitting:
         self, plan: Plan, rows: Rows, student: Backbone, teachers: Sequence[Backbone]
     ) -> None:
         self._plan, self._rows, self._student = plan, rows, student
-        self._task, train = plan.task, plan.dataset.train
+        self._task, train, seed = plan.task, plan.dataset.train, plan.recipe.split_seed
         self.peers = list(teachers) or [student]
         self._labels, groups = train.label_matrix(), self._groups()
-        self._folds = list(folds_of(train.labels, groups, plan.recipe.split_seed))
+        by_model, folds = train.images.is_model_labelled, folds_of(train.labels, groups, seed)
+        self._folds = [
+            (fit, held[~by_model[held]]) for fit, held in folds if not all(by_model[held])
+        ]
         self._is_measured = np.isin(rows.of["train"], [r for _, held in self._folds for r in held])
         images = replace(train.images, groups=groups).where(self._is_measured)
         self.measured = replace(train, images=images)
@@ -75,8 +78,9 @@ class Fitting:
         self._alone = [heads.from_labels(self._labels, each, self._task) for each in fitted_rows]
         skills = np.array([self._skill(peer) for peer in self.peers])
         self.weights = skills / skills.sum()
-        features = [peer.features for peer in self.peers]
-        self._heads = Heads(features, self.weights, self._labels, self._taught_rows(), self._task)
+        features, kinds = zip(*((p.features, p.are_answers) for p in self.peers), strict=True)
+        taught = self._taught_rows()
+        self._heads = Heads(features, self.weights, self._labels, taught, self._task, kinds)
         self._together = [self._heads.together(each) for each in fitted_rows]
         if self.is_cross_validated and len(rows.of["unlabelled"]):
             alone, together = (
@@ -87,7 +91,7 @@ class Fitting:
 
     def of_teacher(self, peer: Backbone, together: bool) -> Outcome:
         """Returns a teacher's head, from the labels alone or from learning together."""
-        fitted = [lesson.head(peer.features) for lesson in self._lessons(together)]
+        fitted = list(map(peer.head, self._lessons(together)))
         return self._outcome(fitted, peer.features, measured_rows(self._plan, self._rows))
 
     def of_cohort(self, together: bool = True) -> Outcome:
@@ -131,6 +135,21 @@ class Fitting:
         own = head.scaled(*student.scaling)(self._student.seen.values[rows])
         said = (np.exp(self._task.log_probabilities(each)) for each in (own, logits[rows]))
         return self._task.agreement(*said)
+
+    def agreement_with_others(self, peer: Backbone) -> float | None:
+        """Returns how often a peer gives the other peers' answer, before they hear each other.
+
+        It is measured on the unlabelled images that the peer has seen, and is None without others.
+        """
+        rows = self._rows.of["unlabelled"]
+        rows = rows[peer.seen.is_known[rows]]
+        weights = self.weights * [each is not peer for each in self.peers]
+        if not (len(rows) and weights.any()):
+            return None
+        lesson = self._alone[-1]
+        others = self._heads.mean_head(lesson, weights / weights.sum())(self._heads.features[rows])
+        own = peer.head(lesson)(peer.features[rows])
+        return self._task.agreement(*map(self._task.soft_labels, (own, others)))
 
     def _lessons(self, together: bool) -> list[Lesson]:
         """Returns that of each fold, and last that of all the labels."""
@@ -177,12 +196,12 @@ class Fitting:
         validation = self._plan.dataset.validation
         if validation and any(map(_is_fine_tuned, self.peers)):
             rows, labels = self._rows.of["validation"], validation.label_matrix()
-            scores = self._alone[-1].head(peer.features)(peer.features[rows])
+            scores = peer.head(self._alone[-1])(peer.features[rows])
         elif _is_fine_tuned(peer):
             return FINE_TUNED_FACTOR * self._skill(self._student)
         elif self._folds:
             rows, labels = self._rows.of["train"][self._is_measured], self.measured.label_matrix()
-            fitted = [lesson.head(peer.features) for lesson in self._alone[:-1]]
+            fitted = list(map(peer.head, self._alone[:-1]))
             scores = self._held_out_scores(fitted, peer.features)
         else:
             return peer.description.parameters**0.5
@@ -203,7 +222,8 @@ class Fitting:
         has_column = dataset.spec.group == NONE or train.images.group_names is not None
         if has_column or not dataset.may_show_scenes:
             return ids
-        for index, peer in enumerate(x for x in self.peers[::-1] if not _is_fine_tuned(x)):
+        backbones = (x for x in self.peers[::-1] if not (_is_fine_tuned(x) or x.are_answers))
+        for index, peer in enumerate(backbones):
             rows = np.flatnonzero(peer.seen.is_known[: len(ids)])
             cosine = peer.source.scene_cosine if peer.source else scenes.MIN_CONVNET_COSINE
             features, labels = peer.seen.values[rows], train.labels[rows]

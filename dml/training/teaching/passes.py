@@ -48,12 +48,18 @@ class Backbone:
         source: Its teacher's block, or None for the frozen student.
         seen: Its embeddings of the images that it had time for.
         features: Its principal features of all images, of which the others' are predicted, [n, d].
+        are_answers: Whether those are what it makes of the classes' names instead, [n, classes].
     """
 
     source: TeacherSource | None
     description: Description
     seen: Features
     features: np.ndarray
+    are_answers: bool = False
+
+    def head(self, lesson: heads.Lesson) -> ridge.Linear:
+        """Returns its head for a lesson."""
+        return lesson.head_for(self.features, self.are_answers)
 
 
 def run_passes(
@@ -137,5 +143,11 @@ def _run_teacher(
         return None
     if (count := np.sum(seen.is_known & rows.may_fit)) < total:
         logger.info(f"{path} had time for {count:,} of the {total:,} images.")
-    features = priority.completed(seen.values, seen.is_known, rows.may_fit, others)
-    return Backbone(work.source, work.description, seen, features)
+    answers = work.source.named(seen.values[seen.is_known], plan.dataset.classes)
+    if answers is None:
+        features = ridge.principal(seen.values, np.flatnonzero(seen.is_known & rows.may_fit))
+    else:
+        features = np.zeros((len(others), answers.shape[1]), np.float32)
+        features[seen.is_known] = answers - answers.mean(axis=1, keepdims=True)
+    features = priority.completed(features, seen.is_known, rows.may_fit, others)
+    return Backbone(work.source, work.description, seen, features, answers is not None)

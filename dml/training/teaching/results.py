@@ -136,6 +136,8 @@ def _teacher(
         weight=next(
             w for w, each in zip(fitting.weights, fitting.peers, strict=True) if each is peer
         ),
+        agreement=fitting.agreement_with_others(peer),
+        reads_names=peer.are_answers or None,
         images_seen=int(np.sum(peer.seen.is_known & rows.may_fit)),
         alone=Scores(**_scores(plan, fitting.of_teacher(peer, together=False))),
         **{key: getattr(peer.description, key) for key in keys},

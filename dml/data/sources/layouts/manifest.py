@@ -12,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from dml.data.sources import label_lists
 from dml.data.sources.files import real_paths
 from dml.data.sources.labels import SPREADSHEET_ERRORS, clean_label, joined, labels_in
@@ -64,10 +66,15 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
     if root.is_dir() and rules.searches_folders:
         logger.info(f"Taking the labels from {format_list(list(files))}.")
     parts = _parts(root, files, rules)
-    meant = _multilabel_names(parts, root, rules)
-    # Beside a single label, a blank may as well mean its absence, so that is refused as unclear.
-    labels = {row.label for part in parts.values() for row in part.rows}.difference(_BLANK)
-    parts, blank = (parts, None) if meant or len(labels) < 2 else _without_blank_rows(parts)
+    if all(part.manifest.is_own for part in parts.values()):
+        parts, blank = _without_blank_rows(parts)
+        parts = _with_every_class_in_training(parts)
+        meant = _multilabel_names(parts, root, rules)
+    else:
+        meant = _multilabel_names(parts, root, rules)
+        # Beside a single label, a blank may as well mean its absence, which is refused as unclear.
+        labels = {row.label for part in parts.values() for row in part.rows}.difference(_BLANK)
+        parts, blank = (parts, None) if meant or len(labels) < 2 else _without_blank_rows(parts)
     listings = {split: _with_files(part, split, meant, rules) for split, part in parts.items()}
     merged = _merges(listings, root) if rules.merges_spellings else {}
     subsets, groups = {}, group_column.GroupCells(rules)
@@ -91,16 +98,52 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
             logger.info(f"Ignoring {repeats:,} repeated lines of {file}.")
         image_paths, names = zip(*labelled.values(), strict=True)
         subsets[split] = scan(base, image_paths, names, f"{file.name} {split}", rules)
+        if by_model := {path for row, path in zip(rows, paths, strict=True) if row.by_model}:
+            mask = np.array([path in by_model for path in subsets[split].paths()])
+            subsets[split] = replace(subsets[split], by_model=mask)
     if root.is_dir() and not groups.cells:
         subsets = manifest_search.with_groups(subsets, root, rules, groups.headings)
     else:
         subsets = groups.applied_to(subsets, root)
+    subsets = {
+        split: each if split == "train" else measurable(each, root)
+        for split, each in subsets.items()
+    }
     if blank and "train" in subsets:
         read_blank = partial(_read_blank_rows, blank, subsets, groups, rules)
         subsets["train"] = replace(
             subsets["train"], blank_rows=BlankRows(len(blank.rows), read_blank)
         )
     return subsets
+
+
+def measurable(images: Subset, source: object) -> Subset:
+    """Returns the images that a model did not label, or refuses if there are none."""
+    if not (by_model := images.is_model_labelled).any():
+        return images
+    if by_model.all():
+        raise InputError(
+            f"These labels of {source} are model-labelled, so they cannot measure a model. Label "
+            "some images with dml label, or give other test images."
+        )
+    logger.info(f"Leaving out {by_model.sum():,} model-labelled images, which measure nothing.")
+    return images.where(~by_model)
+
+
+def _with_every_class_in_training(parts: dict[str, _Listing]) -> dict[str, _Listing]:
+    """`dml label` draws its test images at random, and so may meet a class there first."""
+    if not (test := parts.get("test")) or test.file != parts.get("train", test).file:
+        return parts
+    train = parts.get("train", test._replace(rows=[]))
+    known = {row.label for row in train.rows}
+    is_multilabel = any(label_lists.is_real_list(r.label) for r in [*train.rows, *test.rows])
+    if is_multilabel or not known or not (moved := [r for r in test.rows if r.label not in known]):
+        return parts
+    logger.info(f"{len(moved):,} test images are trained on, since no other has their class.")
+    kept = [row for row in test.rows if row.label in known]
+    parts = parts | {"train": train._replace(rows=train.rows + moved)}
+    parts["test"] = test._replace(rows=kept)
+    return {split: part for split, part in parts.items() if part.rows}
 
 
 def _without_blank_rows(parts: dict[str, _Listing]) -> tuple[dict[str, _Listing], _Listing | None]:

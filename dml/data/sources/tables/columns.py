@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dml.data.sources import label_lists
 from dml.data.sources.files import IMAGE_SUFFIXES
 from dml.data.sources.split_names import SPLIT_NAMES
-from dml.data.sources.tables import group_column
+from dml.data.sources.tables import group_column, label_table
 from dml.data.versions.rules import Rules
 from dml.errors import InputError, format_list
 
@@ -49,6 +49,7 @@ class Row(NamedTuple):
     label: str
     split: str | None = None
     groups: group_column.Cells = ()
+    by_model: bool = False
 
 
 class Manifest(NamedTuple):
@@ -59,6 +60,7 @@ class Manifest(NamedTuple):
         label_heading: The heading of the column that has them, if there is one such column.
         headings: Those of all its columns.
         is_typed: Whether its labels may have been typed, and are not a labelling tool's classes.
+        is_own: Whether it is a `label_table`, in which a blank always means no label yet.
     """
 
     rows: list[Row]
@@ -66,6 +68,7 @@ class Manifest(NamedTuple):
     label_heading: str = ""
     headings: Sequence[str] = ()
     is_typed: bool = True
+    is_own: bool = False
 
 
 class Table(NamedTuple):
@@ -108,6 +111,8 @@ def read_table(table: Table, file: Path, rules: Rules) -> Manifest:
     names, columns = normalised(headings), _roles(table, cells, file, rules)
     for column in ("label", "split"):
         _require_at_most_one(column, columns[column], names, file)
+    if rules.reads_label_tables and columns["label"] and (by := labelled_by(table)) is not None:
+        return _own_manifest(table, columns, by)
     taken = [*columns["path"], *columns["split"], *columns["group"]]
     others = [i for i in range(len(names)) if i not in taken]
     split_like = [i for i in others if lines and all(c.lower() in SPLIT_NAMES for c in cells[i])]
@@ -173,6 +178,25 @@ def read_table(table: Table, file: Path, rules: Rules) -> Manifest:
     label_heading = names[(label or others)[0]] if label or not flags[1:] else ""
     is_typed = bool(label_heading) and not from_label_studio
     return Manifest(rows, is_explicit, label_heading, headings, is_typed)
+
+
+def labelled_by(table: Table) -> list[str] | None:
+    """Returns who gave each row's label if the table is a `label_table`, and else None."""
+    if label_table.MARK not in (names := normalised(table.headings)):
+        return None
+    cells = [row[names.index(label_table.MARK)].lower() for row in table.lines.values()]
+    return cells if label_table.is_own(cells) else None
+
+
+def _own_manifest(table: Table, columns: dict[str, list[int]], by: list[str]) -> Manifest:
+    rows = []
+    for row, cells, who in zip(_rows(table, columns), table.lines.values(), by, strict=True):
+        labels = label_table.labels_in_cell(cells[columns["label"][0]])
+        label = "" if labels is None else label_lists.as_cell(labels)
+        label = labels[0] if labels and len(labels) == 1 else label
+        is_by_model = who == label_table.MODEL
+        rows.append(row._replace(label=label, split=row.split or None, by_model=is_by_model))
+    return Manifest(rows, True, "label", table.headings, is_typed=False, is_own=True)
 
 
 def _roles(table: Table, cells: list[list[str]], file: Path, rules: Rules) -> dict[str, list[int]]:

@@ -61,14 +61,19 @@ def mentions_images(file: Path) -> bool:
     return is_table and bool(IMAGE_NAME.search(start) or _find_header(start.split("\n")))
 
 
-def parse(file: Path) -> Table | list[Row]:
-    """Returns the cells of a file's table, or the rows of its list if it has no headings."""
+def read_text(file: Path) -> str:
+    """Returns the content of a text file, or says why it cannot be read."""
     try:
-        text = file.read_text("utf-8-sig")
+        return file.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+
+
+def parse(file: Path) -> Table | list[Row]:
+    """Returns the cells of a file's table, or the rows of its list if it has no headings."""
+    text = read_text(file)
     if file.suffix == EDGE_IMPULSE_SUFFIX:
         return json_tables.parse_edge_impulse(text, file)
     if "json" in file.suffix.lower():
