@@ -1,11 +1,14 @@
 """Tiny random transformers, put into the hub's cache as if they had been downloaded."""
 
+import functools
+import io
 import json
 import os
 from pathlib import Path
 
 import filelock
 import numpy as np
+import sentencepiece
 from safetensors.numpy import save_file
 
 PATCH, WIDTH, HEADS, DEPTH, GRID = 4, 16, 2, 2, 3
@@ -16,7 +19,7 @@ LAYER_NAMES = {
 }
 
 
-def publish(name, config, weights=None, texts=None):
+def publish(name, config, weights=None, others=None):
     """Returns the `hf://` name of a model with these files."""
     root = Path(os.environ["HF_HUB_CACHE"], f"models--tests--{name}")
     snapshot, revision = root / "snapshots" / ("0" * 40), "0" * 40
@@ -28,8 +31,8 @@ def publish(name, config, weights=None, texts=None):
             (snapshot / "config.json").write_text(json.dumps(config))
             preprocessor = {"image_mean": MEAN, "image_std": DEVIATION}
             (snapshot / "preprocessor_config.json").write_text(json.dumps(preprocessor))
-            for file, text in (texts or {}).items():
-                (snapshot / file).write_text(text)
+            for file, content in (others or {}).items():
+                (snapshot / file).write_bytes(content)
             save_file(weights or {}, snapshot / "model.safetensors")
     return f"hf://tests/{name}"
 
@@ -71,24 +74,30 @@ def drawn(shapes, layers):
     return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
-WORDS = ["<pad>", "</s>", "<unk>", "a", "photo", "of", "across", "down", "square", "bar"]
-TOKENS = 8
+WORDS, TOKENS = 24, 8
+
+
+@functools.cache
+def tokenizer():
+    """A SentencePiece model of single letters."""
+    letters, model = iter(["a photo of", "across down square bar"]), io.BytesIO()
+    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=letters, model_writer=model, model_type="char", vocab_size=WORDS, **ids
+    )
+    return model.getvalue()
 
 
 def siglip():
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
     sizes = {"hidden_size": WIDTH, "num_attention_heads": HEADS, "num_hidden_layers": DEPTH}
     vision = sizes | {"patch_size": PATCH, "image_size": PATCH * GRID}
     config = {"model_type": "siglip", "text_config": sizes, "vision_config": vision}
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    return publish("siglip", config, siglip_weights(), {"tokenizer.json": tokenizer.to_str()})
+    return publish("siglip", config, siglip_weights(), {"spiece.model": tokenizer()})
 
 
 def siglip_weights():
     shapes = {
-        "text_model.embeddings.token_embedding.weight": (len(WORDS), WIDTH),
+        "text_model.embeddings.token_embedding.weight": (WORDS, WIDTH),
         "text_model.embeddings.position_embedding.weight": (TOKENS, WIDTH),
         "vision_model.embeddings.position_embedding.weight": (GRID**2, WIDTH),
         "vision_model.head.probe": (1, 1, WIDTH),

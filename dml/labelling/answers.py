@@ -110,14 +110,18 @@ class Answers:
                 return None
             before, after, classes = history[-1]
             with self.file.changing() as entries:
-                undone = [path for path in after if entries.get(path) == after[path]]
-                entries |= {path: before[path] for path in undone}
+                undone = [path for path in after if _is_alike(entries.get(path), after[path])]
+                entries |= {p: replace(before[p], others=entries[p].others) for p in undone}
             history.pop()
             if classes is None:
                 return undone
             self._classes = classes
             self._renamed = {old: new for old, new in self._renamed.items() if old not in classes}
             return []
+
+
+def _is_alike(entry: Entry | None, other: Entry) -> bool:
+    return entry is not None and replace(entry, others=other.others) == other
 
 
 def _renamed(entry: Entry, old: str, new: str) -> Entry:

@@ -83,7 +83,7 @@ class Questions:
         drawn = rows[np.argsort(self.seen.lots[rows], kind="stable")]
         count = min(count if len(self._trained) else 0, len(drawn))
         picks = self.picks(BATCH - count, ~self._is_reserved)
-        picks.sort(key=lambda each: each.suggested or ())  # like next to like is quicker to check
+        picks.sort(key=lambda each: [*(each.suggested or ())])  # like beside like is quick to check
         return picks + [Question(self.seen.paths[r], "test") for r in drawn[: BATCH - len(picks)]]
 
     def picks(self, count: int, may_pick: np.ndarray | bool = True) -> list[Question]:

@@ -54,7 +54,8 @@ def find(source: str, out: str, task: TaskName | None, no_labels: bool, only_rea
     if given.is_dir() and not paths:
         raise InputError(f"There are no images in {given} or below it. Check the path.")
 
-    stored, has_lists, is_own = {}, False, True
+    stored: Entries = {}
+    has_lists, is_own = False, True
     if file.exists():
         try:
             stored, has_lists = labels_file.read(file)

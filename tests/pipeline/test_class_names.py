@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
@@ -89,12 +90,12 @@ def test_both_towers_compute_what_keras_layers_do():
     inputs = zip([weights[f"{head}.probe"][0], x, x], *parts, strict=True)
     x = dense(attend(*(x @ w.T + b for x, w, b in inputs)), f"{head}.attention.out_proj")
     (of_image,) = x + mlp(norm(x, f"{head}.layernorm"), head)
-    x = encode(
-        weights["text_model.embeddings.token_embedding.weight"][[3, 9, *6 * [1]]], "text_model"
-    )
+    ids = sentencepiece.SentencePieceProcessor(model_proto=fake_hub.tokenizer()).encode("a bar")
+    x = weights["text_model.embeddings.token_embedding.weight"][(ids + 8 * [1])[:8]]
+    x = encode(x, "text_model")
     of_text = dense(norm(x, "text_model.final_layer_norm"), "text_model.head")[-1]
 
-    ours = siglip.image_embedder(name)[0](image)[0], siglip.embed_texts(name, ["a bar"])[0]
+    ours = siglip.image_embedder(name)[0](image)[0], siglip.embed_texts(name, ["A bar."])[0]
     for own, expected in zip(ours, (of_image, of_text), strict=True):
         assert own @ expected / np.linalg.norm(expected) > 0.995
 

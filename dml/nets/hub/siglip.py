@@ -4,13 +4,13 @@ Zhai et al. 2023, "Sigmoid Loss for Language Image Pre-Training". Each tower is 
 for images ends in an attention of one learned query, and that for text reads its last token.
 """
 
+import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
-from dml.errors import InputError
 from dml.nets.base import Normalisation
 from dml.nets.hub import files, int8_transformer, transformer
 
@@ -18,7 +18,6 @@ MODEL_TYPE = "siglip"
 # What a config leaves out.
 DEFAULTS = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
 DEFAULTS |= {"patch_size": 16, "image_size": 224}
-PADDING = "</s>"
 
 Embed = Callable[[np.ndarray], np.ndarray]
 
@@ -80,9 +79,9 @@ def image_embedder(name: str) -> tuple[Embed, int]:
 
 def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
     """Returns unit embeddings [n, d]. A text is cut off at the model's length, some 50 words."""
-    from tokenizers import Tokenizer
+    from sentencepiece import SentencePieceProcessor
 
-    tokenizer = Tokenizer.from_file(str(files.fetch(name, "tokenizer.json")))
+    tokenizer = SentencePieceProcessor(model_proto=files.fetch(name, "spiece.model").read_bytes())
     tower = _Tower.read(name, "text")
     with transformer.naming_a_missing_weight(name):
         words = tower.tensors["embeddings.token_embedding.weight"]
@@ -90,12 +89,12 @@ def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
         projection = None, positions
         encode, _ = int8_transformer.encoder(tower, projection, "final_layer_norm", "FastGelu")
         kernel, bias = tower.dense("head")
-    if (padding := tokenizer.token_to_id(PADDING)) is None:
-        raise InputError(f"{name} cannot be used, since its tokenizer is not SigLIP's.")
 
     def embed(text: str) -> np.ndarray:
-        ids = [*tokenizer.encode(text).ids[: len(positions) - 1], *[padding] * len(positions)]
-        return _unit(encode(words[ids[: len(positions)]])[-1] @ kernel + bias)
+        plain = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
+        ids = tokenizer.encode(plain)[: len(positions) - 1]
+        ids += [tokenizer.eos_id()] * (len(positions) - len(ids))
+        return _unit(encode(words[ids])[-1] @ kernel + bias)
 
     return np.stack(list(map(embed, texts)))
 
