@@ -104,6 +104,9 @@ def make_design(
     # Several nets are chosen among, and another teacher is measured, on held-out images.
     needs_splits = len(set(request.nets)) > 1 or not all(each.is_pretrained for each in sources)
     spec, dataset = _read(asked, request.split_seed, needs_splits or not request.pretrained, seen)
+    for each in sources:  # refuses a named class that has no label, before the folder is marked
+        if each.block.about:
+            each.with_defaults(dataset)
     devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
     search = StudentSearch(dataset, request.limits, request.pretrained, bool(spec.image_size))
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]

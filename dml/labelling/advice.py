@@ -25,6 +25,7 @@ class Advice:
         features: Each backbone's unit features of all the images, [n, d].
         weights: How much each backbone counts.
         labelled: The rows that it has learned from.
+        counts: How many of those have each class.
         pool: The rows without a label that it has looked at.
         head: From all features to logits, or None if the labels are too few to tell any apart.
     """
@@ -32,6 +33,7 @@ class Advice:
     features: Sequence[np.ndarray]
     weights: np.ndarray
     labelled: np.ndarray
+    counts: np.ndarray
     pool: np.ndarray
     task: Task
     head: Linear | None
@@ -48,7 +50,7 @@ class Advice:
         """Fits the heads to `labels` [labelled, classes]. `unlabelled` rows are in random order."""
         pool, weights = unlabelled[:POOL], np.full(len(features), 1 / len(features))
         if not labels.size or (labels == labels[0]).all():
-            return cls(features, weights, labelled, pool, task, None)
+            return cls(features, weights, labelled, labels.sum(axis=0), pool, task, None)
         taught = pool if len(labelled) <= MAX_TO_TEACH else pool[:0]
         own = [each[np.r_[labelled, taught]] for each in features]
         scores, truth = _held_out_scores(own, labels, task)
@@ -59,7 +61,7 @@ class Advice:
         cohort = heads.Heads(own, weights, labels, rows[len(labelled) :], task)
         head = cohort.mean_head(cohort.together(rows[: len(labelled)]))
         scaling = task.fit_scaling(np.tensordot(weights, scores, 1), truth, False)
-        return cls(features, weights, labelled, pool, task, head.scaled(*scaling))
+        return cls(features, weights, labelled, labels.sum(axis=0), pool, task, head.scaled(*scaling))
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
         """Returns those of some images, [len(rows), classes]. It needs a `head`."""
@@ -76,7 +78,8 @@ class Advice:
         """Returns the rows to label next, of those that the mask `may_pick` [n] allows."""
         need = np.ones(len(self.pool))
         if self.head and len(self.pool):
-            need = picking.needs(self.probabilities(self.pool), isinstance(self.task, MultiLabel))
+            is_multilabel = isinstance(self.task, MultiLabel)
+            need = picking.needs(self.probabilities(self.pool), self.counts, is_multilabel)
         unlabelled, labelled = self.weighted(self.pool), self.weighted(self.labelled)
         return self.pool[picking.picks(unlabelled, labelled, need, count, may_pick[self.pool])]
 

@@ -48,7 +48,11 @@ def patches(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def encoder(
-    weights: transformer.Weights, projection: Projection, last_norm: str, activation: str
+    weights: transformer.Weights,
+    projection: Projection,
+    last_norm: str,
+    activation: str,
+    in_float: bool = False,
 ) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
     """Returns a function from inputs [tokens, values] to the last tokens, and its parameters.
 
@@ -57,13 +61,14 @@ def encoder(
             [tokens, width].
         last_norm: The name of the layer norm after the last block.
         activation: The operator in each block's second half.
+        in_float: Whether the products stay in float32, for a model that int8 harms.
     """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     onnxruntime.disable_telemetry_events()
-    graph = _Graph(weights)
+    graph = _Graph(weights, in_float)
     model = graph.model(projection, last_norm, activation)
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
@@ -76,8 +81,8 @@ def encoder(
 class _Graph:
     """Collects the nodes of a transformer. A tensor is known by its name."""
 
-    def __init__(self, weights: transformer.Weights) -> None:
-        self._weights, self._nodes = weights, list[Any]()
+    def __init__(self, weights: transformer.Weights, in_float: bool) -> None:
+        self._weights, self._in_float, self._nodes = weights, in_float, list[Any]()
         self.constants: dict[str, np.ndarray] = {}
 
     def model(self, projection: Projection, last_norm: str, activation: str) -> bytes:
@@ -117,8 +122,10 @@ class _Graph:
 
     def _dense(self, x: str, source: str, layer_scale: np.ndarray | None = None) -> str:
         kernel, bias = self._weights.dense(source)
-        steps = np.abs(kernel).max(axis=0) / LEVELS + 1e-12
         factor = 1 if layer_scale is None else layer_scale
+        if self._in_float:
+            return self._apply("Add", self._apply("MatMul", x, kernel * factor), bias * factor)
+        steps = np.abs(kernel).max(axis=0) / LEVELS + 1e-12
         inputs = x, np.rint(kernel / steps).astype(np.int8), steps * factor, "", bias * factor
         return self._apply("DynamicQuantizeMatMul", *inputs, domain=CONTRIBUTED)
 

@@ -1,11 +1,13 @@
-"""SigLIP, which embeds images and sentences in one space, in ONNX Runtime with int8 products.
+"""SigLIP, which embeds images and sentences in one space, in ONNX Runtime.
 
 Zhai et al. 2023, "Sigmoid Loss for Language Image Pre-Training". Each tower is a transformer. That
 for images ends in an attention of one learned query, and that for text reads its last token.
+Images go through int8 products. Texts stay in float, since int8 cost them 6 points on groceries.
 """
 
 import string
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,7 @@ from scipy.special import softmax
 
 from dml.nets.base import Normalisation
 from dml.nets.hub import files, int8_transformer, transformer
+from dml.system import hardware
 
 MODEL_TYPE = "siglip"
 # What a config leaves out.
@@ -87,16 +90,19 @@ def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
         words = tower.tensors["embeddings.token_embedding.weight"]
         positions = tower.tensors["embeddings.position_embedding.weight"]
         projection = None, positions
-        encode, _ = int8_transformer.encoder(tower, projection, "final_layer_norm", "FastGelu")
+        encode, _ = int8_transformer.encoder(
+            tower, projection, "final_layer_norm", "FastGelu", in_float=True
+        )
         kernel, bias = tower.dense("head")
 
     def embed(text: str) -> np.ndarray:
         plain = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
         ids = tokenizer.encode(plain)[: len(positions) - 1]
         ids += [tokenizer.eos_id()] * (len(positions) - len(ids))
-        return _unit(encode(words[ids])[-1] @ kernel + bias)
+        return _unit(np.einsum("i,io->o", encode(words[ids])[-1], kernel) + bias)
 
-    return np.stack(list(map(embed, texts)))
+    with ThreadPoolExecutor(hardware.cores()) as pool:
+        return np.stack(list(pool.map(embed, texts)))
 
 
 def logit_scale(name: str) -> float:
