@@ -49,8 +49,9 @@ class Advice:
     ) -> "Advice":
         """Fits the heads to `labels` [labelled, classes]. `unlabelled` rows are in random order."""
         pool, weights = unlabelled[:POOL], np.full(len(features), 1 / len(features))
+        counts = labels.sum(axis=0)
         if not labels.size or (labels == labels[0]).all():
-            return cls(features, weights, labelled, labels.sum(axis=0), pool, task, None)
+            return cls(features, weights, labelled, counts, pool, task, None)
         taught = pool if len(labelled) <= MAX_TO_TEACH else pool[:0]
         own = [each[np.r_[labelled, taught]] for each in features]
         scores, truth = _held_out_scores(own, labels, task)
@@ -61,7 +62,7 @@ class Advice:
         cohort = heads.Heads(own, weights, labels, rows[len(labelled) :], task)
         head = cohort.mean_head(cohort.together(rows[: len(labelled)]))
         scaling = task.fit_scaling(np.tensordot(weights, scores, 1), truth, False)
-        return cls(features, weights, labelled, labels.sum(axis=0), pool, task, head.scaled(*scaling))
+        return cls(features, weights, labelled, counts, pool, task, head.scaled(*scaling))
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
         """Returns those of some images, [len(rows), classes]. It needs a `head`."""

@@ -260,7 +260,9 @@ function actionOf(event) {
 }
 
 document.onkeydown = event => {
-  if (event.target === $("search")) return onSearchKey(event);
+  if (event.target === $("search")) {
+    return event.key === "/" && !$("search").value ? event.preventDefault() : onSearchKey(event);
+  }
   if (event.target.matches("button:focus-visible") && ["Enter", " "].includes(event.key)) return;
   if (event.key === "/") {
     $("large").close();

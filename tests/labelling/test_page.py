@@ -59,7 +59,7 @@ def test_from_the_first_key_to_a_kill_and_back(photos):
 
         first, second, *_ = shown(page)
         suggested = page.inner_text(".current .suggested b")
-        press(page, "Enter", "/")
+        press(page, "Enter", "/", "/")
         page.keyboard.type(ODD)
         press(page, "Enter", "s")
         assert (saved()[first], saved()[second]) == (suggested, ODD)

@@ -139,10 +139,9 @@ class Fitting:
     def agreement_with_others(self, peer: Backbone) -> float | None:
         """Returns how often a peer gives the other peers' answer, before they hear each other.
 
-        It is measured on the unlabelled images that the peer has seen, and is None without others.
+        It is measured on random unlabelled images, and is None without other peers.
         """
-        rows = self._rows.of["unlabelled"]
-        rows = rows[peer.seen.is_known[rows]]
+        rows = self._rows.drawn[peer.seen.is_known[self._rows.drawn]]
         weights = self.weights * [each is not peer for each in self.peers]
         if not (len(rows) and weights.any()):
             return None

@@ -18,6 +18,7 @@ from dml.teachers.sources.base import Description, OpenTeacher
 logger = logging.getLogger(__name__)
 
 MIN_SEEN = 32  # images, without which a teacher that had no time for them all is left out
+DRAWN = 100  # unlabelled images, on which the names are compared with the other teachers
 GRACE_SECONDS = 10  # past its time, in which it may still see those
 
 
@@ -28,6 +29,7 @@ class Rows:
         images: The images.
         of: The rows of each of those four, which may be none.
         may_fit: Which rows are training or unlabelled images, [n].
+        drawn: The rows of a random sample of the unlabelled images.
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -38,6 +40,7 @@ class Rows:
         ends = np.cumsum([len(split or ()) for split in splits])
         self.of = dict(zip(names, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         self.may_fit = np.arange(ends[-1]) < ends[1]
+        self.drawn = np.random.default_rng(0).permutation(self.of["unlabelled"])[:DRAWN]
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,8 @@ def _run_teacher(
         head = heads.from_labels(train.label_matrix(), rows.of["train"], plan.task).head(others)
         soft = plan.task.soft_labels(head(others[rows.of["unlabelled"]]))
         uncertainties = (soft * (1 - soft)).sum(axis=1)
+    if work.source.block.about:  # on the hardest images alone, good names would look bad
+        uncertainties[np.isin(rows.of["unlabelled"], rows.drawn)] = np.inf
     held_out = np.concatenate([np.zeros(0, int), *measured_rows(plan, rows).values()])
     order = priority.in_order(train.labels, rows.of["unlabelled"], uncertainties, held_out)
     total = np.sum(rows.may_fit)
