@@ -76,7 +76,8 @@ def label(
         if sum(bool(count) for _, count in state["classes"]) < 2 and not state["multilabel"]:
             print("A model needs two classes or more, so label some photos of another.")
         else:
-            print(f"Next: dml distil --data {shlex.quote(out)}")
+            flag = " --task multilabel" if state["multilabel"] else ""
+            print(f"Next: dml distil --data {shlex.quote(out)}{flag}")
 
 
 def _has_a_desktop() -> bool:

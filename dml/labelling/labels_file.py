@@ -11,7 +11,6 @@ import filelock
 
 from dml.data.cache.folder import cache_path
 from dml.data.images.metadata import file_stamp
-from dml.data.sources import label_lists
 from dml.data.sources.split_names import SPLIT_NAMES
 from dml.data.sources.tables import columns, label_table, parsing
 from dml.data.sources.tables.label_table import MODEL, PERSON, Entry
@@ -99,16 +98,20 @@ def read(file: Path) -> tuple[Entries, bool]:
     own.append(columns.normalised(table.headings).index(label_table.MARK))
     if MODEL in by:
         raise NotOwn(f"{file} has a model's labels, which would be lost. Choose another --out.")
-    entries, has_lists = {}, False
+    entries, has_lists = Entries(), False
     for (line, cells), who in zip(table.lines.items(), by, strict=True):
         path, label = cells[own[0]].replace("\\", "/"), cells[own[1]]
         split = cells[own[2]].lower() if named["split"] else ""
         if not path or (split and split not in SPLIT_NAMES):
             raise InputError(f"Line {line} of {file} needs a path, and train or test as its split.")
         labels = label_table.labels_in_cell(label)
-        has_lists |= label_lists.listed_in(label) is not None and not label.startswith('["[')
+        has_lists |= label_table.is_list(label)
         who = PERSON if labels is not None and not who else who
         others = {h: cells[i] for i, h in enumerate(table.headings) if i not in own and h}
         entry = Entry(labels, SPLIT_NAMES.get(split, "train"), who, others)
-        entries[os.path.normpath(file.parent / path)] = entry
+        earlier = entries.get(path := os.path.normpath(file.parent / path))
+        if not earlier or earlier.labels is None:
+            entries[path] = entry
+        elif labels not in (None, earlier.labels):
+            raise InputError(f"Line {line} of {file} gives its image a second label. Keep one row.")
     return entries, has_lists

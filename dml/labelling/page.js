@@ -90,9 +90,9 @@ function give(name, to = targets()) {
 }
 
 function accept(to = targets()) {
-  const pairs = to.map(card => [card, proposal(card) ?? (state.multilabel ? [] : null)]);
+  const pairs = to.map(card => [card, proposal(card)]);
   const known = pairs.filter(([, labels]) => labels);
-  if (to.length && !known.length) throw Error("This image has no suggestion. Choose its class.");
+  if (to.length && !known.length) throw Error(`This image has no suggestion. Choose its ${state.multilabel ? "classes, or none of these" : "class"}.`);
   return answer(known);
 }
 
@@ -156,6 +156,7 @@ function caption(card) {
     const sureness = card.draft ? "" : element("small", {}, ` ${percent(card.confidence)}`);
     parts.push(button(() => accept([card]), "suggested", element("b", {}, listed(proposal(card))), "?", sureness));
   }
+  if (state.multilabel && !proposal(card)) parts.push(button(() => answer([[card, []]]), "", "none of these"));
   if (card.kind === "test") parts.push(element("small", {}, "Drawn at random, to test on"));
   for (const name of card.alternatives ?? []) parts.push(button(() => give(name, [card]), "other", named(name)));
   return parts;

@@ -66,8 +66,8 @@ class Questions:
         self._is_skipped = np.array([each.by == SKIPPED for each in own])
         self._trained = np.flatnonzero(self._has_label & ~self._is_test)
         self._classes = sorted({name for row in self._trained for name in own[row].labels or ()})
-        given = sum(each.by == SOURCE for each in entries.values())
-        draws = given < MAX_GIVEN_FOR_TESTS or self._is_test.any()
+        given = [each.by for each in entries.values() if each.labels is not None]
+        draws = len(given) < MAX_GIVEN_FOR_TESTS or SOURCE not in given or self._is_test.any()
         self._is_reserved = ~self._has_label & (seen.lots < RESERVED) & draws
 
     def reserved(self) -> set[str]:
@@ -117,7 +117,10 @@ class Questions:
         return Accuracy(*score_interval(np.array(correct)), len(rows))
 
     def suspects(self, preprocessing: Preprocessing) -> list[Question]:
-        """Returns the images whose label from the source `dml audit` would doubt."""
+        """Returns the images whose label from the source `dml audit` would doubt.
+
+        A held-out image gets no suggestion, since accepting those would flatter the teachers.
+        """
         rows = np.flatnonzero(self._has_label)
         classes = sorted({name for row in rows for name in self._own[row].labels or ()})
         if len(classes) < 2 or not any(self._own[row].by == SOURCE for row in rows):
@@ -134,6 +137,8 @@ class Questions:
                 suggested=[classes[index] for index in guess.labels],
                 confidence=float(guess.confidence),
             )
+            if self._own[rows[row]].split == "train"
+            else Question(self.seen.paths[rows[row]], "suspect")
             for row, guess in model.likely_wrong()
         ]
 

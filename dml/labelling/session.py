@@ -30,7 +30,9 @@ class Session:
     def __init__(
         self, found: Found, backbones: Sequence[TeacherSource], classes: Sequence[str] = ()
     ) -> None:
-        self.answers, entries = Answers(found.file, classes), found.file.entries()
+        entries = found.file.entries()
+        spellings = {n.casefold(): n for each in entries.values() for n in each.labels or ()}
+        self.answers = Answers(found.file, [spellings.get(n.casefold(), n) for n in classes])
         labelled = {path for path in found.paths if entries[path].labels is not None}
         self.photos = Photos(found.root, found.paths, labelled, backbones)
         self._has_given_labels = any(entries[path].by == SOURCE for path in labelled)

@@ -1,5 +1,6 @@
 """Finds the photos that `dml label` is given, with any labels that they have already."""
 
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -64,7 +65,8 @@ def find(source: str, out: str, task: TaskName | None, no_labels: bool, only_rea
                 raise
             (stored, has_lists), is_own = _entries_of(file, task), False
     start: Entries = dict.fromkeys(paths, Entry())
-    if not (stored and paths) and (not paths or _may_have_labels(given, paths, no_labels)):
+    has_grown = any(e.by == SOURCE for e in stored.values()) and not stored.keys() >= set(paths)
+    if not paths or ((has_grown or not stored) and _may_have_labels(given, paths, no_labels)):
         own, has_own_lists = _entries_of(given, task)
         start |= dict.fromkeys(own, Entry()) if no_labels else own
         has_lists |= has_own_lists and not no_labels
@@ -75,7 +77,10 @@ def find(source: str, out: str, task: TaskName | None, no_labels: bool, only_rea
     if not start:
         raise InputError(f"No image in {given} can be labelled. Rename them.")
     if stored and start.keys().isdisjoint(stored):
-        raise InputError(f"{file} lists other photos than those of {given}. Choose another --out.")
+        raise InputError(
+            f"{file} lists other photos than those of {given}, such as {next(iter(stored))}. If "
+            "they have moved, edit its paths. Or else choose another --out."
+        )
     if has_lists and task == "classify":
         raise InputError("These images have lists of labels. Leave out --task classify.")
     root = given if paths else Path(os.path.commonpath([str(Path(p).parent) for p in start]))
@@ -94,6 +99,9 @@ def _may_have_labels(folder: Path, paths: list[str], no_labels: bool) -> bool:
 
 def _entries_of(source: Path, task: TaskName | None) -> tuple[Entries, bool]:
     """Returns a source's images with their labels, and whether it is multi-label."""
+    if source.suffix.lower() == ".csv":
+        with contextlib.suppress(NotOwn):
+            return labels_file.read(source)
     located = data.locate(str(source), task=task)
     try:
         subsets = located.read()

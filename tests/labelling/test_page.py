@@ -108,4 +108,7 @@ def test_several_labels_by_touch(photos):
         for target in ("#classes >> text=bar", "#classes >> text=tall", "#accept", "#accept"):
             page.click(target)
             page.evaluate("queue")
+        assert len(saved()) == 1 and "no suggestion" in page.inner_text("#message")
+        page.click(".current >> text=none of these")
+        page.evaluate("queue")
     assert saved() == {first: '["bar", "tall"]', second: "[]"}

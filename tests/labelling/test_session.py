@@ -113,6 +113,33 @@ def test_wrong_labels_come_first_and_are_mended_in_the_table_alone(tmp_path, sit
     assert len(rows()) == 120 and not sit(folder).state()["suspects"]
 
 
+def test_a_held_out_suspect_has_no_suggestion_and_a_new_folder_is_a_class(tmp_path, sit):
+    folder = helpers.write_shapes(tmp_path / "split", [("train", 30), ("test", 10)])
+    wrong = str((folder / "test/down/3.png").rename(folder / "test/square/wrong.png"))
+    session = sit(folder, classes=["Down"])
+    assert {q.path: q.suggested for q in session.suspects}[wrong] is None
+    session.answers.give("tab", {wrong: ["down"]}, set())
+    (folder / "train/new").mkdir()
+    (folder / "train/down/0.png").rename(folder / "train/new/0.png")
+    assert {*sit(folder, classes=["Down"]).answers.classes()} == {*helpers.CLASSES, "new"}
+
+
+def test_a_corrected_row_leaves_the_others_model_labelled(photos):
+    entries = {str(p): Entry((truth(p),), by=label_table.MODEL) for p in photos.iterdir()}
+    Path("labels.csv").write_bytes(label_table.to_csv(entries).replace(b",model", b",me", 1))
+    assert data.locate("labels.csv").read()["train"].is_model_labelled.sum() == 119
+
+
+def test_a_repeated_row_loses_no_label_and_lists_of_one_stay_multilabel(photos, sit):
+    answer_screens(sit(photos, task="multilabel"), 1)
+    assert prepared(group="none").train.is_multilabel
+    path, text = next(p for p, r in rows().items() if r["label"]), Path("labels.csv").read_text()
+    Path("labels.csv").write_text(f"{text}{path},,,\n")
+    assert sit(photos).state()["labelled"] == 12
+    Path("labels.csv").write_text(f"{text}{path},other,,\n")
+    assert "a second label" in refusal("label", photos)
+
+
 @given(
     st.text(min_size=1, max_size=8) | st.sampled_from(["=1+1", "007", "-1", "a;b", "# x", "1.0"])
 )

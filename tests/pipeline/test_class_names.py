@@ -41,6 +41,26 @@ def test_a_file_of_classes_as_people_save_it(text):
     assert class_names.read("classes.txt") == DESCRIBED
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("label: of paper\ncap: red", {"label": "of paper", "cap": "red"}),
+        ('# sizes\n#1: small\n12" pipe: large', {"#1": "small", '12" pipe': "large"}),
+        ("Flower,Description\ndaisy,white\nrose", {"daisy": "white", "rose": ""}),
+        ("crack: a thin line", {"crack": "a thin line"}),
+    ],
+)
+def test_no_class_is_taken_for_a_header_a_comment_or_a_description(text, expected):
+    Path("classes.txt").write_text(text)
+    assert class_names.read("classes.txt") == expected
+
+
+@pytest.mark.parametrize("text", ['["a", "b"]', "```\na\nb\n```", 'a,"one\ntwo"\nb,three'])
+def test_a_file_of_classes_in_another_form_is_refused(text, shapes):
+    Path("classes.txt").write_text(text)
+    assert "one plain line" in refusal("distil", "--classes", "classes.txt", "--unlabelled", shapes)
+
+
 def test_bad_names_are_refused_at_once(shapes):
     def message(classes, *flags):
         return refusal("distil", "--classes", classes, "--unlabelled", shapes, *flags)

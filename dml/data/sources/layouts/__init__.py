@@ -93,6 +93,8 @@ class Located:
         if group_column.is_named(self.rules) and not has_groups:
             raise group_column.GroupCells(self.rules).missing_error(self.source)
         names = {name for subset in subsets.values() for name in subset.names.tolist()}
+        if names and all(name.endswith(LABEL_SEPARATOR) for name in names):
+            return subsets
         if self.rules.task == "multilabel" or any(not n or LABEL_SEPARATOR in n for n in names):
             return {key: replace(s, names=s.names + LABEL_SEPARATOR) for key, s in subsets.items()}
         return subsets

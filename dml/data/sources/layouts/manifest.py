@@ -16,7 +16,13 @@ import numpy as np
 
 from dml.data.sources import label_lists
 from dml.data.sources.files import real_paths
-from dml.data.sources.labels import SPREADSHEET_ERRORS, clean_label, joined, labels_in
+from dml.data.sources.labels import (
+    LABEL_SEPARATOR,
+    SPREADSHEET_ERRORS,
+    clean_label,
+    joined,
+    labels_in,
+)
 from dml.data.sources.layouts import manifest_search
 from dml.data.sources.scan import scan
 from dml.data.sources.split_names import SPLIT_NAMES, split_of
@@ -69,6 +75,11 @@ def read_files(root: Path, files: dict[Path, str], rules: Rules) -> Subsets:
     if all(part.manifest.is_own for part in parts.values()):
         parts, blank = _without_blank_rows(parts)
         parts = _with_every_class_in_training(parts)
+        cells = (row.label for part in parts.values() for row in part.rows)
+        if rules.task is None and any(map(label_lists.is_real_list, cells)):
+            # No image may have two labels yet, and so the names must say that they are lists.
+            subsets = read_files(root, files, replace(rules, task="multilabel"))
+            return {key: replace(s, names=s.names + LABEL_SEPARATOR) for key, s in subsets.items()}
         meant = _multilabel_names(parts, root, rules)
     else:
         meant = _multilabel_names(parts, root, rules)

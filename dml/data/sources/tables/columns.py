@@ -191,9 +191,9 @@ def labelled_by(table: Table) -> list[str] | None:
 def _own_manifest(table: Table, columns: dict[str, list[int]], by: list[str]) -> Manifest:
     rows = []
     for row, cells, who in zip(_rows(table, columns), table.lines.values(), by, strict=True):
-        labels = label_table.labels_in_cell(cells[columns["label"][0]])
+        labels = label_table.labels_in_cell(cell := cells[columns["label"][0]])
         label = "" if labels is None else label_lists.as_cell(labels)
-        label = labels[0] if labels and len(labels) == 1 else label
+        label = labels[0] if labels and not label_table.is_list(cell) else label
         is_by_model = who == label_table.MODEL
         rows.append(row._replace(label=label, split=row.split or None, by_model=is_by_model))
     return Manifest(rows, True, "label", table.headings, is_typed=False, is_own=True)

@@ -41,8 +41,9 @@ class Entry:
 
 
 def is_own(by_cells: Sequence[str]) -> bool:
-    """Returns whether a column `labelled_by` is dml's, and does not name people, say."""
-    return {cell.lower() for cell in by_cells} <= {"", PERSON, SOURCE, MODEL, SKIPPED}
+    """Returns whether a column `labelled_by` is dml's. Any other word in it stands for a person."""
+    words = {cell.lower() for cell in by_cells if cell}
+    return not words or not words.isdisjoint((PERSON, SOURCE, MODEL, SKIPPED))
 
 
 def labels_in_cell(cell: str) -> tuple[str, ...] | None:
@@ -50,6 +51,11 @@ def labels_in_cell(cell: str) -> tuple[str, ...] | None:
     if (listed := label_lists.listed_in(cell)) is not None:
         return tuple(filter(None, map(clean_label, listed)))
     return (clean_label(spreadsheet.name_in(cell)),) if cell else None
+
+
+def is_list(cell: str) -> bool:
+    """Returns whether a label cell is of multi-label data, and no class that looks like a list."""
+    return label_lists.listed_in(cell) is not None and not cell.startswith('["[')
 
 
 def to_csv(entries: Mapping[str, Entry], as_lists: bool = False) -> bytes:
