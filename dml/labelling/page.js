@@ -205,7 +205,7 @@ function drawStatus() {
   const {accuracy} = state, what = state.multilabel ? "Exact matches" : "Accuracy";
   $("accuracy").replaceChildren(...accuracy ? [
     element("b", {}, `${what} so far: ${percent(accuracy.score)}`),
-    ` (95% interval ${accuracy.interval.map(percent).join(" to ")}), for the teachers on ${number(accuracy.images)} test photos`,
+    ` (95% interval ${accuracy.interval.map(percent).join(" to ")}), for the teachers on ${number(accuracy.images)} test photos from this folder. Other scenes may be harder`,
   ] : []);
   $("file").textContent = state.file;
   $("hint").textContent = hint();

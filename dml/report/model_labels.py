@@ -9,8 +9,9 @@ from dml.report import templates
 from dml.report.numbers import percent
 from dml.runs.summary import Delivery
 
-# Good names on flowers and thumbnails were over this, and names of look-alike groceries under it.
-MIN_AGREEMENT = 0.7
+# Names that were 95% right on flowers were over this. Those of groceries had 70%, and those of
+# handwritten alphabets, which were mostly wrong, 62%.
+MIN_AGREEMENT = 0.8
 MAX_LISTED = 10
 
 
