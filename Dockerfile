@@ -16,6 +16,14 @@ COPY dml /opt/src/dml
 RUN pip install --no-cache-dir -c /opt/src/requirements.txt "/opt/src[postgres${EXTRAS:+,$EXTRAS}]"
 COPY pipelines /opt/pipelines
 
+# The default pretrained weights lie outside the volume, so that a run needs no network.
+ARG WEIGHTS=1
+ENV DML_WEIGHTS=/opt/weights
+RUN if [ "$WEIGHTS" = 1 ]; then \
+        HF_HOME=/tmp/hub HF_HUB_CACHE=$DML_WEIGHTS dml cache --download \
+        && chmod -R a+rX $DML_WEIGHTS && rm -rf /tmp/hub; \
+    fi
+
 # Without ray_bootstrap_config.yaml, a Ray head asks cloud metadata services where it runs.
 RUN useradd --create-home --uid 1000 dml \
     && echo '{}' >/home/dml/ray_bootstrap_config.yaml \

@@ -7,6 +7,7 @@
 # not reproduced that. Unlike the paper, it holds out a tenth of the training images for validation.
 data: {source: cifar100, augment: photo}  # flips, and crops from a 4-pixel reflected border
 peers: [resnet32, resnet32]
+init: random
 epochs: 200
 batch_size: 64
 optimizer:

@@ -13,6 +13,7 @@ data:
   hold_out: identities
   validation: 0.05
 peers: [mobilenet_v1, mobilenet_v1]
+init: random
 steps: 200000
 batch_size: 16
 optimizer:

@@ -67,3 +67,10 @@ def logit_error(student_logits, target_logits):
 
 def with_elu(input_shape):
     return keras.Sequential([keras.Input(input_shape), keras.layers.Conv2D(4, 3, activation="elu")])
+
+
+def blind(input_shape):
+    """It sees one pixel, in which the shapes do not differ."""
+    corner = keras.layers.Cropping2D([(0, side - 1) for side in input_shape[:2]])
+    layers = [keras.Input(input_shape), corner, keras.layers.Flatten(), keras.layers.Dense(4)]
+    return keras.Sequential(layers)

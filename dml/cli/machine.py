@@ -11,12 +11,20 @@ def cache(
     clear: Annotated[
         bool, switch("Delete the prepared images that no run is using.", "--clear")
     ] = False,
+    download: Annotated[
+        bool, switch("Fetch the default pretrained weights, to work offline.", "--download")
+    ] = False,
 ) -> None:
-    """Show what the cache holds, or clear its prepared images."""
+    """Show what the cache holds, clear its prepared images, or download the default weights."""
     from dml.config.quantities import size_text
     from dml.data.cache import prepared
     from dml.report.cache import cache_lines
 
+    if download:
+        from dml.teachers.sources.backbone import download_defaults
+
+        print(*download_defaults(), sep="\n")
+        return
     if clear:
         print(f"Freed {size_text(prepared.clear())}.")
     print("\n".join(cache_lines()))

@@ -14,8 +14,11 @@ def nets() -> None:
         by_count = [f"{net} up to {count:,} images" for count, net in family.by_count.items()]
         _print_row(name, ", ".join(by_side))
         _print_row("", f"larger: {', '.join(by_count)}, then {family.largest}")
+        if family.pretrained:
+            by_count = [f"{net} up to {count:,} images" for count, net in family.pretrained.items()]
+            _print_row("", f"pretrained: {', '.join(by_count)}, then {family.largest}")
 
-    print("\nNets (* can start from ImageNet weights, with init: imagenet):")
+    print("\nNets (* starts from ImageNet weights on photos, or with init: imagenet):")
     for name, net in NETS.items():
         _print_row(f"{name}*" if net.pretrained else name, net.summary)
         if weights := net.pretrained:

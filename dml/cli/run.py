@@ -49,7 +49,7 @@ def run(
     setup, settings = setup_flags.setup(), settings or []
     if data:
         settings = [f"data.source={json.dumps(data, ensure_ascii=False)}", *settings]
-    stages = pipeline.read(file, settings, setup)
+    stages = pipeline.read(file, settings, setup, out)
     out = out or f"{RUNS}/{Path(file).stem}"
     with ProgressDisplay() as display:
         pipeline_folder = pipeline.run(stages, out, setup, display, print_stage)

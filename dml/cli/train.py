@@ -23,11 +23,14 @@ class RecipeFlags:
             "SRC",
         ),
     ] = None
+    init: Annotated[
+        Text,
+        option("The nets' first weights. Default: pretrained on photos.", "pretrained|random"),
+    ] = None
     epochs: Annotated[
         Count,
         option(
-            "Passes over the training images. Default: 30, or 60 for built-in nets from "
-            "random weights on up to 20,000 images.",
+            "Passes over the training images. Default: 5 to 60, by the nets and the data.",
             "N",
         ),
     ] = None
@@ -85,7 +88,7 @@ class RecipeFlags:
         Text,
         option(
             "From teachers, or else between peers: kl, dkd, dist, rkd, embedding, hint, attention, "
-            "crd, review_kd. Between peers, kl is the paper's method.",
+            "crd, review_kd, distances, codistil. Between peers, kl is the paper's method.",
             "A,B",
         ),
     ] = None

@@ -39,6 +39,7 @@ def recipe(flags: argparse.Namespace) -> dict[str, Any]:
             "augment": {"preset": "none", "flip": True},
         },
         "peers": names[: flags.num_networks],
+        "init": "random",
         "steps": flags.max_number_of_steps,
         "batch_size": flags.batch_size,
         "optimizer": _optimizer(flags),

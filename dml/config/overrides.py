@@ -27,6 +27,7 @@ _KEY_OF_FLAG = {
 }
 # The key that a bare name stands for, as in `data: photos/`. Elsewhere it is `name`.
 _SHORT_FOR = {"data": "source", "peers": "net", "teachers": "path", "augment": "preset"}
+_OTHER_DEFAULTS = ("codistil", "distances")  # which take the place of the tuned `kl`
 _STAGE_KINDS = ("teach", "train", "distil", "prune")  # a stage may be called `distill` or `mutual`
 
 
@@ -129,7 +130,8 @@ def assign(raw: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
         if node_key == "peers" and isinstance(node, str) and key.isdecimal():
             node = split_commas(node)
         if node_key in LOSS_BLOCKS and key not in _STAGE_KINDS:
-            node = with_options(Config.model_fields[node_key].default if node is None else node)
+            default = {} if key in _OTHER_DEFAULTS else Config.model_fields[node_key].default
+            node = with_options(default if node is None else node)
         if node_key == "teachers" and isinstance(node, str) and key.isdecimal():
             node = [node]
         if isinstance(node, list):

@@ -28,6 +28,7 @@ MAX_PEERS = 64
 MAX_SIDE = 4096
 MAX_VIEWS = 256
 HUB_PREFIX = "hf://"
+RANDOM = "random"  # the `init` that asks for no weights
 LENGTH_KEYS = ("epochs", "steps", "time")  # a run has one of them
 
 
@@ -129,11 +130,17 @@ class Peer(Options):
     optimizer: Named = {}
     distill: Losses | None = None  # in place of the run's
     seed: NonNegativeInt | None = None
+    every: PositiveInt | None = None  # with codistil, it steps on one batch in so many
+
+    @property
+    def init_weights(self) -> str | None:
+        """The published weights that `init` names, if it names any."""
+        return self.init if self.init == "imagenet" or self.init_from_hub else None
 
     @property
     def init_model(self) -> str | None:
         """The earlier model that `init` names, if it names one and not published weights."""
-        return None if self.init == "imagenet" or self.init_from_hub else self.init
+        return None if self.init_weights or self.init == RANDOM else self.init
 
     @property
     def init_from_hub(self) -> str | None:
@@ -190,6 +197,7 @@ class Config(Options):
         BeforeValidator(split_commas),
         Field(max_length=MAX_PEERS),
     ] = []
+    init: Literal["pretrained", "random"] | None = None  # of the peers that name none
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
     time: Seconds | None = None

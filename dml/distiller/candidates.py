@@ -11,7 +11,6 @@ from dml.export.limits import PHONE, Limits
 from dml.nets import Net
 from dml.nets.base import RETRAINING, FineTuning
 
-FEW_CLASSES, MANY_CLASSES = 10, 50
 MANY_LABELS = 1000
 SAMPLED_IMAGES, INK_CONTRAST, LINE_ART_SHARE = 32, 100, 0.85
 SMALL_SIDE = 64  # images up to this size get nets that do not shrink them at once
@@ -100,12 +99,9 @@ def optimizer_of(net: str, init: str | None, may_freeze: bool, classes: int) -> 
     fine_tuning = fine_tuning_of(net, init)
     block: dict[str, Any] = {}
     if fine_tuning.short_run_rate:
-        factors = 1, fine_tuning.fine_grained_factor
-        factor = np.interp(classes, (FEW_CLASSES, MANY_CLASSES), factors)
-        block["learning_rate"] = round(fine_tuning.short_run_rate * float(factor), 5)
+        block["learning_rate"] = fine_tuning.rate_for(classes)
     if may_freeze and fine_tuning.frozen_stages:
-        stages = fine_tuning.frozen_stages.values()
-        block["multipliers"] = {pattern: 0 for patterns in stages for pattern in patterns}
+        block["multipliers"] = fine_tuning.frozen()
     return block
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dml.config import Teacher, overrides
+from dml.config import Config, Teacher, overrides
 from dml.config.quantities import seconds_text
 from dml.config.schema import LENGTH_KEYS
 from dml.data.augment import Augmentation
@@ -11,6 +11,7 @@ from dml.data.defaults.invariance import keeping_classes
 from dml.distiller.allocation import BATCH_SIZE, MIN_LABELS_TO_JOIN
 from dml.distiller.candidates import optimizer_of
 from dml.distiller.design import Design
+from dml.nets.base import FEW_IMAGES, KEPT_START, SHORT_RUN_OPTIMIZER
 from dml.teachers.sources import cohort
 from dml.training.teaching.results import ALONE
 
@@ -21,11 +22,6 @@ _STUDENT_ONLY = ("mutual", "distill", "teacher_must_beat", "shared_stages", "unl
 
 UNLABELLED_RATIOS = (1, 3, 7, 15)  # which fill a batch
 LABEL_EMPHASIS = 1.5  # how much more often a labelled image is seen than an unlabelled one
-OPTIMIZER = {
-    "name": "adamw",
-    "weight_decay": 0.05,
-    "schedule": {"name": "one_cycle", "peak_at": 0.1},
-}
 DISTILL = {"kl": {"temperature": 2, "weight": 2}, "embedding": {"weight": 4}}
 # These go over the augmentation that the data has by default.
 # TrivialAugment added nothing on flowers, and cost 5 points on groceries, whose colours matter.
@@ -33,10 +29,6 @@ PHOTO_AUGMENTATION = {"crop": 0.3, "jitter": 0.1}
 LIGHT_CROP, LIGHT_EPOCHS = 0.5, 10  # for a student with no more epochs
 OTHER_AUGMENTATION = {"rotate": 10, "scale": 0.15, "shear": 10}
 SHORT_RUN_IMAGES = 20_000
-# On fewer images than this, a fine-tune can fall behind the frozen net. One that starts from that
-# net, and ends half way back to it, was 4 points ahead of it with 50 flowers, and under 1 behind it
-# with 15 grey ones.
-FEW_IMAGES, KEPT_START = 100, 0.5
 IMAGES_TO_UNFREEZE = 1_000_000  # that a student must see, before all of it is trained
 
 
@@ -65,7 +57,8 @@ def pipeline_of(design: Design) -> dict[str, Any]:
         "data": _data(design),
         "seed": request.seed,
         "batch_size": _batch_size(_images_in_a_step(design), design),
-        "optimizer": OPTIMIZER,
+        "init": "random",  # a student that has weights names them
+        "optimizer": SHORT_RUN_OPTIMIZER,
         "select": "last",  # the rate ends at zero, and a few validation images would choose badly
         **({"precision": "bfloat16"} if design.trains_in_bfloat16 else {}),
         "stages": stages,
@@ -107,6 +100,8 @@ def _student(design: Design) -> dict[str, Any]:
         )
     if teachers:
         block |= {"teachers": teachers, "distill": DISTILL}
+    if len(peers) > 1:  # they step together, as their time was planned
+        block["mutual"] = Config.model_fields["mutual"].default
     can_be_gated = len(teachers) == 1 and dataset.validation and allocation.baseline_seconds
     if can_be_gated and not allocation.second_round_seconds:
         block["teacher_must_beat"] = BASELINE_STAGE

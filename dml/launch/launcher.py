@@ -25,7 +25,7 @@ from dml.runs.killed import settle
 from dml.runs.storage import storage_path
 from dml.runs.summary import Results, Summary, Tracking
 from dml.runs.summary_writer import SummaryWriter
-from dml.system import clock, logs
+from dml.system import clock, hardware, logs
 from dml.system.paths import escaped, naming_a_full_disk
 from dml.system.scratch import remove_abandoned
 from dml.tracking import registry, store
@@ -209,6 +209,7 @@ def _fit(
 ) -> Results | None:
     if workers := setup.ray_workers():
         return on_ray.fit(plan, run, workers, listener, setup.allow_code, should_stop)
+    devices.tune_cpu(hardware.cores(), for_one_net=plan.recipe.init == "pretrained")
     towers = devices.local_towers(setup.gpus_per_worker, plan.recipe.deterministic)
     return same_time.fit(plan, run, towers, listener, setup.allow_code, should_stop)
 
@@ -239,4 +240,8 @@ def _has_models(run: RunFolder, plan: Plan) -> bool:
 def _with_steps(recipe: Config, started: Started) -> Config:
     """Returns the recipe with the steps that its time budget became, so that it resumes exactly."""
     keys = ("steps", "validate_every", "checkpoint_every")
-    return recipe.model_copy(update={key: getattr(started, key) for key in keys} | {"time": None})
+    update = {key: getattr(started, key) for key in keys} | {"time": None}
+    if max(started.every) > 1:
+        pairs = zip(recipe.peers, started.every, strict=True)
+        update["peers"] = [peer.model_copy(update={"every": every}) for peer, every in pairs]
+    return recipe.model_copy(update=update)

@@ -11,10 +11,12 @@ from dml.losses.base import Loss, LossBatch, LossContext, Outputs, Rows, TaskLos
 from dml.losses.batchwise import Cluster, Pair, Prototype, Triplet
 from dml.losses.binary import Binary
 from dml.losses.centers import Center, ClassTriplet, Island
+from dml.losses.codistil import Codistil
 from dml.losses.cosine import AM, DIAM, Cosine, Split
 from dml.losses.crd import CRD
 from dml.losses.custom import CustomTask, CustomTransfer
 from dml.losses.dist import DIST
+from dml.losses.distances import Distances
 from dml.losses.dkd import DKD
 from dml.losses.embedding import EmbeddingRegression
 from dml.losses.hint import Hint
@@ -68,6 +70,8 @@ TRANSFERS: dict[str, type[TransferLoss]] = {
     "attention": Attention,
     "crd": CRD,
     "review_kd": ReviewKD,
+    "distances": Distances,
+    "codistil": Codistil,
 }
 
 

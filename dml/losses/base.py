@@ -84,14 +84,14 @@ class LossContext:
         images: The number of training images, the unlabelled ones included.
         epochs: The length of the run, a float32 scalar. Read it inside the step.
         random: A generator that is seeded by the member, for the loss's initial state.
-        divergence: The task's mean KL(target ‖ student) from logits. The default is a softmax's.
+        divergence: The task's `divergence`. The default is a softmax's.
     """
 
     outputs: Outputs
     images: int
     epochs: Tensor
     random: np.random.Generator
-    divergence: Callable[[Tensor, Tensor], Tensor] | None = None
+    divergence: Callable[..., Tensor] | None = None
 
     @property
     def classes(self) -> int:

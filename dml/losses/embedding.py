@@ -30,11 +30,11 @@ class EmbeddingRegression(TransferLoss):
         self.add_variable("kernel", np.zeros(shape))
 
     def pair_loss(self, student: Outputs, target: Outputs, batch: LossBatch) -> Tensor:
-        projected = _standardised(student.embedding) @ self.variables["kernel"]
-        return tf.reduce_mean(tf.square(projected - _standardised(target.embedding)))
+        projected = standardised(student.embedding) @ self.variables["kernel"]
+        return tf.reduce_mean(tf.square(projected - standardised(target.embedding)))
 
 
-def _standardised(rows: Tensor) -> Tensor:
+def standardised(rows: Tensor) -> Tensor:
     """Centres and scales this tower's rows [b, d] by the statistics of all towers' rows."""
     all_rows = from_all_towers(rows)
     mean = tf.reduce_mean(all_rows, axis=0)

@@ -12,9 +12,9 @@ from dml.losses.transfer import SoftenedLoss
 from dml.system.backend import Tensor, tf
 
 
-def kl_divergence(target: Tensor, student: Tensor) -> Tensor:
-    """Returns the mean over rows of KL(target ‖ student), from logits [b, classes]."""
-    return tf.reduce_mean(kl_by_row(target, student))
+def kl_divergence(target: Tensor, student: Tensor, weights: Tensor = 1.0) -> Tensor:
+    """Returns the mean over weighted rows of KL(target ‖ student), from logits [b, classes]."""
+    return tf.reduce_mean(weights * kl_by_row(target, student))
 
 
 def kl_by_row(target: Tensor, student: Tensor) -> Tensor:

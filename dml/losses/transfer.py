@@ -26,11 +26,13 @@ class TransferLoss(Loss):
 
     Attributes:
         needs_logits: Whether the loss compares class logits, so that both sides must have them.
+        is_stored: Whether its targets lie in its own variables, so that no other model need run.
         ramp_up: The number of epochs over which the weight rises from 0, or `all` for the run.
         combine: Whether the losses towards several targets are averaged or added.
     """
 
     needs_logits: ClassVar[bool] = False
+    is_stored: ClassVar[bool] = False
 
     ramp_up: RampUp = 0.0
     combine: Literal["mean", "sum"] = "mean"
@@ -128,7 +130,7 @@ class EdgeLoss:
 
     Attributes:
         pairs: The loss towards each target, by its name. Where their logits are averaged there
-            is only one, which is called `mean`.
+            is only one, which is called `mean`. That of a stored loss is called `cohort`.
 
     Raises:
         InputError: The loss cannot use a target. The message lacks only the student's name.
@@ -143,6 +145,8 @@ class EdgeLoss:
         self._averages_logits = loss.combine in ("logits", "ensemble")
         if self._averages_logits:
             targets = {"mean": targets[self._target_names[0]]}
+        if loss.is_stored:
+            targets = {"cohort": context.outputs}
         self.pairs: dict[str, TransferLoss] = {}
         for name, target in targets.items():
             try:
@@ -178,6 +182,8 @@ class EdgeLoss:
 
     def _targets(self, student: Outputs, outputs: Mapping[str, Outputs]) -> dict[str, Outputs]:
         """Returns the target of each of `pairs`."""
+        if self._loss.is_stored:
+            return {"cohort": student}
         targets = {name: outputs[name] for name in self._target_names}
         if not self._averages_logits:
             return targets

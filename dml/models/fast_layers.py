@@ -1,4 +1,4 @@
-"""Faster ways to compute two stock Keras layers, with the same results.
+"""Faster ways to compute two stock Keras layers and a peer's resizing, with the same results.
 
 They are set on the layer objects that train, so a saved model is still made of stock layers.
 """
@@ -7,6 +7,9 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from dml.nets.resize import INPUT_RESIZE, filter_matrix
 from dml.system.backend import Model, Tensor, keras, tf
 from dml.system.private_api import all_layers, layers_after
 
@@ -24,6 +27,8 @@ def speed_up(network: Model, at_inference: bool = True) -> None:
             layer.call = functools.partial(_fused_batch_norm, layer, layer.call, at_inference)
         elif type(layer) is keras.layers.Conv2D and _can_pad(layer):
             layer.convolution_op = functools.partial(_convolve, layer, layer.convolution_op)
+        elif layer.name == INPUT_RESIZE and isinstance(layer, keras.Model):
+            layer.call = functools.partial(_resize_by_products, layer.output.shape[1:3])
 
 
 def _can_fuse(layer: Model) -> bool:
@@ -100,3 +105,13 @@ def _convolve(
         paddings.append((total // 2, total - total // 2))
     padded = tf.pad(inputs, [(0, 0), *paddings, (0, 0)])
     return keras.ops.conv(padded, kernel, layer.strides, "valid")
+
+
+def _resize_by_products(size: tuple[int, int], inputs: Tensor, **options: object) -> Tensor:
+    """Two matrix products take a fraction of the time of the gathers that can be exported."""
+    _, height, width, channels = inputs.shape
+    down = filter_matrix(height, size[0])
+    across = np.kron(filter_matrix(width, size[1]).T, np.eye(channels, dtype=np.float32))
+    rows = tf.cast(down, inputs.dtype) @ tf.reshape(inputs, (-1, height, width * channels))
+    columns = tf.reshape(rows, (-1, width * channels)) @ tf.cast(across, inputs.dtype)
+    return tf.reshape(columns, (-1, *size, channels))

@@ -61,7 +61,8 @@ class Application:
                 cause = " ".join(str(error).split())
                 raise InputError(
                     f"Cannot get the ImageNet weights of {self.function}: {cause}. Put the file in "
-                    "~/.keras/models (or $KERAS_HOME/models), or remove 'init: imagenet'."
+                    "~/.keras/models (or $KERAS_HOME/models). Or start from random weights, with "
+                    "--init random and without 'init: imagenet'."
                 ) from error
 
 

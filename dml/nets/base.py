@@ -11,6 +11,16 @@ from dml.errors import InputError
 from dml.system.backend import Model, Tensor, keras
 
 IMAGENET = "imagenet"  # the `init` that asks for a net's own pretrained weights
+FEW_CLASSES, MANY_CLASSES = 10, 50
+SHORT_RUN_OPTIMIZER = {
+    "name": "adamw",
+    "weight_decay": 0.05,
+    "schedule": {"name": "one_cycle", "peak_at": 0.1},
+}
+# On fewer images than this, a fine-tune can fall behind the frozen net. One that starts from that
+# net, and ends half way back to it, was 4 points ahead of it with 50 flowers, and under 1 behind it
+# with 15 grey ones.
+FEW_IMAGES, KEPT_START = 100, 0.5
 
 
 @dataclass(frozen=True)
@@ -106,6 +116,15 @@ class FineTuning:
     frozen_stages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     enough_images: int = 30_000
 
+    def rate_for(self, classes: int) -> float:
+        """Returns the rate of a short run with so many classes."""
+        factor = np.interp(classes, (FEW_CLASSES, MANY_CLASSES), (1, self.fine_grained_factor))
+        return round((self.short_run_rate or self.learning_rate) * float(factor), 6)
+
+    def frozen(self) -> dict[str, float]:
+        """Returns the `multipliers` of an optimizer that leaves the frozen stages as they are."""
+        return {pattern: 0 for patterns in self.frozen_stages.values() for pattern in patterns}
+
 
 # For weights that have much to relearn: an earlier run's, or some channels of a wider net's.
 RETRAINING = FineTuning(learning_rate=3e-3, short_run_rate=8e-3, enough_images=150_000)
@@ -162,6 +181,11 @@ class Net:
     def pretrained(self) -> Pretrained | None:
         """Its weights at this width, if it has any."""
         return self.weights.get(self.width)
+
+    @property
+    def training(self) -> FineTuning:
+        """How it trains from its weights. One that inherits some channels has much to relearn."""
+        return self.fine_tuning if self.pretrained and self.pretrained.is_whole else RETRAINING
 
     @property
     def is_always_pretrained(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dml.config import plugins
 from dml.errors import InputError, unknown
@@ -44,16 +44,23 @@ class Family:
         by_count: For larger images, the net for up to so many training images, in rising order.
         largest: The net for more images than that.
         also: Nets that only a size limit or an earlier release picks. A stored run keeps its net.
+        pretrained: As `by_count`, for a net that starts from its weights by default.
     """
 
     by_side: Mapping[int, str]
     by_count: Mapping[int, str]
     largest: str
     also: tuple[str, ...] = ()
+    pretrained: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def members(self) -> tuple[str, ...]:
         return (*self.by_side.values(), *self.by_count.values(), self.largest, *self.also)
+
+    def with_weights(self, train_images: int | None) -> str:
+        """Returns the net to fine-tune on so many images. It has no weights if none of them has."""
+        fitting = (net for count, net in self.pretrained.items() if (train_images or 0) <= count)
+        return next(fitting, self.largest)
 
     def pick(self, size: tuple[int, int], train_images: int | None) -> str:
         """Returns the name of the net for the data. `find` describes the arguments."""
@@ -71,6 +78,7 @@ FAMILIES: dict[str, Family] = {
         by_side={16: "resnet8", 64: "resnet20"},
         by_count={10_000: "resnet10_050", 50_000: "resnet10", 250_000: "resnet18"},
         largest="resnet50",
+        pretrained={250_000: "resnet18"},
     ),
     "inception": Family(
         by_side={64: "inception_v1_small"},
@@ -81,6 +89,7 @@ FAMILIES: dict[str, Family] = {
         by_side={64: "mobilenetv3_small"},
         by_count={10_000: "mobilenetv3_small"},
         largest="mobilenetv3_large",
+        pretrained={10_000: "mobilenetv3_small"},
         also=(
             *(net.name for net in mobilenet_minimal.NETS),
             *("mobilenetv3_small_075", "mobilenetv3_small_050"),

@@ -36,6 +36,12 @@ def antialiased(images: Tensor, size: tuple[int, int]) -> Tensor:
     return images
 
 
+def filter_matrix(old_length: int, new_length: int) -> np.ndarray:
+    """Returns the same filter along one axis as a matrix, [new_length, old_length]."""
+    pixels, weights = _filter_taps(old_length, new_length)
+    return np.einsum("nt,nto->no", weights, np.eye(old_length, dtype=np.float32)[pixels])
+
+
 def _resize_rows(images: Tensor, height: int) -> Tensor:
     """Resizes [batch, rows, width, channels] to [batch, height, width, channels]."""
     if images.shape[1] == height:

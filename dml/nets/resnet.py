@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dml.nets.base import RETRAINING, Features, Net, Variant
+from dml.nets.base import RETRAINING, Features, FineTuning, Net, Variant
 from dml.nets.hub.files import Tensors
 from dml.nets.hub.timm import Layers, TimmWeights, kernel_of, norm_of
 from dml.nets.layers import conv, conv_norm_relu, norm, norm_relu, pool, scaled
@@ -20,6 +20,12 @@ Block = Callable[[Tensor, int, int, str], Tensor]  # (input, filters, stride, na
 
 CIFAR_FILTERS = (16, 32, 64)
 IMAGENET_FILTERS = (64, 128, 256, 512)
+FINE_TUNING = FineTuning(
+    learning_rate=RETRAINING.learning_rate,
+    short_run_rate=1e-3,
+    frozen_stages={"stem": ("stem_*",), "first two stages": ("stage[12]_*",)},
+    enough_images=15_000,
+)
 
 
 def imagenet_resnet(depth: int, parameter_counts: dict[int, int]) -> Net:
@@ -50,8 +56,9 @@ def imagenet_resnet(depth: int, parameter_counts: dict[int, int]) -> Net:
         build,
         min_size=32,
         parameter_counts=parameter_counts,
-        weights=dict.fromkeys(range(1, 101), weights),
-        fine_tuning=RETRAINING,
+        weights=dict.fromkeys(range(1, 101), weights)
+        | {100: replace(weights, is_whole=depth == 18)},
+        fine_tuning=FINE_TUNING,
         int8="harmless",
     )
 

@@ -21,6 +21,8 @@ from dml.pipeline.stages.teach import Teach
 from dml.pipeline.stages.teacher_gate import GatedDistil
 from dml.pipeline.stages.train import Prune, Train
 from dml.plan import DatasetCache
+from dml.runs.folder import RunFolder
+from dml.runs.storage import storage_path
 from dml.system import logs
 from dml.tracking import registry, store
 
@@ -39,14 +41,19 @@ class _Stages(Options):
     stages: dict[Name, dict[str, dict[str, Any]]]
 
 
-def read(path: str, settings: Sequence[str], setup: Setup) -> list[NamedStage]:
+def read(path: str, settings: Sequence[str], setup: Setup, out: object = None) -> list[NamedStage]:
     """Reads and checks a pipeline. The keys beside `stages` go to every stage that trains.
 
-    So do the `settings` of `--set` that lie outside `stages`.
+    So do the `settings` of `--set` that lie outside `stages`. If `out` holds a pipeline that was
+    begun before nets started from pretrained weights, it keeps its nets.
     """
     raw = recipe.read(path, setup.allow_code)
     if not raw.get("stages") and not any(s.strip().startswith("stages.") for s in settings):
         raise InputError(f"{path} has no 'stages'. If it is a recipe, use dml train.")
+    with contextlib.suppress(InputError, OSError):  # the runner names what is wrong with the folder
+        begun = RunFolder(storage_path(str(out))).trainings() if out else []
+        if any(run.config().data.version in (1, 2) for run in begun):
+            raw = {"init": "random"} | raw
     return parse(raw, settings, setup)
 
 

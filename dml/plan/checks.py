@@ -3,6 +3,7 @@
 from dml import data, losses, tasks
 from dml.config import Config, plugins
 from dml.errors import InputError
+from dml.losses.codistil import most_images
 from dml.plan.blocks import Blocks
 from dml.plan.defaults import sampler_needs
 from dml.system import extras, logs
@@ -31,6 +32,13 @@ def check_settings(config: Config, blocks: Blocks) -> None:
 def check_against_data(config: Config, blocks: Blocks, dataset: data.Dataset) -> None:
     """Checks that the losses suit the task, and that there are enough classes and images."""
     in_use = _transfer_losses_in_use(config, blocks)
+    if dataset.unlabelled and not in_use:
+        raise InputError(
+            "One net cannot learn from these unlabelled images. Add a second net or a teacher, or "
+            "drop them."
+        )
+    if any(loss.is_stored for _, loss in in_use):
+        _check_codistil(dataset)
     for name, options in [*blocks.loss.items(), *in_use]:
         tasks.of_data(dataset).check_loss(
             name.removeprefix("mutual.").removeprefix("distill."), options
@@ -52,6 +60,17 @@ def check_against_data(config: Config, blocks: Blocks, dataset: data.Dataset) ->
                 f"With accumulate, the {comparing[0]} loss sees {size} images at a time. {error} "
                 "Lower accumulate, or raise the batch size."
             ) from None
+
+
+def _check_codistil(dataset: data.Dataset) -> None:
+    if dataset.holds_out_identities:
+        raise InputError("codistil is for classifiers. With held-out identities, use distances.")
+    images = len(dataset.train) + len(dataset.unlabelled or ())
+    if images > (most := most_images(len(dataset.classes))):
+        raise InputError(
+            f"codistil can store the answers for {most:,} images with these classes, and there are "
+            f"{images:,}. Use kl, or set data.max_unlabelled."
+        )
 
 
 def _check_sharing(config: Config) -> None:
@@ -96,8 +115,11 @@ def _check_transfer_losses(config: Config, blocks: Blocks) -> None:
                     )
     if not config.teachers and any(peer.distill for peer in config.peers):
         raise InputError("A peer has a 'distill' block, and there is no teacher. Add --teacher.")
+    if any(loss.is_stored for peer in blocks.peers for loss in peer.distill.values()):
+        raise InputError("codistil is between peers. From a teacher, use kl or embedding.")
+    teaches_itself = config.data.unlabelled and "mutual" not in config.model_fields_set
     for asked, what in ((config.baseline, "--baseline"), (config.data.unlabelled, "unlabelled")):
-        if asked and not _transfer_losses_in_use(config, blocks):
+        if asked and not (teaches_itself or _transfer_losses_in_use(config, blocks)):
             raise InputError(
                 f"{what} is of use only where a peer learns from another model, and here none "
                 "does. Add a second net or a teacher, or drop it."
@@ -109,8 +131,9 @@ def _transfer_losses_in_use(
 ) -> list[tuple[str, losses.TransferLoss]]:
     """Returns the dotted key and the options of each one that has a model to learn from."""
     in_use = []
-    if len(config.peers) > 1:
-        in_use += [(f"mutual.{name}", loss) for name, loss in blocks.mutual.items()]
+    for name, loss in blocks.mutual.items():
+        if len(config.peers) > 1 or (loss.is_stored and config.data.unlabelled):
+            in_use.append((f"mutual.{name}", loss))
     if config.teachers:
         for peer in blocks.peers:
             in_use += [(f"distill.{name}", loss) for name, loss in peer.distill.items()]

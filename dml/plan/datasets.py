@@ -10,8 +10,8 @@ from dml import data
 from dml.config import Config, Teacher
 from dml.data.groups.scenes import SceneFeatures
 from dml.errors import InputError
-from dml.plan.defaults import is_pretrained
 from dml.plan.inputs import Fetch
+from dml.plan.starts import photo_side
 from dml.system import logs
 from dml.system.paths import require_utf8
 from dml.teachers import TeacherSource, pretrained, source_of
@@ -63,8 +63,7 @@ class DatasetCache:
         own_sizes = [peer.image_size for peer in config.peers if peer.image_size]
         if not spec.image_size and own_sizes and len(own_sizes) == len(config.peers):
             spec = spec.model_copy(update={"image_size": max(own_sizes)})
-        photo_side = data.IMAGENET_SIDE if any(map(is_pretrained, config.peers)) else None
-        arguments = (config.split_seed, config.has_twins, photo_side)
+        arguments = (config.split_seed, config.has_twins, photo_side(config))
         alike = [stage for stage in self._stages if stage.data.source == spec.source]
         inputs = [] if self._earlier else list(self._input_indices([*alike, config], fetch or str))
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from dml import losses, nets
 from dml.config import Config, Peer, plugins
+from dml.data import Dataset
+from dml.losses.codistil import most_images
 from dml.nets.base import RETRAINING
 from dml.system import hardware
 
@@ -40,12 +42,12 @@ def apply_defaults(config: Config) -> Config:
 def apply_data_defaults(config: Config, images: int) -> Config:
     """Returns `config` with the length and the optimizer that suit so many training images.
 
-    Built-in nets that start from random weights get AdamW. Its decay falls as an epoch grows, so
-    that weights fade over the same number of epochs on any data (Wang and Aitchison 2024). A
-    recipe that names a rule or a weight decay means what it says, and is left alone.
+    Built-in nets that start from random weights get AdamW. A recipe that names a rule or a weight
+    decay means what it says, and is left alone.
     """
     from_scratch = not any(
-        peer.init or is_pretrained(peer) or plugins.is_reference(peer.net) for peer in config.peers
+        peer.init_model or is_pretrained(peer) or plugins.is_reference(peer.net)
+        for peer in config.peers
     )
     update: dict[str, Any] = {}
     if not (config.steps or config.time or config.epochs):
@@ -54,10 +56,33 @@ def apply_data_defaults(config: Config, images: int) -> Config:
         )
     blocks = [config.optimizer, *(peer.optimizer for peer in config.peers)]
     if from_scratch and not any({"name", "weight_decay"} & set(block) for block in blocks):
-        decay = min(MAX_DECAY, DECAY_PER_EPOCH / (images // config.batch_size))
-        adamw = {"name": "adamw", "weight_decay": float(f"{decay:.2g}")}
-        update["optimizer"] = adamw | config.optimizer
+        update["optimizer"] = from_scratch_optimizer(images // config.batch_size) | config.optimizer
     return config.model_copy(update=update)
+
+
+def from_scratch_optimizer(steps_per_epoch: int) -> dict[str, Any]:
+    """Returns AdamW, with a decay that falls as an epoch grows.
+
+    Weights then fade over the same number of epochs on any data (Wang and Aitchison 2024).
+    """
+    decay = min(MAX_DECAY, DECAY_PER_EPOCH / steps_per_epoch)
+    return {"name": "adamw", "weight_decay": float(f"{decay:.2g}")}
+
+
+def with_mutual_default(config: Config, dataset: Dataset) -> Config:
+    """Returns `config` with codistillation, if a peer is pretrained or images lack labels.
+
+    Equal peers keep the live loss. Where there are teachers, they label the images.
+    """
+    images = len(dataset.train) + len(dataset.unlabelled or ())
+    differ = len({(peer.net, peer.init) for peer in config.peers}) > 1
+    has_pretrained = differ and any(map(is_pretrained, config.peers))
+    is_open = "mutual" not in config.model_fields_set and config.data.version not in (1, 2)
+    can = images <= most_images(len(dataset.classes)) and not dataset.holds_out_identities
+    is_of_use = has_pretrained or (dataset.unlabelled and not config.teachers)
+    if is_open and can and is_of_use:
+        return config.model_copy(update={"mutual": {"codistil": {}}})
+    return config
 
 
 def apply_loss_defaults(config: Config) -> Config:
@@ -69,6 +94,8 @@ def apply_loss_defaults(config: Config) -> Config:
         defaults = {"mutual": {"rkd": {}}, "distill": {"rkd": {}}}
     elif not plain:  # the default was tuned on plain logits only
         defaults = {"mutual": {"kl": {}}}
+    if config.data.hold_out == "identities" and config.data.version not in (1, 2):
+        defaults["mutual"] = {"distances": {}}
     update = {key: value for key, value in defaults.items() if key not in config.model_fields_set}
     if config.embedding is None:
         update["embedding"] = 0 if plain else DEFAULT_EMBEDDING
@@ -93,7 +120,7 @@ def sampler_needs(
 
 def is_pretrained(peer: Peer) -> bool:
     """Returns whether a peer starts from published weights."""
-    return bool(peer.init and not peer.init_model) or nets.find(peer.net).is_always_pretrained
+    return bool(peer.init_weights) or nets.find(peer.net).is_always_pretrained
 
 
 def _default_rate(peer: Peer, config: Config) -> dict[str, float]:
@@ -102,4 +129,4 @@ def _default_rate(peer: Peer, config: Config) -> dict[str, float]:
         return {}
     if is_pretrained(peer):
         return {"learning_rate": nets.find(peer.net).fine_tuning.learning_rate}
-    return {"learning_rate": RETRAINING.learning_rate} if peer.init else {}
+    return {"learning_rate": RETRAINING.learning_rate} if peer.init_model else {}

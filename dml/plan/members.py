@@ -50,7 +50,7 @@ def plan_members(config: Config, blocks: Blocks, dataset: Dataset) -> tuple[Memb
     peers = []
     for peer, own_blocks in zip(config.peers, blocks.peers, strict=True):
         others = [str(other.name) for other in config.peers if other is not peer]
-        edges = _edges("mutual", blocks.mutual, others)
+        edges = _edges("mutual", blocks.mutual, others, bool(dataset.unlabelled))
         edges += _edges("distill", own_blocks.distill, teachers)
         member = MemberPlan(
             name=str(peer.name),
@@ -105,19 +105,19 @@ def _with_net(peer: Peer, index: int, dataset: Dataset) -> Peer:
 
 
 def _published_weights(peer: Peer) -> nets.Pretrained | None:
-    if peer.init and not peer.init_model:
-        return nets.find(peer.net).weights_from(peer.init)
-    return None
+    return nets.find(peer.net).weights_from(peer.init_weights) if peer.init_weights else None
 
 
 def _edges(
-    block: str, transfer_losses: Mapping[str, losses.TransferLoss], targets: Sequence[str]
+    block: str,
+    transfer_losses: Mapping[str, losses.TransferLoss],
+    targets: Sequence[str],
+    has_unlabelled: bool = False,
 ) -> tuple[Edge, ...]:
-    if not targets:
-        return ()
     return tuple(
         Edge(f"{block}_{name.replace(':', '.')}", loss, tuple(targets))
         for name, loss in transfer_losses.items()
+        if targets or (loss.is_stored and has_unlabelled)  # a lone peer teaches itself
     )
 
 

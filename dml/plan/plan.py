@@ -9,8 +9,9 @@ from dml.data import Dataset, Sampler
 from dml.evaluation.headline import measure_headline
 from dml.evaluation.predictions import Predictions
 from dml.losses import TaskLoss, TransferLoss
+from dml.models import weights
 from dml.models.card import HeadSpec
-from dml.nets import Pretrained
+from dml.nets import Pretrained, find
 from dml.optim import Rule
 from dml.plan.schedule import StepSchedule
 from dml.runs.headline import Headline
@@ -25,7 +26,7 @@ class Edge:
 
     Attributes:
         term: The name of this term of the loss in the curves, such as `mutual_kl`.
-        targets: The names of the peers or teachers. There is at least one.
+        targets: The names of the peers or teachers. Only a stored loss may have none.
     """
 
     term: str
@@ -66,6 +67,19 @@ class MemberPlan:
     edges: tuple[Edge, ...]
     twin_of: str | None = None
     licences: tuple[Licence, ...] = ()
+
+    @property
+    def has_start(self) -> bool:
+        """Whether it knows anything before its first step."""
+        return bool(self.init or self.pretrained or find(self.net).is_always_pretrained)
+
+    @property
+    def has_fresh_classifier(self) -> bool:
+        """Whether a plain classifier is all that is new about a pretrained net."""
+        is_whole = self.pretrained.is_whole if self.pretrained else self.has_start and not self.init
+        is_plain = self.head.classifier == "plain" and not self.head.embedding
+        is_frozen = weights.is_frozen("logits/kernel", self.optimizer.multipliers)
+        return is_whole and is_plain and not (self.sparsity or is_frozen)
 
 
 @dataclass(frozen=True)
@@ -170,6 +184,16 @@ class Plan:
     def images_in_a_batch(self) -> int:
         """The number of images in a step, labelled and unlabelled."""
         return self.batch_size * (1 + bool(self.dataset.unlabelled) * self.recipe.unlabelled_ratio)
+
+    @property
+    def fits_heads(self) -> bool:
+        """Whether any peer's classifier is fitted before the first step."""
+        return self.recipe.init == "pretrained" and any(p.has_fresh_classifier for p in self.peers)
+
+    @property
+    def codistils(self) -> bool:
+        """Whether the peers learn from stored answers."""
+        return any(edge.loss.is_stored for edge in self.members[0].edges)
 
     @property
     def peers(self) -> tuple[MemberPlan, ...]:

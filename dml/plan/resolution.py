@@ -10,11 +10,12 @@ from dml.plan import checks, inits, inputs
 from dml.plan.blocks import Blocks
 from dml.plan.class_weights import class_weights, with_balanced_batches
 from dml.plan.datasets import DatasetCache
-from dml.plan.defaults import apply_data_defaults, apply_defaults
+from dml.plan.defaults import apply_data_defaults, apply_defaults, with_mutual_default
 from dml.plan.licences import with_licences
 from dml.plan.members import choose_nets_and_names, plan_members, plan_same_time_twins
 from dml.plan.plan import Plan
 from dml.plan.schedule import StepSchedule
+from dml.plan.starts import download_starts, with_starts
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,9 @@ def resolve(
     batch_size = min(config.batch_size, len(dataset.train))
     if batch_size < config.batch_size:
         logger.info(f"There are only {batch_size} training images, so that is the batch size.")
-    config = config.model_copy(update={"data": dataset.spec, "batch_size": batch_size})
+    decided = config.model_copy(update={"data": dataset.spec, "batch_size": batch_size})
+    config = with_starts(decided, dataset, config)
+    config = with_mutual_default(config, dataset)
     config = with_balanced_batches(apply_data_defaults(config, len(dataset.train)), dataset)
     blocks = Blocks.parse(config)
     checks.check_against_data(config, blocks, dataset)
@@ -59,6 +62,7 @@ def resolve(
 
     need_classes = blocks.compares_logits_with_teachers
     if fetch:
+        download_starts(config)
         sources = [inputs.find_teacher(t, dataset, need_classes, fetch) for t in config.teachers]
         config = config.model_copy(update={"teachers": [source.block for source in sources]})
     else:
@@ -69,12 +73,12 @@ def resolve(
         members = with_licences(members, sources)
     return Plan(
         dataset=dataset,
-        schedule=StepSchedule.of(config, len(dataset.train) // batch_size),
+        schedule=StepSchedule.of(config, len(dataset.train) // config.batch_size),
         time=config.time,
         deadline=None,
         may_overrun=False,
         class_weights=class_weights(config, blocks, dataset),
-        batch_size=batch_size,
+        batch_size=config.batch_size,
         micro_batch_counts=_micro_batch_counts(config, blocks),
         sampler=blocks.sampler,
         members=members,

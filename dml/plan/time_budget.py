@@ -31,18 +31,21 @@ class Timings:
         step: The time of one step.
         save: The time of one checkpoint.
         tracing: What the first step took longer, to build its graph.
+        forward: The time of all members on an image that is measured, if that is no fixed share of
+            a step's, as with frozen stages or peers that sit out steps.
     """
 
     left: float
     step: float
     save: float
     tracing: float
+    forward: float | None = None
 
 
 def fitted_schedule(plan: Plan, timings: Timings) -> StepSchedule:
     """Returns the schedule that uses up the time that is left, validating and saving included."""
     recipe, dataset, steps_per_epoch = plan.recipe, plan.dataset, plan.schedule.steps_per_epoch
-    validating = _forward_seconds(plan, timings.step) * len(dataset.validation or ())
+    validating = forward_seconds(plan, timings) * len(dataset.validation or ())
     left = timings.left - seconds_after_steps(plan, timings)
 
     affordable = VALIDATION_SHARE * left / (validating + timings.save)
@@ -63,11 +66,12 @@ def seconds_after_steps(plan: Plan, timings: Timings) -> float:
     if pace:
         slow_down = timings.step / plan.images_in_a_batch / pace.image_seconds
         fixed = (fixed + pace.reserve) * min(max(slow_down / SPEED_TOLERANCE, 1), MAX_SLOW_DOWN)
-    return fixed + images * _forward_seconds(plan, timings.step)
+    return fixed + images * forward_seconds(plan, timings)
 
 
-def _forward_seconds(plan: Plan, step_seconds: float) -> float:
-    return FORWARD_SHARE * step_seconds / plan.images_in_a_batch
+def forward_seconds(plan: Plan, timings: Timings) -> float:
+    """Returns the time to run all members on one image."""
+    return timings.forward or FORWARD_SHARE * timings.step / plan.images_in_a_batch
 
 
 def check_pass_fits(seconds: float, budget: float, deadline: float) -> None:

@@ -12,7 +12,8 @@ class Started:
     """The cohort is built and restored, and is about to take the step after `step`.
 
     `is_cohort` is false for a same-time twin, which trains after the cohort. `devices` names those
-    of the first worker. `metric` is the task's validation metric that chooses.
+    of the first worker. `metric` is the task's validation metric that chooses. `every` has
+    each peer's share of the batches, as in a recipe.
     """
 
     step: int
@@ -28,6 +29,7 @@ class Started:
     is_cohort: bool = True
     task: str = "classify"
     metric: str = ACCURACY
+    every: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

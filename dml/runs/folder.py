@@ -134,7 +134,7 @@ class RunFolder:
                 f"{self.config_file} is missing, empty or cut short. The command that started the "
                 "run, with this folder as --out, writes it again."
             )
-        config = Config.parse({"select": "best"} | raw)
+        config = Config.parse({"select": "best", "init": "random"} | raw)
         old_values = {
             "resize": config.data.resize or "stretch",
             "background": config.data.background or "white",

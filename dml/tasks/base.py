@@ -115,8 +115,8 @@ class Task(Options):
         """Raises an `InputError` that names a loss, if it has no meaning for the task."""
 
     @abstractmethod
-    def divergence(self, target: Tensor, student: Tensor) -> Tensor:
-        """Returns the mean over rows of KL(target ‖ student), from logits [b, classes]."""
+    def divergence(self, target: Tensor, student: Tensor, weights: Tensor = 1.0) -> Tensor:
+        """Returns the mean over weighted rows of KL(target ‖ student), from logits [b, classes]."""
 
     @abstractmethod
     def counts(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -133,6 +133,10 @@ class Task(Options):
     @abstractmethod
     def soft_labels(self, scores: np.ndarray) -> np.ndarray:
         """Returns the probabilities to teach, from a regression's scores [n, classes] of labels."""
+
+    def surest(self, labels: np.ndarray, share: float) -> np.ndarray:
+        """Returns a mask [n] of the rows of soft labels [n, classes] that are worth teaching."""
+        return np.ones(len(labels), bool)
 
     def row_weights(self, labels: np.ndarray) -> np.ndarray:
         """Returns how much each row of soft labels [n, classes] counts in a fit. The mean is 1."""

@@ -60,8 +60,8 @@ class Classification(Task):
                 "Use softmax, or pass --task multilabel."
             )
 
-    def divergence(self, target: Tensor, student: Tensor) -> Tensor:
-        return kl_divergence(target, student)
+    def divergence(self, target: Tensor, student: Tensor, weights: Tensor = 1.0) -> Tensor:
+        return kl_divergence(target, student, weights)
 
     def counts(self, logits: Tensor, labels: Tensor) -> Tensor:
         """A mixed image counts for its larger class."""
@@ -78,6 +78,14 @@ class Classification(Task):
     def soft_labels(self, scores: np.ndarray) -> np.ndarray:
         centred = scores - scores.mean(axis=1, keepdims=True)
         return softmax(SHARPNESS * centred / (np.median(centred.max(axis=1)) + 1e-9), axis=1)
+
+    def surest(self, labels: np.ndarray, share: float) -> np.ndarray:
+        """Each class keeps that share of its rows, so that the hard classes are not left out."""
+        best, is_kept = labels.argmax(axis=1), np.zeros(len(labels), bool)
+        for label in np.unique(best):
+            own = labels[best == label, label]
+            is_kept[best == label] = own >= np.quantile(own, 1 - share)
+        return is_kept
 
     def row_weights(self, labels: np.ndarray) -> np.ndarray:
         """Classes count equally. Else the large ones grow in each round of self-training."""

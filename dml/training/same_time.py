@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from dml.config import TensorBoard
 from dml.evaluation.comparison import Comparison
+from dml.nets.base import FEW_IMAGES, KEPT_START
 from dml.plan import MemberPlan, Plan
 from dml.runs.events import Event, Listener, Saved, Started
 from dml.runs.folder import RunFolder
@@ -39,8 +40,10 @@ def fit(
         return results
     plan, cohort_predictions = trainer.plan, trainer.predictions["test"]
     step_seconds = trainer.timer.part_step_seconds()
-    cohort_seconds = results.steps * step_seconds[PEERS]
-    del trainer
+    cohort_seconds = results.steps * step_seconds[PEERS] + trainer.timer.totals.get("exchange", 0)
+    for member in trainer.cohort.twins.values():  # alone, it sits out no batch
+        step_seconds[member.name] *= member.every
+    del trainer, member
 
     def relay(event: Event) -> None:
         if not isinstance(event, Saved):  # the run's summary counts the cohort's steps
@@ -77,6 +80,10 @@ def fit(
 
 def _alone(plan: Plan, twin: MemberPlan, steps: int) -> Plan:
     """Returns the plan of one net that learns from the labelled images alone."""
+    update: dict[str, object] = {"tensorboard": TensorBoard()}
+    is_few = len(plan.dataset.train) < FEW_IMAGES and plan.recipe.init == "pretrained"
+    if is_few and twin.has_fresh_classifier:  # as it would have in a run of its own
+        update["keep_start"] = plan.recipe.keep_start or KEPT_START
     return replace(
         plan,
         dataset=replace(plan.dataset, unlabelled=None),
@@ -87,7 +94,7 @@ def _alone(plan: Plan, twin: MemberPlan, steps: int) -> Plan:
         same_time_twins=(),
         shared_stages=0,
         teachers=(),
-        recipe=plan.recipe.model_copy(update={"tensorboard": TensorBoard()}),
+        recipe=plan.recipe.model_copy(update=update),
     )
 
 

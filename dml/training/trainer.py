@@ -26,6 +26,8 @@ from dml.system import logs
 from dml.system.backend import collector_paused
 from dml.system.paths import DiskFull
 from dml.training.cohort.cohort import Cohort
+from dml.training.cohort.exchange import Exchange
+from dml.training.cohort.first_heads import fit_first_heads
 from dml.training.cohort.teacher_passes import prepare_teachers
 from dml.training.devices import memory
 from dml.training.devices.towers import Placed, Towers, check_split, fed
@@ -34,9 +36,9 @@ from dml.training.record.recorder import Recorder
 from dml.training.record.tensorboard import TensorBoardWriter
 from dml.training.record.timer import RunTimer
 from dml.training.step.pacer import Pacer
-from dml.training.step.timed_step import TimedStep
+from dml.training.step.split_step import SplitStep
 from dml.training.step.train_step import Reports, StartedStep, StepReport, TrainStep
-from dml.training.step.trial import time_steps
+from dml.training.step.trial import time_steps, with_forward
 from dml.training.validation import finishing
 from dml.training.validation.evaluator import Evaluator
 from dml.training.validation.selection import replaces_kept
@@ -84,16 +86,24 @@ class Trainer:
         logger.log(logs.PROGRESS, f"Building {format_list([peer.net for peer in plan.peers])}.")
         with towers.strategy.scope(), collector_paused():
             self.cohort = cohort = Cohort(plan, allow_code, stored)
-        self.done, progress = checkpoints.restore(run, cohort.members)
+        self._images = f"{plan.dataset.fingerprint} {plan.dataset.unlabelled_digest}"
+        self.done, progress = checkpoints.restore(run, cohort.members, self._images)
         self._micro_batches = memory.choose_micro_batches(
             plan, cohort, towers, progress.get("micro_batches")
         )
         rows_at_once = plan.batch_size // self._micro_batches
         self._evaluator = Evaluator(cohort.members, plan.task, towers, rows_at_once)
         self._teachers = validate_teachers(cohort.teachers, plan, self._evaluator)
+        self._of_peers = of_peers = Evaluator(cohort.peers, plan.task, towers, rows_at_once)
+        self._exchange = Exchange(plan, cohort, of_peers) if plan.codistils else None
+        if plan.fits_heads and not self.done:
+            fit_first_heads(plan, cohort, of_peers)
+        if self._exchange and progress.get("images") != self._images:
+            self._exchange.refresh(is_first=not self.done, has_new_images=True)
         board = plan.recipe.tensorboard
         histograms = bool(board.histograms_every)
-        kind_of_step = TimedStep if plan.same_time_twins else TrainStep
+        is_split = plan.same_time_twins or any(peer.every > 1 for peer in cohort.peers)
+        kind_of_step = SplitStep if is_split else TrainStep
         self._step = kind_of_step(cohort, towers, plan.schedule, self._micro_batches, histograms)
         self._rows = towers.rows(plan.batch_size, self._micro_batches)
         self._pacer: Pacer | None = None
@@ -105,6 +115,8 @@ class Trainer:
         self._validated_step = progress.get("validated", self.done)
         self._best_scores = progress.get("best", {})
         self.timer = RunTimer(self.plan, progress.get("timed"), self.done)
+        if self._exchange:
+            self.timer.add_exchange(self._exchange.seconds)
         windows = progress.get("windows", {})
         self._recorder = Recorder(self.plan, run, self.timer, self._emit, self.done, windows)
         self._unfetched: list[StartedStep] = []
@@ -129,6 +141,7 @@ class Trainer:
                 devices=self._towers.describe(),
                 task=self.plan.task.name,
                 metric=self.plan.selected_by,
+                every=tuple(peer.every for peer in self.cohort.peers),
             )
         )
         steps = range(self.done, sys.maxsize if self._pacer else schedule.steps)
@@ -144,6 +157,9 @@ class Trainer:
                 self._stop_if_changed(isinstance(upcoming, DataChanged))
                 began = time.perf_counter()
                 while self.done < schedule.steps and isinstance(batch := upcoming, list):
+                    if self._exchange and self._exchange.is_due(self.done, schedule):
+                        self._refresh(self._exchange)
+                        began = time.perf_counter()
                     upcoming = next(batches, None)
                     waited = time.perf_counter() - began
                     has_changed = isinstance(upcoming, DataChanged)
@@ -206,6 +222,14 @@ class Trainer:
         steps, self._unfetched = self._unfetched, []
         return self._step.fetch(steps)
 
+    def _refresh(self, exchange: Exchange) -> None:
+        dataset = self.plan.dataset
+        for split in dataset.train, dataset.unlabelled, dataset.validation:
+            self._require_unchanged(split)
+        self._step.sync_batch_norm()
+        exchange.refresh()
+        self.timer.add_exchange(exchange.seconds)
+
     def _stop_if_changed(self, has_changed: bool) -> None:
         """Saves and stops on every worker, if an image that any of them needs has changed."""
         if not self._towers.least_over_workers(not has_changed):
@@ -226,7 +250,11 @@ class Trainer:
         else:
             logger.log(logs.PROGRESS, "Timing a few steps, to see how many fit the time.")
             timings = time_steps(self.plan, self.cohort, self._towers, self._step, self._read)
+            if self.plan.codistils or self.plan.fits_heads:
+                timings = with_forward(timings, self.plan, self._of_peers, self._towers)
             schedule = fitted_schedule(self.plan, timings)
+            if self._exchange:
+                schedule = self._exchange.with_time_for_it(schedule, timings)
             if timings.left < schedule.steps * timings.step:
                 logger.warning("The time was too short to start in, so the run takes longer.")
             if self.plan.pace:
@@ -299,6 +327,7 @@ class Trainer:
                 "timed": self.timer.totals,
                 "windows": self._recorder.state(),
                 "micro_batches": self._micro_batches,
+                "images": self._images,
                 "schedule": asdict(self.plan.schedule),
             }
             self._recorder.write(now=True)  # first, so that no checkpoint is ahead of it

@@ -249,3 +249,28 @@ def test_embedding_is_the_unexplained_part_of_the_targets_variance():
 
     explained = r2_score(target, fitted.predict(student), multioutput="variance_weighted")
     assert float(loss.pair_loss(ours, theirs, None)) == pytest.approx(1 - explained, rel=1e-3)
+
+
+@given(seeds)
+def test_distances_compares_each_images_neighbours(seed):
+    student, target = outputs(seed), outputs(seed + 1, width=7)
+
+    def neighbours(rows):
+        cosines = 1 - cdist(exact(rows), exact(rows), "cosine")
+        return softmax(8 * cosines[~np.eye(ROWS, dtype=bool)].reshape(ROWS, -1), axis=1)
+
+    expected = entropy(neighbours(target.embedding), neighbours(student.embedding), axis=1).mean()
+    assert float(loss("distances", student, target)) == pytest.approx(expected, rel=1e-3)
+
+
+@given(seeds)
+def test_codistil_weighs_each_stored_answer_and_ignores_the_live_peer(seed):
+    student, stored = outputs(seed), outputs(seed + 1, width=128)
+    heard, own = np.arange(ROWS, dtype="f4"), edge("codistil", student, outputs(seed + 2))
+    values = {"logits": stored.logits, "embeddings": stored.embedding, "heard": heard, "need": 0.5}
+    for name, value in values.items():
+        own.pairs["cohort"].variables[name].assign(value)
+    answers = entropy(*(softmax(exact(each.logits), axis=1) for each in (stored, student)), axis=1)
+    expected = (heard * answers).mean() + 6 * 0.5 * np.square(exact(stored.embedding)).mean()
+    found = own(student, {}, batch_of(np.zeros((ROWS, 5))))
+    assert float(found) == pytest.approx(expected, rel=1e-3)

@@ -82,3 +82,16 @@ def test_inference_works_whatever_follows_a_batch_norm(activation, fast_ops):
 
     assert {op.type for op in infer.graph.get_operations()} & FUSED == fast_ops
     np.testing.assert_allclose(infer(x), expected, atol=1e-5)
+
+
+def test_a_peers_resizing_as_products_equals_the_one_that_is_saved():
+    from dml.nets.resize import INPUT_RESIZE, resize
+
+    images = keras.Input((20, 16, 3))
+    model = keras.Model(images, resize(images, (12, 7), INPUT_RESIZE))
+    x = tf.constant(np.random.default_rng(0).random((2, 20, 16, 3), np.float32))
+    stock = model(x).numpy()
+    speed_up(model)
+    graph = tf.function(model).get_concrete_function(x)
+    assert "MatMul" in {op.type for op in graph.graph.get_operations()}
+    np.testing.assert_allclose(graph(x), stock, atol=1e-5)

@@ -49,7 +49,11 @@ def test_a_net_trains_on_photos_and_its_exports_crop_them_alike(net, tmp_path):
         (folder := tmp_path / "photos" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
         pictures.photo(random, (160, 96)).save(folder / f"{index}.png")
     run = train(
-        nets=net, data={"source": tmp_path / "photos", "resize": "crop"}, steps=3, batch_size=8
+        nets=net,
+        data={"source": tmp_path / "photos", "resize": "crop"},
+        init="random",
+        steps=3,
+        batch_size=8,
     )
     photo = np.asarray(pictures.photo(random, (160, 96)))
     expected = dml.load(run.folder).embeddings([photo[:, 32:128]])

@@ -205,7 +205,7 @@ def test_a_logged_model_teaches_and_predicts(trained, shapes):
 
 @pytest.mark.slow
 def test_every_loss_from_teachers_and_between_peers_is_the_same_on_two_towers(trained, shapes):
-    every = {name: {"weight": 0.05} for name in losses.TRANSFERS}
+    every = {name: {"weight": 0.05} for name in losses.TRANSFERS if name != "codistil"}
     keys = {"peers": [{"net": MAPS}, {"net": MAPS, "distill": {}}], "mutual": every}
     keys |= {"teachers": [f"{trained.folder}:big"], "distill": every}
     keys |= {"data": {"source": str(shapes), "unlabelled": str(shapes)}}

@@ -39,7 +39,7 @@ def choose_defaults(
     Args:
         train: The source's training images, before any are held out.
         layout_preset: The augmentation preset of the source's layout.
-        photo_side: The default side for photos, or None to choose it by their number.
+        photo_side: The least default side for photos, whose number may ask for a larger one.
     """
     all_set = spec.image_size and spec.resize and "preset" in spec.augment
     # Identities are matched on aligned crops, and a layout with its own preset knows its images.
@@ -88,9 +88,13 @@ def _pixel_range(train: Subset) -> PixelRange | None:
 
 def _photo_size(sizes: np.ndarray, side: int | None) -> tuple[int, int]:
     """Returns a square for photos of `sizes` [n, 2], which is no larger than a typical one."""
-    by_count = (side for count, side in PHOTO_SIDES.items() if len(sizes) <= count)
-    side = min(side or next(by_count, IMAGENET_SIDE), int(np.median(sizes.min(axis=1))))
+    side = min(max(side or 0, side_from_scratch(len(sizes))), int(np.median(sizes.min(axis=1))))
     return side, side
+
+
+def side_from_scratch(images: int) -> int:
+    """Returns the side that so many photos have by default, for a net from random weights."""
+    return next((side for count, side in PHOTO_SIDES.items() if images <= count), IMAGENET_SIDE)
 
 
 def whole_photo_size(sizes: np.ndarray, side: int) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 PREFIX = HUB_PREFIX
 WEIGHTS = "model.safetensors"  # the hub's other weight files for PyTorch are pickles
 
+BUILT_IN_VARIABLE = "DML_WEIGHTS"
 MODEL_CARD = "README.md"
 # As their model cards give them, for a cache that holds only the weights.
 _LICENCES = dict.fromkeys(("facebook/dinov2-small", "timm/resnet18.a1_in1k"), "Apache-2.0")
@@ -49,8 +51,8 @@ def fetch(name: str, file: str) -> Path:
     repository = name.removeprefix(PREFIX)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise InputError(f"'{name}' is no hub model. Write hf://OWNER/MODEL.")
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, file), str):
-        return Path(cached)
+    if cached := _cached(name, file):
+        return cached
     logger.log(logs.PROGRESS, f"Downloading {file} of {name}.")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns of every retry
     try:
@@ -75,16 +77,23 @@ def fetch(name: str, file: str) -> Path:
         ) from error
 
 
+def _cached(name: str, file: str) -> Path | None:
+    """Looks in the hub's cache, and then in the read-only one that an image is built with."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for cache in (None, os.environ.get(BUILT_IN_VARIABLE)):
+        if isinstance(found := try_to_load_from_cache(name.removeprefix(PREFIX), file, cache), str):
+            return Path(found)
+    return None
+
+
 def licence(name: str) -> str | None:
     """Returns the licence in a model's card, which is downloaded with its weights."""
-    import huggingface_hub
-
-    repository = name.removeprefix(PREFIX)
-    if repository in _LICENCES:
+    if (repository := name.removeprefix(PREFIX)) in _LICENCES:
         return _LICENCES[repository]
-    if not isinstance(path := huggingface_hub.try_to_load_from_cache(repository, MODEL_CARD), str):
+    if not (card := _cached(name, MODEL_CARD)):
         return None
-    text = Path(path).read_text("utf-8", errors="replace")
+    text = card.read_text("utf-8", errors="replace")
     fields = dict(re.findall(r"""(?m)^(license|license_name):\s*(?:- )?["']?([\w.+-]+)""", text))
     return fields.get("license_name") or fields.get("license")
 

@@ -33,9 +33,9 @@ class TimmWeights(Pretrained):
     copy: Callable[[Layers, files.Tensors], None]
 
     def from_source(self, source: str) -> Self | None:
-        config = files.read_json(source)  # also says early that the hub cannot be reached
         if source == self.source:
             return self
+        config = files.read_json(source)
         if config.get("architecture") not in self.architectures:
             return None
         settings = config["pretrained_cfg"]

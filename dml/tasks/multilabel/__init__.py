@@ -25,7 +25,18 @@ from dml.tasks.multilabel.ridge import RidgeHead, platt
 
 DEFAULT_THRESHOLD = 0.5  # of a model whose thresholds have not been fitted
 SURE_LOGIT = 4.0  # of a score of 1, where no image can be held out to calibrate it
-LOSSES = ("sigmoid", "norm", "kl", "rkd", "embedding", "hint", "attention", "review_kd")
+LOSSES = (
+    "sigmoid",
+    "norm",
+    "kl",
+    "rkd",
+    "embedding",
+    "hint",
+    "attention",
+    "review_kd",
+    "distances",
+    "codistil",
+)
 
 
 class MultiLabel(Task):
@@ -75,14 +86,14 @@ class MultiLabel(Task):
                 "meaning for multi-label data. Leave it out."
             )
 
-    def divergence(self, target: Tensor, student: Tensor) -> Tensor:
+    def divergence(self, target: Tensor, student: Tensor, weights: Tensor = 1.0) -> Tensor:
         """It is the sum over the classes of the KL divergence between two Bernoulli variables."""
         by_class = sum(
             tf.sigmoid(sign * target)
             * (tf.math.log_sigmoid(sign * target) - tf.math.log_sigmoid(sign * student))
             for sign in (1.0, -1.0)
         )
-        return tf.reduce_mean(tf.reduce_sum(by_class, axis=-1))
+        return tf.reduce_mean(weights * tf.reduce_sum(by_class, axis=-1))
 
     def counts(self, logits: Tensor, labels: Tensor) -> Tensor:
         predicted, actual = tf.cast(logits > 0, tf.float32), tf.round(labels)

@@ -115,6 +115,17 @@ class HubBackbone(TeacherSource):
         return replace(dataset.preprocessing, shape=(*size, 3))
 
 
+def download_defaults() -> list[str]:
+    """Fetches the default teachers and the built-in nets' weights on the hub, and names them."""
+    own = {net.pretrained.source for net in nets.NETS.values() if net.pretrained}
+    names = sorted(filter(hub.is_hub_name, own | {DEFAULT_BACKBONE, SECOND_BACKBONE}))
+    for name in names:
+        for file in (hub.files.WEIGHTS, "config.json"):
+            hub.files.fetch(name, file)
+    hub.describe(DEFAULT_BACKBONE)  # which reads its preprocessing
+    return names
+
+
 def build(name: str, preprocessing: Preprocessing) -> OpenTeacher:
     """Builds the hub model `name` for such images."""
     return frozen(name, _network(name, preprocessing, 2), preprocessing)

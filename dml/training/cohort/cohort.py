@@ -16,6 +16,7 @@ from dml.system.paths import DiskFull
 from dml.system.random_state import seeded
 from dml.training.cohort.initial_nets import build_peers, build_twins
 from dml.training.cohort.member import Member
+from dml.training.cohort.pace import set_paces
 from dml.training.cohort.teacher_passes import prepare_teachers
 from dml.training.cohort.trunk import SharedTrunk
 
@@ -74,13 +75,19 @@ class Cohort:
         self.twins = {twin.twin_of: members[twin.name] for twin in plan.members if twin.twin_of}
         for peer in self.peers:
             _check_saves(peer)
+        set_paces(plan, self.peers)
+        for name, twin in self.twins.items():
+            twin.every = members[name].every
 
-    def parts(self) -> dict[str, "Cohort"]:
-        """Returns cohorts of the very same models: `PEERS` with the teachers, and each twin."""
-        parts = {PEERS: copy.copy(self)}
-        parts[PEERS].members, parts[PEERS].twins = self.peers, {}
+    def parts(self) -> list[tuple[str, "Cohort"]]:
+        """Returns cohorts of the very same models: `PEERS` for each pace, and then each twin."""
+        parts = []
+        for every in sorted({peer.every for peer in self.peers}):
+            parts.append((PEERS, part := copy.copy(self)))
+            part.members = part.peers = [peer for peer in self.peers if peer.every == every]
+            part.twins = {}
         for peer, twin in self.twins.items():
-            parts[twin.name] = alone = copy.copy(self)
+            parts.append((twin.name, alone := copy.copy(self)))
             alone.members, alone.twins, alone.peers, alone.trunk = [twin], {peer: twin}, [], None
             alone.teachers, alone.live_teachers, alone.stored_teachers = [], [], []
         return parts

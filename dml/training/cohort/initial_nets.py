@@ -35,8 +35,8 @@ def build_peers(plan: Plan, allow_code: bool) -> dict[str, TrainableNet]:
         nets[peer.name] = net = _build(peer, plan, nets.values())
         if peer.init:
             _load_init(peer, net, plan.dataset, allow_code)
-        elif peer.pretrained and peer.pretrained.is_whole:
-            _clear_classifier(peer, net)
+        elif peer.has_fresh_classifier:
+            _clear_classifier(net)
         copied = _earlier_peer_with_same_weights(peer, plan.peers[:index], nets)
         if copied and (redrawn := _redraw_last_layer(peer, net)):
             logger.info(
@@ -78,16 +78,16 @@ def _build(member: MemberPlan, plan: Plan, earlier: Iterable[TrainableNet]) -> T
     return net
 
 
-def _clear_classifier(peer: MemberPlan, net: TrainableNet) -> None:
+def _clear_classifier(net: TrainableNet) -> None:
     """Starts a plain classifier on pretrained features at zero.
 
     A short fine-tune never unlearns the noise of a random one, nor that of one which was fitted to
-    few images. In 400 steps either cost 4 points on groceries, and the second 1 on flowers.
+    few images at full size. In 400 steps either cost 4 points on groceries. `first_heads.py` may
+    add a small fitted one.
     """
-    if peer.head.classifier == "plain" and not (peer.head.embedding or peer.sparsity):
-        for name, weight in net.weights.items():
-            if name.endswith("logits/kernel") and _trains(peer, name, weight):
-                weight.assign(np.zeros(weight.shape))
+    for name, weight in net.weights.items():
+        if name.endswith("logits/kernel"):
+            weight.assign(np.zeros(weight.shape))
 
 
 def _load_init(member: MemberPlan, net: TrainableNet, dataset: Dataset, allow_code: bool) -> None:

@@ -39,6 +39,7 @@ class Member:
         pruning: The masks that keep pruned weights at zero, if it has a `sparsity`.
         average: The moving average of its weights, if it keeps one.
         unpruned_bytes: What `compressed_bytes` gave before it was pruned.
+        every: It steps on one batch in so many.
         best: The weights that did best on validation data so far, as from `read_weights`.
     """
 
@@ -51,7 +52,7 @@ class Member:
         trunk: SharedTrunk | None = None,
     ) -> None:
         self.name, self.seed, self.net, self._trunk = member.name, member.seed, net, trunk
-        self.card = card_of(member, plan)
+        self.card, self.every = card_of(member, plan), 1
         self.parameters = for_serving(net.networks[0]).count_params()
         self._weights = {name: weight.value for name, weight in net.weights.items()}
         self.objective = Objective(member, plan, net.networks[0].get_layer("logits"), shapes)
@@ -62,6 +63,7 @@ class Member:
         self.best = self.read_weights()
         self._keep_start = plan.recipe.keep_start
         self._start = self.best if self._keep_start else []
+        self._start_is_fitted = bool(self._start) and plan.recipe.init == "pretrained"
         self.optimizer = self._build_optimizer(member.optimizer)
         net.prepare_for_training(member.optimizer.multipliers, plan.recipe.deterministic)
 
@@ -93,14 +95,15 @@ class Member:
         self, gradients: Sequence[Tensor], records: Records, rate: Tensor, step: Tensor
     ) -> None:
         """Finishes a step on one tower, given the gradients and records of the whole batch."""
-        self.optimizer.apply(gradients, rate, step)
+        own_step = step // self.every
+        self.optimizer.apply(gradients, rate, own_step)
         self.objective.after_step(records, step)
         if self.pruning:
             self.pruning.apply()
         if self._trunk:
             self._trunk.copy_to(self.name)
         if self.average:
-            self.average.update(step)
+            self.average.update(own_step)
 
     def batch_norm_variables(self) -> list[Variable]:
         """Returns what each tower updates from its own rows alone: the batch-norm statistics."""
@@ -121,6 +124,15 @@ class Member:
         """Sets the net's weights to arrays as from `read_weights`."""
         for weight, array in zip(self._weights.values(), arrays, strict=True):
             weight.assign(array)
+
+    def start_with(self, additions: Mapping[str, np.ndarray]) -> None:
+        """Adds to some of its initial weights, by name."""
+        for name, values in additions.items():
+            self._weights[name].assign_add(values)
+            if self.average:
+                self.average.averages[name].assign(self._weights[name].numpy())
+        self.best = self.read_weights()
+        self._start = self.best if self._keep_start else []
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -150,6 +162,8 @@ class Member:
     def state(self) -> dict[str, np.ndarray]:
         """Returns all that a checkpoint holds of this member, by key. See `checkpoints.py`."""
         arrays = {key: variable.numpy() for key, variable in self._variables().items()}
+        if self._start_is_fitted:
+            arrays |= _prefixed("start", dict(zip(self._weights, self._start, strict=True)))
         return arrays | _prefixed("best", dict(zip(self._weights, self.best, strict=True)))
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -158,6 +172,9 @@ class Member:
             if key in arrays:
                 variable.assign(arrays[key])
         self.best = [arrays[f"best/{name}"] for name in self._weights]
+        if self._start_is_fitted:
+            pairs = zip(self._weights, self._start, strict=True)
+            self._start = [arrays.get(f"start/{name}", own) for name, own in pairs]
 
     def model_bytes(self, index: int = 0) -> bytes:
         """Returns the `.keras` file of one of its networks, with the present weights."""

@@ -9,6 +9,7 @@ from dml import losses
 from dml.errors import InputError
 from dml.losses import EdgeLoss, Loss, LossBatch, LossContext, Outputs, Rows, TaskLoss
 from dml.losses.class_weights import ClassWeightLoss
+from dml.losses.codistil import Codistil
 from dml.losses.ops import unit
 from dml.losses.softmax import cross_entropy
 from dml.plan.plan import MemberPlan, Plan
@@ -53,6 +54,7 @@ class Objective:
 
     Attributes:
         epochs: The length of the run. It is a variable, since a time budget sets it after tracing.
+        stored: Its `codistil` loss, if it has one.
         variables: The variables of all losses. A task loss's have names such as `loss/am/weights`,
             and a transfer loss's such as `transfer/distill_hint/teacher-0/kernel`.
     """
@@ -93,6 +95,8 @@ class Objective:
                 raise InputError(f"{member.name} {error}") from None
             for target, loss in self._edges[edge.term].pairs.items():
                 self._by_prefix[f"transfer/{edge.term}/{target}"] = loss
+        codistilling = (x for x in self._by_prefix.values() if isinstance(x, Codistil))
+        self.stored = next(codistilling, None)
         self.variables: dict[str, Variable] = {
             f"{prefix}/{name}": variable
             for prefix, loss in self._by_prefix.items()

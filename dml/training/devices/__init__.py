@@ -67,7 +67,7 @@ def tune_cpu(threads: int, for_one_net: bool = False) -> None:
     sums, and a twin has to equal the same net trained alone.
 
     Args:
-        for_one_net: Whether the process only ever trains one net at a time.
+        for_one_net: Whether nets mostly step one at a time, as they do on photos.
     """
     if platform.libc_ver()[0] == "glibc":  # else each step maps and zeroes its activations anew
         libc = ctypes.CDLL(None)

@@ -5,6 +5,7 @@ A member's arrays have these keys, where NAME is a weight's name such as `stem_c
 - `weights/NAME`, `average/NAME` and `best/NAME` are the net's present, averaged and best weights.
 - `loss/...` and `transfer/...` are the variables of its losses.
 - `optimizer/NAME/SLOT` is the optimizer's state for a weight or for a loss's variable.
+- `start/NAME` is the initial weight, where `keep_start` needs it and a head was fitted.
 - `masks/NAME` is 0 where a kernel is pruned.
 
 `models.json` describes the models, so that they can be made from a checkpoint alone.
@@ -27,6 +28,8 @@ from dml.runs.checkpoint_files import Mismatch
 from dml.runs.folder import RunFolder
 from dml.training.cohort.member import Member
 from dml.training.record import checkpoint_format_1
+
+BY_IMAGE = tuple(f"/cohort/{name}" for name in ("logits", "heard", "embeddings"))
 
 
 def save(run: RunFolder, step: int, members: Sequence[Member], progress: Mapping[str, Any]) -> None:
@@ -52,8 +55,12 @@ def delete_old(run: RunFolder, step: int, keep: int) -> None:
             (run.checkpoints / name).remove()
 
 
-def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, Any]]:
+def restore(
+    run: RunFolder, members: Sequence[Member], images: str | None = None
+) -> tuple[int, dict[str, Any]]:
     """Loads the newest sound checkpoint into the members.
+
+    What they store of each image is left out if its `progress` has other `images`.
 
     Returns:
         Its step and the `progress` that was saved with it, or 0 and `{}` if the run has none.
@@ -64,9 +71,10 @@ def restore(run: RunFolder, members: Sequence[Member]) -> tuple[int, dict[str, A
     """
     if not (checkpoint := files.newest_checkpoint(run)):
         return 0, {}
+    has_other_images = checkpoint.manifest["progress"].get("images", images) != images
     for member in members:
         try:
-            _restore_member(member, checkpoint)
+            _restore_member(member, checkpoint, has_other_images)
         except Mismatch as difference:
             raise InputError(
                 f"The net of {member.name} has changed since {checkpoint.folder.name} was saved: "
@@ -82,7 +90,7 @@ def _folder_name(step: int) -> str:
     return f"step-{step:09d}"
 
 
-def _restore_member(member: Member, checkpoint: files.Checkpoint) -> None:
+def _restore_member(member: Member, checkpoint: files.Checkpoint, has_other_images: bool) -> None:
     if member.name not in checkpoint.files:
         raise Mismatch("the checkpoint has no member of that name")
     arrays, needed = checkpoint.arrays(member.name), member.state()
@@ -90,6 +98,8 @@ def _restore_member(member: Member, checkpoint: files.Checkpoint) -> None:
         arrays = checkpoint_format_1.with_names(arrays, member)
     if checkpoint.manifest.get("results_only"):
         needed = files.results_of(needed)
+    if has_other_images:
+        arrays |= {key: array for key, array in needed.items() if key.endswith(BY_IMAGE)}
     # A changed weight also changes its slots and copies, so the weights are compared first.
     for prefix in ("weights/", ""):
         _compare(_shapes(arrays, prefix), _shapes(needed, prefix))

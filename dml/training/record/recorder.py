@@ -33,11 +33,13 @@ class MetricAccumulator:
     Attributes:
         sums: The sum of each metric over those steps.
         counts: [3, classes]: the hits, predictions and images of each class.
+        rate: The learning rate of the last of them.
     """
 
     steps: int = 0
     sums: dict[str, float] = field(default_factory=dict)
     counts: Any = 0
+    rate: float = 0
 
     def add(self, report: StepReport) -> None:
         # A checkpoint from an earlier release may lack a metric. Its steps count like this one.
@@ -45,17 +47,17 @@ class MetricAccumulator:
             name: self.sums.get(name, self.steps * value) + value
             for name, value in report.values.items()
         }
-        self.steps += 1
+        self.steps, self.rate = self.steps + 1, report.rate
         self.counts = np.add(self.counts, report.counts)
 
     def metrics(self, task: Task) -> Metrics:
         """Returns the task's metrics of the counts, and the mean of each other metric."""
         means = {name: total / self.steps for name, total in self.sums.items()}
-        return task.training_metrics(self.counts) | means
+        return task.training_metrics(np.asarray(self.counts)) | means
 
     def state(self) -> dict[str, Any]:
         """Returns the attributes as JSON, for a checkpoint."""
-        return {"steps": self.steps, "sums": self.sums, "counts": np.asarray(self.counts).tolist()}
+        return vars(self) | {"counts": np.asarray(self.counts).tolist()}
 
 
 class Recorder:
@@ -86,6 +88,7 @@ class Recorder:
         ends = [end.offset for record, end in records if record["step"] <= done]
         self._length = max(ends, default=0)
         self._lines: list[str] = []
+        self._latest: dict[str, Metrics] = {}
         self._progress_sent_at = self._written = 0.0
         self._has_warned = False
 
@@ -102,13 +105,14 @@ class Recorder:
         if not adds_point and not self.is_progress_due():
             return
         self._progress_sent_at = time.monotonic()
-        train = {name: totals.metrics(self._task) for name, totals in self._accumulators.items()}
+        stepped = {name: totals for name, totals in self._accumulators.items() if totals.steps}
+        self._latest = train = self._latest | {n: t.metrics(self._task) for n, t in stepped.items()}
         speed = self._timer.images_per_second()
         self._emit(Progress(done, train, speed, self._timer.seconds_left(done)))
         if not adds_point:
             return
-        for name, report in steps[-1].items():
-            self.add_point(done, name, train[name] | {"learning_rate": report.rate}, "train/")
+        for name, totals in stepped.items():
+            self.add_point(done, name, train[name] | {"learning_rate": totals.rate}, "train/")
             self._accumulators[name] = MetricAccumulator()
         if speed:
             waiting = self._timer.input_wait() or 0.0

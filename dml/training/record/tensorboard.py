@@ -34,6 +34,8 @@ class TensorBoardWriter:
         if self._options.histograms_every and step % self._options.histograms_every == 0:
             with self._writer.as_default(step):
                 for member, member_gradients in zip(members, gradients, strict=True):
+                    if not member_gradients:  # a slow peer has not stepped since the run resumed
+                        continue
                     optimizer = member.optimizer
                     for name, weight, gradient in zip(
                         optimizer.names, optimizer.variables, member_gradients, strict=True

@@ -51,6 +51,10 @@ class RunTimer:
             if key.startswith("seconds/")
         }
 
+    def add_exchange(self, seconds: float) -> None:
+        """Counts the time in which the peers' stored answers were computed."""
+        self.totals["exchange"] = self.totals.get("exchange", 0.0) + seconds
+
     def add_validation(self, seconds: float) -> None:
         self._validations += 1
         if self._validations > 1:  # the first one traces its graph and decodes its images

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from dml.data import Batch
 from dml.plan import Plan
@@ -13,6 +14,7 @@ from dml.training.cohort.cohort import Cohort
 from dml.training.devices.towers import Towers, fed
 from dml.training.record.timer import WARM_UP_STEPS
 from dml.training.step.train_step import TrainStep
+from dml.training.validation.evaluator import Evaluator
 
 TRIAL_SHARE = 0.015  # of the budget
 MAX_TRIAL_SECONDS = 20
@@ -43,11 +45,14 @@ def time_steps(
 
     seconds: list[float] = []
     trial_seconds = 0 if plan.pace else min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS)
-    steps = range(WARM_UP_STEPS + MAX_TRIAL_STEPS)
+    cycle = max(member.every for member in cohort.members)  # steps, in which each has its turn
+    steps = range(WARM_UP_STEPS + max(MAX_TRIAL_STEPS, 2 * cycle))
     with closing(fed(lambda i: read(i % DISTINCT_BATCHES), step.place, steps, loaders)) as batches:
         for index in steps:
             timed = seconds[WARM_UP_STEPS:]
-            is_enough = len(timed) >= MIN_TRIAL_STEPS and sum(timed) >= trial_seconds
+            is_enough = (
+                len(timed) >= max(MIN_TRIAL_STEPS, 2 * cycle) and sum(timed) >= trial_seconds
+            )
             began = time.perf_counter()
             # The step makes the workers agree.
             _, stop = step.fetch([step.start(index, next(batches), is_enough)])
@@ -57,13 +62,25 @@ def time_steps(
     for member, state in zip(cohort.members, states, strict=True):
         member.restore(state)
 
-    left, usual = deadline - clock.now(), statistics.median(seconds[WARM_UP_STEPS:])
+    starts = range(WARM_UP_STEPS, len(seconds) - cycle + 1, cycle)
+    usual = statistics.median(statistics.mean(seconds[i : i + cycle]) for i in starts)
+    left = deadline - clock.now()
     return Timings(
         left=towers.least_over_workers(left - min(decoding, left / 2)),
         step=-towers.least_over_workers(-usual),
         save=-towers.least_over_workers(-save_seconds),
         tracing=-towers.least_over_workers(min(usual - seconds[0], 0)),
     )
+
+
+def with_forward(timings: Timings, plan: Plan, of_peers: Evaluator, towers: Towers) -> Timings:
+    """Adds the time to run the members on an image. All workers must call this together."""
+    sample = plan.dataset.train.sample(plan.batch_size)
+    first, warm = (_seconds(lambda: of_peers.features(sample)) for _ in range(2))
+    slowest = -towers.least_over_workers(-warm)
+    forward = slowest / len(sample) * len(plan.members) / len(plan.peers)
+    left = towers.least_over_workers(timings.left - first - warm)
+    return replace(timings, forward=forward, left=left)
 
 
 def _seconds(call: Callable[[], object]) -> float:

@@ -33,6 +33,7 @@ class Evaluator:
         self._models, self._task, self._towers, self._batch_size = models, task, towers, batch_size
         self._logits = self._compile(lambda outputs: outputs.logits)
         self._embeddings = self._compile(lambda outputs: tf.nn.l2_normalize(outputs.embedding, 1))
+        self._features = self._compile(lambda outputs: outputs.embedding)
 
     def __call__(self, split: data.Split, peers: int = 0) -> dict[str, Predictions]:
         """Returns the predictions of each model by name, as its saved file will make them.
@@ -78,6 +79,10 @@ class Evaluator:
     def outputs(self, split: data.Split) -> list[np.ndarray]:
         """Returns each model's logits for a whole split or, if the task uses those, embeddings."""
         return _concatenated(self._batches(split))
+
+    def features(self, split: data.Split) -> list[np.ndarray]:
+        """Returns each model's embeddings of a whole split, as its classifier reads them."""
+        return _concatenated(self._run(self._features, split))
 
     def _batches(self, split: data.Split) -> Iterator[tuple[slice, list[np.ndarray]]]:
         """Yields rows with each model's logits, or all rows at once with its unit embeddings."""

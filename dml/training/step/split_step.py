@@ -1,4 +1,4 @@
-"""A training step that is taken in parts, to tell the peers' time from each twin's."""
+"""A training step that is taken in parts, each at its own pace and with its own time."""
 
 import time
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from dml.training.devices.towers import Placed, Towers
 from dml.training.step.train_step import Reports, StartedStep, TrainStep
 
 
-class TimedStep(TrainStep):
-    """A `TrainStep` with one graph for the peers and their teachers, and one for each twin.
+class SplitStep(TrainStep):
+    """A `TrainStep` with one graph for the peers of each pace, and one for each twin.
 
-    The parts take turns on every batch, so whatever else loads the machine slows them all alike.
+    The parts take turns, so whatever else loads the machine slows them all alike. A step has no
+    report of a member that sits it out.
     """
 
     def __init__(
@@ -26,22 +27,29 @@ class TimedStep(TrainStep):
         super().__init__(cohort, towers, schedule, micro_batches, keep_gradients)
         self._finished: list[Reports] = []
         self._must_stop = False
-        self._parts = {
-            name: TrainStep(part, towers, schedule, micro_batches, keep_gradients)
-            for name, part in cohort.parts().items()
-        }
+        self._parts = [
+            (name, part.members, TrainStep(part, towers, schedule, micro_batches, keep_gradients))
+            for name, part in cohort.parts()
+        ]
 
     def start(self, step: int, parts: list[Placed], stop: bool) -> StartedStep:
         """Takes the whole step, since a part's time is known only once it has been waited for."""
         reports: Reports = {}
-        self.gradients = []
-        for name, part in self._parts.items():
+        self.part_seconds = {name: 0.0 for name, *_ in self._parts}
+        for name, members, part in self._parts:
+            if step % members[0].every:
+                continue
             began, part.schedule = time.perf_counter(), self.schedule
             started = part.start(step, parts, stop)
             (part_reports,), stop = part.fetch([started])
-            self.part_seconds[name] = time.perf_counter() - began
+            self.part_seconds[name] += time.perf_counter() - began
             reports |= part_reports
-            self.gradients += part.gradients
+        latest = {
+            member.name: gradients
+            for _, members, part in self._parts
+            for member, gradients in zip(members, part.gradients, strict=False)
+        }
+        self.gradients = [latest.get(member.name, []) for member in self._cohort.members]
         self._finished.append(reports)
         self._must_stop = stop
         return started
