@@ -4,12 +4,14 @@
 
 PHOTOS has a folder of JPEG files for each class. Every measurement is a new process, and the
 contenders take turns. The time is that of all threads, and leaves out imports. A first epoch of
-dml starts from an empty cache, and includes the check of the files. The last table repeats the
+dml starts from an empty cache. It is timed by itself, and with all that comes before it: checking
+the files, searching for copies and trying the augmentations. The last table repeats the
 default preset on ten times the files, which are copies that differ in a trailing byte.
 """
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import statistics
@@ -21,6 +23,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from dml import config, data
+from dml.system import hardware
+from dml.system.backend import tf
+from dml.training import devices
+
 BATCH_SIZE = 64
 PRESETS = ("none", "shift", "photo", "natural", "strong")
 OTHERS = ("tf.data", "tf.data antialiased", "DataLoader")
@@ -29,20 +36,12 @@ Epoch = Callable[[], Iterable[Any]]  # yields the images of each batch of one mo
 
 
 def dml_epochs(photos: Path, side: int, preset: str) -> Epoch:
-    from dml import config, data
-    from dml.system import hardware
-    from dml.training import devices
-
-    devices.tune_cpu(hardware.cores())  # the allocator's settings, as in training
     spec = config.Data(source=str(photos), image_size=side, augment=preset, validation=0.01)
-    state: dict[str, Any] = {"step": 0}
+    batches = data.Batches(data.prepare(spec, 0, False), BATCH_SIZE, 0)
+    firsts = itertools.count(step=batches.steps_per_epoch)
 
     def epoch() -> Iterable[Any]:
-        if "batches" not in state:
-            state["batches"] = data.Batches(data.prepare(spec, 0, False), BATCH_SIZE, 0)
-        batches, first = state["batches"], state["step"]
-        state["step"] += batches.steps_per_epoch
-        steps = range(first, state["step"])
+        steps = range(first := next(firsts), first + batches.steps_per_epoch)
         return (batch.images for batch in data.prefetched(batches.at, steps, hardware.cores()))
 
     return epoch
@@ -50,7 +49,6 @@ def dml_epochs(photos: Path, side: int, preset: str) -> Epoch:
 
 def tf_data_epochs(photos: Path, side: int, antialias: bool) -> Epoch:
     """Decodes only a random crop of each file, scales it and flips it."""
-    from dml.system.backend import tf
 
     def load(path: Any) -> Any:
         content = tf.io.read_file(path)
@@ -96,8 +94,12 @@ def data_loader_epochs(photos: Path, side: int) -> Epoch:
 
 def measure(name: str, photos: Path, side: int) -> dict[str, float]:
     """Returns this process's speeds in images a second, and its peak memory."""
+    checks = 0.0
     if name in PRESETS:
+        devices.tune_cpu(hardware.cores())  # the allocator's settings, as in training
+        began = time.process_time()
         epoch = dml_epochs(photos, side, name)
+        checks = time.process_time() - began
     elif name == "DataLoader":
         epoch = data_loader_epochs(photos, side)
     else:
@@ -108,7 +110,9 @@ def measure(name: str, photos: Path, side: int) -> dict[str, float]:
         count = sum(len(images) for images in epoch())
         speeds.append((count / (time.process_time() - cpu), count / (time.perf_counter() - wall)))
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return {"first": speeds[0][0], "later": speeds[-1][0], "wall": speeds[-1][1], "peak": peak}
+    (first, _), (later, wall) = speeds[0], speeds[-1]
+    with_checks = count / (count / first + checks)
+    return {"first": first, "with checks": with_checks, "later": later, "wall": wall, "peak": peak}
 
 
 def in_new_process(name: str, photos: Path, side: int) -> dict[str, float]:
@@ -119,8 +123,8 @@ def in_new_process(name: str, photos: Path, side: int) -> dict[str, float]:
 
 
 def print_table(results: dict[str, list[dict[str, float]]]) -> None:
-    print("\n| | First epoch, images/CPU-s | Later | Later, images/s | Peak MB |")
-    print("|---|--:|--:|--:|--:|")
+    print("\n| | First epoch, images/CPU-s | With checks | Later | Later, images/s | Peak MB |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, rounds in results.items():
         medians = (statistics.median(result[key] for result in rounds) for key in rounds[0])
         print(f"| {name} | {' | '.join(f'{median:,.0f}' for median in medians)} |")

@@ -11,7 +11,7 @@ from dml import distiller, pipeline
 from dml.config import Config, plugins
 from dml.config import recipe as recipes
 from dml.config.options import Options
-from dml.data.sources import in_memory
+from dml.data.sources import in_memory, s3_mirror
 from dml.errors import InputError
 from dml.inference.model import Model
 from dml.launch import Setup
@@ -88,6 +88,7 @@ def train(
             "accept_changed_data": accept_changed_data,
         }
     )
+    s3_mirror.forget()
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = pipeline.train(config, repeats, out, setup, display, began)
     return Run(str(run), run.summary().model_dump(mode="json"))
@@ -173,6 +174,7 @@ def distil(
         pretrained=pretrained,
         settings=_as_recipe(settings, set(), out),
     )
+    s3_mirror.forget()
     with preserved_random_state(), printed_messages(), ProgressDisplay() as display:
         run = distiller.distil(request, out, Setup.parse(setup), display, began)
     return Run(str(run), run.summary().model_dump(mode="json"))

@@ -56,8 +56,9 @@ def test_pip_accepts_every_installed_package_on_this_python():
     assert not [name for name, bound in bounds.items() if python_version() not in bound]
 
 
-def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them():
-    spec = yaml.safe_load((ROOT / "deploy/rayjob.yaml").read_text())["spec"]
+@pytest.mark.parametrize("file", ["rayjob.yaml", "rayjob-distil.yaml"])
+def test_the_ray_job_has_valid_pods_and_a_command_that_fits_them(file):
+    spec = yaml.safe_load((ROOT / "deploy" / file).read_text())["spec"]
     (workers,) = spec["rayClusterSpec"]["workerGroupSpecs"]
     for group in (spec["rayClusterSpec"]["headGroupSpec"], workers):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, **group["template"]}

@@ -9,6 +9,7 @@ import numpy as np
 from dml import data, tasks, teachers
 from dml.audit import similar
 from dml.config import Data, Teacher
+from dml.data.batching.pool import Pool
 from dml.data.classes import by_label, lacking
 from dml.data.groups import Groups
 from dml.data.sources.labels import labels_in
@@ -86,7 +87,12 @@ class Audit:
 
 
 def audit(
-    source: str, unlabelled: str | None, teacher: str, allow_code: bool, task: str | None = None
+    source: str,
+    unlabelled: str | None,
+    teacher: str,
+    allow_code: bool,
+    task: str | None = None,
+    pool: Pool | None = None,
 ) -> Audit:
     """Checks all labelled images of a source, whichever split they are in.
 
@@ -96,6 +102,7 @@ def audit(
         teacher: The model whose embeddings are the features. They are kept in the cache.
         allow_code: Whether a teacher that would run code may be opened.
         task: `classify` or `multilabel`, or None to go by the labels.
+        pool: The workers that run the teacher, if not this process.
     """
     model = teachers.resolve(Teacher(path=teacher, name="teacher", views=1))
     with logs.quiet():  # the size that a run would get is of no concern here
@@ -111,8 +118,8 @@ def audit(
 
     if model.sides:
         model = model.at_side(model.sides[0], dataset)
-    work = teachers.TeacherPass(model, dataset, 0, allow_code, needs_classes=False)
-    features = np.concatenate([work.embeddings(split) for split in splits.values()], dtype="f4")
+    work = teachers.TeacherPass(model, dataset, 0, allow_code, needs_classes=False, pool=pool)
+    features = work.embeddings_of_all(list(splits.values())).astype("f4")
 
     def as_label(labels: list[str]) -> Label:
         return tuple(labels) if dataset.train.is_multilabel else labels[0]

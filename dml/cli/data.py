@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dml.cli.shared import AllowCode, Json, Task, option
+from dml.cli.shared import AllowCode, Json, PoolFlags, Task, option
 from dml.errors import format_list
 
 AUDIT_PAGE = "audit.html"
@@ -65,6 +65,8 @@ def audit(
         str | None, option("Gives the features. Default: hf://facebook/dinov2-small.", "MODEL")
     ] = None,
     allow_code: AllowCode = False,
+    *,
+    pool_flags: PoolFlags,
 ) -> None:
     """List likely wrong labels, near-duplicates, outliers, and images worth labelling next."""
     from dml.audit import findings
@@ -77,7 +79,9 @@ def audit(
 
     page = page_output(storage_path(out or AUDIT_PAGE), "audit") if out or not as_json else None
     devices.tune_cpu(hardware.cores())
-    result = findings.audit(data, unlabelled, teacher or DEFAULT_BACKBONE, allow_code, task)
+    with pool_flags.pool() as pool:
+        model = teacher or DEFAULT_BACKBONE
+        result = findings.audit(data, unlabelled, model, allow_code, task, pool)
     if page:
         page.write(audit_page.render(result))
     if as_json:

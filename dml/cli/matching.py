@@ -5,7 +5,16 @@ import json
 import logging
 from typing import Annotated, Any
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option, switch
+from dml.cli.shared import (
+    AllowCode,
+    Json,
+    ModelArgument,
+    Paths,
+    PoolFlags,
+    TrackingUri,
+    option,
+    switch,
+)
 from dml.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -20,25 +29,35 @@ def embed(
     ] = False,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
+    *,
+    pool_flags: PoolFlags,
 ) -> None:
     """Write an embedding of unit length for each image."""
-    from dml.data import find_images
+    import numpy as np
+
+    from dml.data.sources.listing import list_files
     from dml.inference import embeddings_file
+    from dml.inference.bulk import Question, finished_pass
     from dml.runs.outputs import Output
     from dml.runs.storage import storage_path
+    from dml.system.scratch import scratch_folder
     from dml.tracking.registry import load_model
 
-    file, images = storage_path(out), find_images(paths)
+    file, listing = storage_path(out), list_files(paths)
     if not file.name.lower().endswith(".npz"):
         raise InputError(f"The name of the output must end in .npz, unlike {file}.")
-    names = list(map(str, images))
-    loaded_model = load_model(model, tracking_uri, allow_code)
-    embeddings_of = functools.partial(loaded_model.embeddings, template=template)
-    is_earlier = functools.partial(
-        embeddings_file.is_earlier, paths=names, width=lambda: embeddings_of(images[:1]).shape[1]
-    )
+    loaded = load_model(model, tracking_uri, allow_code)
+    width = loaded.embed_prepared(np.zeros((1, *loaded.shape), np.uint8), template).shape[1]
+    is_earlier = functools.partial(embeddings_file.is_earlier, paths=listing.paths, width=width)
     output = Output(file, "result of dml embed", is_earlier)
-    output.write(embeddings_file.content(names, embeddings_of(images)))
+    with (
+        pool_flags.pool() as pool,
+        finished_pass(loaded, listing, Question(template=template), pool) as shards,
+        scratch_folder() as folder,
+    ):
+        names = [path for shard in shards() for path in shard.paths]
+        embeddings_file.write(folder / "all.npz", names, (each.embeddings for each in shards()))
+        output.write(folder / "all.npz")
     print(file)
 
 

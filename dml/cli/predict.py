@@ -3,10 +3,12 @@
 import csv
 import json
 import sys
+import textwrap
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Any
 
-from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, TrackingUri, option
+from dml.cli.shared import AllowCode, Json, ModelArgument, Paths, PoolFlags, TrackingUri, option
 from dml.errors import InputError
 from dml.system import spreadsheet
 
@@ -22,28 +24,30 @@ def predict(
     as_json: Json = False,
     tracking_uri: TrackingUri = None,
     allow_code: AllowCode = False,
+    *,
+    pool_flags: PoolFlags,
 ) -> None:
     """Label images: for each, its path, label and probability, and whether it is known."""
-    from dml.data import find_images
+    from dml.data.sources.listing import list_files
+    from dml.inference.bulk import Question, finished_pass
     from dml.inference.labelling import Labelling
     from dml.tracking.registry import load_model
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    Labelling.parse({"top_k": top_k, "threshold": threshold})  # before a long scan
-    images = find_images(paths)
-    loaded = load_model(model, tracking_uri, allow_code)
-    predictions = loaded.predict(images, top_k=top_k, threshold=threshold)
-    if as_json:
-        print(json.dumps(predictions, indent=2))
-        return
-    rows = [_columns(prediction) for prediction in predictions]
-    if as_csv:
-        print(*rows[0], sep=",")
-        writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(_for_a_spreadsheet, row.values()) for row in rows)
-    else:
-        print(*("\t".join(map(str, row.values())) for row in rows), sep="\n")
+    labelling = Labelling.parse({"top_k": top_k, "threshold": threshold})
+    listing, loaded = list_files(paths), load_model(model, tracking_uri, allow_code)
+    labelling.check_classes(loaded.classes)
+    with (
+        pool_flags.pool() as pool,
+        finished_pass(loaded, listing, Question(labelling), pool) as shards,
+    ):
+        predictions = (
+            {"path": path} | answer
+            for shard in shards()
+            for path, answer in zip(shard.paths, shard.answers, strict=True)
+        )
+        (_print_json if as_json else _print_csv if as_csv else _print_lines)(predictions)
 
 
 def serve(
@@ -65,6 +69,26 @@ def serve(
         address = "{}:{}".format(f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         print(f"Serving {loaded.name} at http://{address}. Ctrl-C stops it.", file=sys.stderr)
         server.serve(app, listener)
+
+
+def _print_json(predictions: Iterable[dict[str, Any]]) -> None:
+    for index, prediction in enumerate(predictions):
+        print("," if index else "[")
+        print(textwrap.indent(json.dumps(prediction, indent=2), "  "), end="")
+    print("\n]")
+
+
+def _print_csv(predictions: Iterable[dict[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for index, row in enumerate(map(_columns, predictions)):
+        if not index:
+            print(*row, sep=",")
+        writer.writerow(map(_for_a_spreadsheet, row.values()))
+
+
+def _print_lines(predictions: Iterable[dict[str, Any]]) -> None:
+    for row in map(_columns, predictions):
+        print(*row.values(), sep="\t")
 
 
 def _columns(prediction: dict[str, Any]) -> dict[str, str | Decimal]:

@@ -3,12 +3,14 @@
 A dataclass among a command's parameters stands for its fields, each of which is a flag.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
+    from dml.data.batching.pool import Pool
     from dml.launch import Setup
 
 Text = str | None
@@ -72,6 +74,33 @@ class DataFlags:
     ] = None
     task: Task = None
     seed: Annotated[Count, option("For weights, splits and batches. Default: 0.", "S")] = None
+
+
+@dataclass
+class PoolFlags:
+    """The flags that spread a pass over images across Ray workers."""
+
+    workers: Annotated[Count, option("Ray workers that share the images.", "N", min=1)] = None
+    gpus_per_worker: Annotated[
+        Count, option("Each gets an actor. Default: one, if Ray has any.", "K", min=0)
+    ] = None
+    address: Annotated[
+        Text,
+        option("The Ray head for --workers. Default: $RAY_ADDRESS, or a private Ray.", "HOST:PORT"),
+    ] = None
+
+    def pool(self) -> "AbstractContextManager[Pool | None]":
+        """Returns a context with the pool, or with None for a pass in this process."""
+        if not (self.workers or self.gpus_per_worker or self.address):
+            return nullcontext()
+        from dml.cluster import guard
+        from dml.cluster.messages import Workers
+        from dml.cluster.pool import pool_of
+
+        workers = Workers.asked_for(self.workers, self.gpus_per_worker, self.address)
+        if workers.address:
+            guard.check_address(workers.address)
+        return pool_of(workers)
 
 
 @dataclass

@@ -1,5 +1,5 @@
-"""Runs dml on Ray, through Ray Train and Ray Jobs. No other package imports Ray.
+"""Runs dml on Ray, through Ray Train, Ray Data and Ray Jobs. No other package imports Ray.
 
-Ray lives in a process of its own, the driver, which `training.fit` starts. That keeps Ray's signal
+Ray lives in a process of its own, the driver, which `connection.py` starts. That keeps Ray's signal
 handlers, its fatal exits and the private home folder of a private Ray out of the user's process.
 """

@@ -72,3 +72,10 @@ def is_waiting_for_room() -> bool:
     """Returns whether any request for a group of workers is still unmet."""
     groups = ray.util.placement_group_table().values()
     return any(group["state"] in ("PENDING", "RESCHEDULING") for group in groups)
+
+
+def cpus_of_this_node() -> int:
+    """Returns the CPUs that Ray counts on the node of this process."""
+    node_id = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == node_id)
+    return int(node["Resources"]["CPU"])

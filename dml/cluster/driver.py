@@ -1,11 +1,12 @@
-"""The Ray driver: a process that joins or starts a Ray, runs Ray Train, and passes events on.
+"""The Ray driver: a process that joins or starts a Ray, gives it work, and passes results on.
 
-`training.fit` starts it with two arguments: the file descriptor of a channel to the user's process,
-and a scratch folder. The channel brings a `Job`, and later perhaps a request to stop.
+`connection.connected` starts it with two arguments: the file descriptor of a channel to the user's
+process, and a scratch folder. The channel brings a `Join`, and then each `Job` or `Pass` in turn.
 """
 
 import logging
 import os
+import queue
 import shutil
 import signal
 import sys
@@ -13,17 +14,25 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dml.cluster import capacity, guard
-from dml.cluster.messages import Connected, Ended, EventQueue, Job, LogMessage
-from dml.cluster.rendezvous import Rendezvous
+from dml.cluster.messages import (
+    Connected,
+    Ended,
+    EventQueue,
+    Job,
+    Join,
+    LogMessage,
+    Pass,
+    Stop,
+    Workers,
+)
 from dml.errors import InputError, TrainingError, cause_text
 from dml.system.hardware import cores
 
@@ -32,9 +41,9 @@ SECONDS_BETWEEN_POLLS = 0.2
 SECONDS_BEFORE_COMPLAINT = 30
 
 
-def _join(job: Job, folder: Path) -> None:
-    """Joins the job's cluster, or else starts a private Ray with its files in `folder`."""
-    if address := job.workers.address:
+def _join(join: Join, folder: Path) -> None:
+    """Joins the cluster, or else starts a private Ray with its files in `folder`."""
+    if address := join.workers.address:
         try:
             ray.init(address, log_to_driver=False)
         except Exception as error:
@@ -43,16 +52,21 @@ def _join(job: Job, folder: Path) -> None:
         return
     ray.init(
         "local",
-        num_cpus=max(job.workers.count, cores()),
+        num_cpus=max(join.workers.count, cores()),
         include_dashboard=False,
         log_to_driver=False,
-        object_store_memory=(100 << 20) + 2 * len(job.plan),
+        object_store_memory=(100 << 20) + join.object_bytes,
         _temp_dir=str(folder),
     )
 
 
 def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -> Ended:
     """Runs the workers, and sends their messages down `channel` until one of them is the last."""
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    from dml.cluster.rendezvous import Rendezvous
+
     workers = job.workers.count
     gpus = capacity.check(workers, job.workers.gpus, *capacity.node_groups())
     resources = {"CPU": 1}  # GPU workers reserve no CPU unasked
@@ -102,31 +116,49 @@ def _train(job: Job, folder: Path, channel: Connection, stop: threading.Event) -
         time.sleep(SECONDS_BETWEEN_POLLS)
 
 
+def _map(work: Pass, workers: Workers, channel: Connection, stop: threading.Event) -> Ended:
+    from dml.cluster.actors import shards_of
+
+    with closing(shards_of(work, workers)) as shards:
+        for shard in shards:
+            channel.send(shard)
+            if stop.is_set():
+                break
+    return Ended()
+
+
 def _main(channel: Connection, folder: Path) -> None:
-    """Runs the job that arrives on `channel`, and answers with `Ended` whatever happens."""
-    job: Job = channel.recv()
-    stop = threading.Event()
+    """Does the work that arrives on `channel`, and answers each with `Ended` whatever happens."""
+    join: Join = channel.recv()
+    waiting: queue.Queue[tuple[Job | Pass, threading.Event]] = queue.Queue()
 
     def listen() -> None:
+        stop = threading.Event()
         try:
-            while channel.recv():
-                stop.set()
-        except (EOFError, OSError):  # the user's process is gone
-            signal.raise_signal(signal.SIGINT)
+            while True:
+                if isinstance(message := channel.recv(), Stop):
+                    stop.set()
+                else:
+                    waiting.put((message, stop := threading.Event()))
+        except (EOFError, OSError):  # the user's process is done, or is gone
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        _join(job, folder)
+        _join(join, folder)
         channel.send(Connected())
-        ended = _train(job, folder, channel, stop)
+        while True:
+            work, stop = waiting.get()
+            if isinstance(work, Job):
+                channel.send(_train(work, folder, channel, stop))
+            else:
+                channel.send(_map(work, join.workers, channel, stop))
     except (InputError, TrainingError) as error:
-        ended = Ended(error=error)
+        failure = error
     except Exception as error:
-        ended = Ended(
-            error=TrainingError(f"Ray failed: {type(error).__name__}: {cause_text(error)}.")
-        )
+        failure = TrainingError(f"Ray failed: {type(error).__name__}: {cause_text(error)}.")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    channel.send(ended)
+    channel.send(Ended(error=failure))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from dml.system.scratch import scratch_folder
 logger = logging.getLogger(__name__)
 
 _COMMANDS_THAT_TRAIN = ("train", "distil", "distill", "run")
+_COMMANDS_WITH_A_PASS = ("audit", "embed", "predict")
 _FLAGS_FOR_WORKERS = {"--workers", "--gpus-per-worker"}
 # An experiment's id or a store's URI may mean something else on the cluster.
 _PASSED_ON = ("MLFLOW_EXPERIMENT_NAME", "DML_UPLOAD_IMAGES", "NCCL_")
@@ -62,7 +63,9 @@ def submit(address: str, arguments: list[str], working_dir: str | None, wait: bo
         os.environ.pop("RAY_ADDRESS", None)  # Ray would prefer it to the address that it is given
         client = _connect(address)
         trains = arguments[0] in _COMMANDS_THAT_TRAIN or arguments[:2] == ["compat", "train"]
-        runs_in_place = trains and not flags & _FLAGS_FOR_WORKERS
+        runs_in_place = (
+            trains or arguments[0] in _COMMANDS_WITH_A_PASS
+        ) and not flags & _FLAGS_FOR_WORKERS
         gpus = int(runs_in_place and only_workers_have_gpus(_live_nodes(client)))
         if gpus:
             logger.info("The cluster's head has no GPU, so the job runs on a node that has one.")

@@ -6,7 +6,6 @@ import os
 import pickle
 import re
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +13,12 @@ from typing import Any
 import ray
 import ray.train
 
-from dml.cluster import loopback
+from dml.cluster import capacity, loopback
 from dml.cluster.messages import Ended, Job, LogMessage
-from dml.config import plugins
 from dml.errors import InputError, TrainingError
 from dml.plan import Plan
 from dml.runs.folder import RunFolder
-from dml.runs.storage import lease, storage_path
+from dml.runs.storage import storage_path
 from dml.system import logs, process
 from dml.system.backend import tf
 from dml.system.hardware import cores
@@ -80,12 +78,10 @@ def work(job: Job, event_queue: Any, gpus: int) -> None:
     if is_chief and ray.get(event_queue.begin_attempt.remote()) > 1:
         text = "A worker was lost, so all of them restart from the last checkpoint."
         post(LogMessage(logging.INFO, text))
-    os.environ.update(job.environment)
-    lease.adopt(job.leases)
-    sys.path.append(job.cwd)
+    job.caller.adopt()
     try:
         run, plan = _open(job)
-        threads = min(cores(), _cpus_of_this_node()) // context.get_local_world_size()
+        threads = min(cores(), capacity.cpus_of_this_node()) // context.get_local_world_size()
         devices.set_up(max(threads, 1), gpus, plan.recipe.deterministic)
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:  # one machine
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
@@ -94,8 +90,7 @@ def work(job: Job, event_queue: Any, gpus: int) -> None:
         strategy = tf.distribute.MultiWorkerMirroredStrategy(
             communication_options=communication(gpus)
         )
-        # Unpickling the user's functions may import Keras, so it cannot come earlier.
-        plugins.passed_functions.update(pickle.loads(job.functions))
+        job.caller.adopt_functions()
         towers = Towers(
             strategy, context.get_world_rank(), job.workers.count, context.get_local_world_size()
         )
@@ -149,9 +144,3 @@ def _open(job: Job) -> tuple[RunFolder, Plan]:
     except (InputError, OSError) as error:
         raise not_visible(f"the data {job.source}", error) from error
     return run, plan
-
-
-def _cpus_of_this_node() -> int:
-    node_id = ray.get_runtime_context().get_node_id()
-    node = next(node for node in ray.nodes() if node["NodeID"] == node_id)
-    return int(node["Resources"]["CPU"])

@@ -39,10 +39,11 @@ def read(
     Returns:
         The source's absolute path or its name, and the images, whose class names are empty.
     """
-    if blank_rows and Path(str(spec.unlabelled)).expanduser().resolve() == Path(spec.source):
+    given = str(spec.unlabelled)
+    if blank_rows and spec.source in (given.rstrip("/"), str(Path(given).expanduser().resolve())):
         source, parts = spec.source, []
     else:
-        located = _locate(str(spec.unlabelled), spec.version)
+        located = _locate(given, spec.version)
         source, parts = located.source, [_read(located)]
     parts += [blank_rows.read()] if blank_rows else []
     subset, limit = join(parts) if parts[1:] else parts[0], spec.max_unlabelled

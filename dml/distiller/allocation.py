@@ -26,6 +26,8 @@ MIN_LABELS_TO_JOIN = 200  # with fewer, a fine-tuned net knows nothing that the 
 # A net alone has converged after some epochs and enough images, but few images need no more than
 # many epochs. It is no fair baseline without some steps.
 BASELINE_EPOCHS, MOST_EPOCHS, LEAST_STEPS, BATCH_SIZE = 50, 150, 100, 64
+# A batch grows with the devices only while a student still has this many steps.
+STEPS_ON_MANY_DEVICES = 1000
 # With this many labels, in all and in a class, the first epochs on them gain more than teachers do.
 MANY_LABELS, MANY_IN_A_CLASS, EPOCHS_BEFORE_TEACHERS = 1000, 50, 10
 # After so many epochs, a student gains more from finer inputs than from more steps.
@@ -68,12 +70,14 @@ class Constraints:
         copies: How often the student's stage trains each net, side by side.
         usual_side: The image size below which the nets do not go for the sake of more steps.
         enough_images: How many images a net must see to converge.
+        devices: Those that share a step, whose batch grows with them.
     """
 
     seconds: float | None
     copies: int
     usual_side: int
     enough_images: int
+    devices: int = 1
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,8 @@ def allocate(costs: Costs, limits: Constraints, data: ImageCounts) -> Allocation
         # Many images must not keep a baseline out, but only keep the images small.
         enough = max(limits.enough_images, by_epochs if side > least else 0)
         alone = (plan.baseline_seconds - costs.stage) / costs.training[side]
-        is_fair = not has_baseline or alone >= LEAST_STEPS * min(BATCH_SIZE, data.train)
+        batch = BATCH_SIZE * batch_factor(limits.devices, plan.student_images)
+        is_fair = not has_baseline or alone >= LEAST_STEPS * min(batch, data.train)
         return plan if plan.student_images >= enough and is_fair else None
 
     wants_baseline = bool(data.test or _joins(costs, data))
@@ -253,3 +258,12 @@ def _backbones_work(
         if grouping + grouped * cost <= TEACHER_SHARE * left:
             grouping, groups[index] = grouping + grouped * cost, True
     return tuple(map(TeacherWork, sides, groups)), grouping, images * sum(seconds())
+
+
+def batch_factor(devices: int, images: float) -> int:
+    """Returns how many times `BATCH_SIZE` a step has, for a student that sees so many images.
+
+    Each device then has a whole batch, where a part of one would leave it idle. The learning rate
+    goes up by the root of the factor, as suits Adam (Malladi et al. 2022).
+    """
+    return int(max(min(devices, images // (STEPS_ON_MANY_DEVICES * BATCH_SIZE)), 1))

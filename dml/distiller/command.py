@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from dml.cluster.pool import pool_of
 from dml.config import recipe, safe_yaml
 from dml.config.schema import split_commas
 from dml.data.cache.folder import cache_path
@@ -60,7 +61,7 @@ def distil(
             )
             earlier = _earlier(request, pipeline, fetch)
             design = make_design(
-                _with_data(request, pipeline, fetch, began), setup, fetch, began, earlier
+                _with_data(request, pipeline, setup, fetch, began), setup, fetch, began, earlier
             )
             raw = json.loads(json.dumps(pipeline_of(design)))  # copies, or YAML would use aliases
             stages = parsing.parse(raw, [], setup)
@@ -85,12 +86,16 @@ def dry_run(request: Request, out: object, setup: Setup, began: float) -> str:
         return f"{pipeline} would resume, as {pipeline.pipeline_file} describes."
     fetch = functools.partial(registry.cached, tracking_uri=setup.tracking_uri)
     earlier = _earlier(request, pipeline, fetch)
-    design = make_design(_with_data(request, None, fetch, began), setup, fetch, began, earlier)
+    design = make_design(
+        _with_data(request, None, setup, fetch, began), setup, fetch, began, earlier
+    )
     stages = parsing.parse(pipeline_of(design), [], setup, is_dry_run=True)
     return "\n".join(plan_lines(design, stages, setup))
 
 
-def _with_data(request: Request, pipeline: RunFolder | None, fetch: Fetch, began: float) -> Request:
+def _with_data(
+    request: Request, pipeline: RunFolder | None, setup: Setup, fetch: Fetch, began: float
+) -> Request:
     """Returns a request that has labels. One that has none gets an image-text model's first ones.
 
     Their table lies in the folder or, if that is not on this machine, in the cache.
@@ -101,9 +106,9 @@ def _with_data(request: Request, pipeline: RunFolder | None, fetch: Fetch, began
     if not (pipeline and file and file.exists() and pipeline.pipeline_file.exists()):
         reader = next(each for each in find_teachers(request, fetch) if each.block.about)
         deadline = began + naming.TIME_SHARE * (request.time or DEFAULT_SECONDS)
-        entries = naming.first_labels(
-            reader, request.data_block, [*(request.classes or ())], deadline
-        )
+        with pool_of(setup.ray_workers()) as pool:
+            classes = [*(request.classes or ())]
+            entries = naming.first_labels(reader, request.data_block, classes, deadline, pool)
         content = label_table.to_csv(entries)
         if pipeline and file:
             runner.open_summary(pipeline).update()  # which marks the folder as dml's

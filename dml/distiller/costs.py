@@ -1,27 +1,18 @@
-"""Measures what the work of `dml distil` takes on this machine, as the `Costs` that it plans by.
+"""Works out the `Costs` that `dml distil` plans by, from timings on the devices that will work.
 
 The figures only share the time out. Each stage then watches the clock, and keeps to its part.
 """
 
-import time
-import timeit
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from dml.data import Dataset
+from dml.cluster.pool import pool_of
 from dml.distiller.allocation import Costs
-from dml.distiller.request import Request
-from dml.distiller.students import Student
+from dml.distiller.timing import NetTiming, Timed, Trial, time_net
+from dml.export.limits import Limits
 from dml.launch import Setup
-from dml.models.card import HeadSpec
-from dml.models.network import build_network
-from dml.system import clock, hardware, logs
-from dml.system.backend import collector_paused, keras, tf
-from dml.teachers import TeacherPass, TeacherSource
-from dml.teachers.sources.backbone import frozen
+from dml.system import clock
 
 # Building and tracing a net measures how fast this machine makes graphs, and a forward pass how
 # fast it computes. The factors are from mobilenetv3_minimal on two AVX2 cores of an AMD EPYC, and
@@ -30,116 +21,120 @@ TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 10
 TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
 FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
 DELIVERY_PER_FORWARD = 3800  # to calibrate the files, check them and fit their familiarity
-TIMED_IMAGES, TIMED_BATCHES = 16, 5
-FIRST_BACKBONE_SIDE = 160  # a backbone starts at the largest of its sizes up to this
 
 # These are estimates, since measuring them would take as long as the work itself.
 UNFROZEN_SLOW_DOWN = 2
-GPU_SPEED_UP = 20  # over two cores
-CORES_EXPONENT = 0.7
-RAY_START_SECONDS = 30
+COMPILED_GRAPHS = 2  # the step, and the smaller graphs that measure the net
+TOWER_EFFICIENCY = 0.8  # of each further tower
+RAY_START_SECONDS, ACTOR_START_SECONDS = 30, 8
 TEACHER_EXPORT_PER_MILLION = 4  # seconds for each million parameters
 
 
-class NetTiming(NamedTuple):
-    """The seconds to build and trace a net, and to run it on an image of a batch."""
+class Devices(NamedTuple):
+    """Where the work runs.
 
-    tracing: float
-    forward: float
+    Attributes:
+        workers: The processes that share it.
+        gpus: The GPUs of each.
+        is_on_ray: Whether they are Ray's.
+        share_cores: Whether they have only the cores that were timed, between them all.
+    """
+
+    workers: int
+    gpus: int
+    is_on_ray: bool = False
+    share_cores: bool = True
+
+    @property
+    def towers(self) -> int:
+        return self.workers * (self.gpus or 1)
+
+    @property
+    def multiple(self) -> int:
+        """How many of what was timed there are."""
+        return 1 if self.share_cores and not self.gpus else self.towers
+
+
+class Measured(NamedTuple):
+    """The costs, the devices that they hold for, and whether those train in bfloat16."""
+
+    costs: Costs
+    devices: Devices
+    trains_in_bfloat16: bool
 
 
 def measure(
-    request: Request,
-    setup: Setup,
-    dataset: Dataset,
-    students: Sequence[Student],
+    trial: Trial, setup: Setup, sides: Sequence[int], limits: Limits, began: float
+) -> Measured:
+    """Runs the trial on one worker of a cluster, or else here. `sides` are the students' sizes."""
+    workers = setup.ray_workers()
+    if workers and workers.address:
+        with pool_of(workers) as pool:
+            assert pool
+            ((_, timed),) = pool.map(trial, [0])
+        here: Sequence[NetTiming] = [time_net(each, trial.dataset) for each in trial.students]
+    else:
+        timed = trial.timed()
+        here = timed.nets
+    if (gpus := setup.gpus_per_worker) is None:
+        gpus = min(timed.gpus, 1) if workers else timed.gpus
+    devices = Devices(setup.workers or 1, gpus, bool(workers), not (workers and workers.address))
+    nets = [(student.side, student.is_pretrained) for student in trial.students]
+    costs = costs_of(timed, here, devices, nets, sides, len(trial.dataset.test or ()), limits)
+    return Measured(replace(costs, spent=clock.now() - began), devices, timed.bfloat16_speed_up > 1)
+
+
+def costs_of(
+    timed: Timed,
+    here: Sequence[NetTiming],
+    devices: Devices,
+    nets: Sequence[tuple[int, bool]],
     sides: Sequence[int],
-    teachers: Sequence[TeacherSource],
-    began: float,
+    test_images: int,
+    limits: Limits,
 ) -> Costs:
-    """Times the teachers and the students, and works out the rest from that.
+    """Returns the costs, with nothing spent yet.
 
-    `students` has one copy of each net, and `sides` the image sizes that they may have.
+    Args:
+        here: The timings of the students on this machine's cores, which export the files.
+        nets: For each student, the side that it was timed at and whether it is pretrained.
     """
-    timings = [time_net(student, dataset) for student in students]
-    per_pixel = [t.forward / student.side**2 for t, student in zip(timings, students, strict=True)]
-    stage = STAGE_PER_TRACING * sum(timing.tracing for timing in timings)
-    stage += RAY_START_SECONDS if (setup.workers or 1) > 1 or setup.address else 0
-    delivery = DELIVERY_PER_TRACING * max(timing.tracing for timing in timings)
-    to_deliver = per_pixel[0] * (DELIVERY_PER_FORWARD + FILE_PER_FORWARD * len(dataset.test or ()))
+    if timed.steps:
+        seconds = [step.image for step in timed.steps]
+        forward = seconds[0] / TRAINING_PER_FORWARD
+    else:  # a pretrained net is partly frozen
+        factors = (
+            TRAINING_PER_FORWARD * (1 if is_pretrained else UNFROZEN_SLOW_DOWN)
+            for _, is_pretrained in nets
+        )
+        seconds = [factor * net.forward for factor, net in zip(factors, timed.nets, strict=True)]
+        forward = timed.nets[0].forward
+    to_train = sum(each / side**2 for each, (side, _) in zip(seconds, nets, strict=True))
+    to_train /= timed.bfloat16_speed_up * (1 + TOWER_EFFICIENCY * (devices.multiple - 1))
+    readers, area = devices.multiple if devices.is_on_ray else 1, nets[0][0] ** 2
 
-    backbones, others, exports = [], 0.0, [0.0]
-    for teacher in teachers:
-        most = min(dataset.stored_side(), FIRST_BACKBONE_SIDE)
-        own = teacher.sides or dataset.shape[:1]
-        first = max((side for side in own if side <= most), default=own[0])
-        with logs.quiet():
-            sized = teacher.at_side(first, dataset).checked(dataset.classes)
-            work = TeacherPass(
-                sized, dataset, request.split_seed, setup.allow_code, needs_classes=True
-            )
-            seconds = work.seconds_per_image()
-        if teacher.is_pretrained:
-            backbones.append({side: seconds * (side / first) ** 2 for side in own if side >= first})
-        else:
-            others += seconds
-        model = work.description
-        if request.limits.may_allow(model.parameters, model.latency_ms):  # it may be what ships
-            exports.append(TEACHER_EXPORT_PER_MILLION * model.parameters / 1e6)
-
-    # A pretrained net is partly frozen.
-    factors = [1 if student.is_pretrained else UNFROZEN_SLOW_DOWN for student in students]
-    to_train = TRAINING_PER_FORWARD * float(np.dot(factors, per_pixel)) / _speed_up(setup)
-    reading = _reading_seconds(dataset)
+    stage = STAGE_PER_TRACING * sum(net.tracing for net in timed.nets)
+    stage += COMPILED_GRAPHS * sum(step.compiling for step in timed.steps)
+    teaching = TEACHING_PER_TRACING * here[0].tracing
+    if devices.is_on_ray:
+        stage += RAY_START_SECONDS
+        teaching += ACTOR_START_SECONDS * (2 + len(timed.teachers))
+    models = [each.description for each in timed.teachers]  # one of which may be what ships
+    shippable = [m.parameters for m in models if limits.may_allow(m.parameters, m.latency_ms)]
+    delivery = DELIVERY_PER_TRACING * max(net.tracing for net in here)
+    delivery += TEACHER_EXPORT_PER_MILLION * max(shippable, default=0) / 1e6
+    to_deliver = here[0].forward / area * (DELIVERY_PER_FORWARD + FILE_PER_FORWARD * test_images)
     return Costs(
-        spent=clock.now() - began,
-        teaching=TEACHING_PER_TRACING * timings[0].tracing,
+        spent=0,
+        teaching=teaching,
         stage=stage,
         training={side: to_train * side**2 for side in sides},
-        frozen={side: per_pixel[0] * side**2 + reading for side in sides},
-        delivery={side: delivery + max(exports) + to_deliver * side**2 for side in sides},
-        backbones=backbones,
-        other_teachers=others,
+        frozen={side: (forward * side**2 / area + timed.reading) / readers for side in sides},
+        delivery={side: delivery + to_deliver * side**2 for side in sides},
+        backbones=[
+            {side: each / readers for side, each in teacher.seconds.items()}
+            for teacher in timed.teachers
+            if teacher.is_pretrained
+        ],
+        other_teachers=sum(min(t.seconds.values()) for t in timed.teachers if not t.is_pretrained),
     )
-
-
-def gpus_per_worker(setup: Setup) -> int:
-    """Returns the GPUs of each worker, as far as this machine knows."""
-    if setup.gpus_per_worker is not None:
-        return setup.gpus_per_worker
-    local = len(tf.config.get_visible_devices("GPU"))
-    return min(local, 1) if setup.workers else local
-
-
-def time_net(student: Student, dataset: Dataset) -> NetTiming:
-    """Times a net on this machine's cores."""
-    shape = (*dataset.size_for(student.side), dataset.shape[2])
-    preprocessing, images = (
-        replace(dataset.preprocessing, shape=shape),
-        np.zeros((TIMED_IMAGES, *shape), "f4"),
-    )
-    with tf.device("/CPU:0"), collector_paused():
-        keras.layers.Dense(1)(images[:1, 0, 0])  # the first layer of a process loads much of Keras
-        began = time.perf_counter()
-        network = build_network(student.net, shape, len(dataset.classes), HeadSpec())
-        forward = frozen(student.net, network, preprocessing).traced().forward
-        forward(images)
-        tracing = time.perf_counter() - began
-        seconds = timeit.repeat(lambda: forward(images), repeat=TIMED_BATCHES, number=1)
-    # The least would miss the other work on a busy machine, which the training will meet.
-    return NetTiming(tracing, float(np.median(seconds)) / TIMED_IMAGES)
-
-
-def _reading_seconds(dataset: Dataset) -> float:
-    """Returns the time to decode and scale an image, which a camera's photos make matter."""
-    images = dataset.train.prepared_as(dataset.preprocessing, cached=False).sample(TIMED_IMAGES)
-    seconds = timeit.timeit(lambda: images.read(np.arange(len(images))), number=1)
-    return seconds / len(images) / hardware.cores()
-
-
-def _speed_up(setup: Setup) -> float:
-    """Returns how much faster than this machine's cores the devices that will train are."""
-    if gpus := gpus_per_worker(setup):
-        cores_over_two = (hardware.cores() / 2) ** CORES_EXPONENT
-        return GPU_SPEED_UP * gpus * (setup.workers or 1) / cores_over_two
-    return 1

@@ -8,7 +8,7 @@ from dml import data, teachers
 from dml.config import Data, Teacher
 from dml.data import Dataset
 from dml.data.classes import is_multilabel
-from dml.distiller import costs, held_out, precision
+from dml.distiller import costs, held_out
 from dml.distiller.allocation import (
     DEFAULT_SECONDS,
     Allocation,
@@ -19,9 +19,11 @@ from dml.distiller.allocation import (
     teachers_pay,
 )
 from dml.distiller.candidates import fine_tuning_of
+from dml.distiller.costs import Devices
 from dml.distiller.request import Request
 from dml.distiller.start import Earlier, Start
 from dml.distiller.students import Student, StudentSearch
+from dml.distiller.timing import Trial
 from dml.errors import InputError
 from dml.launch import Setup
 from dml.nets import find, hub
@@ -51,7 +53,7 @@ class Design:
         copies: How often the student's stage trains each of `students`.
         backbones: The blocks of the teachers that form the cohort.
         other_teachers: The blocks of those that the students learn from as they are.
-        towers: The number of devices that share each batch.
+        devices: Those that will do the work.
     """
 
     request: Request
@@ -64,7 +66,7 @@ class Design:
     other_teachers: list[Teacher]
     costs: Costs
     allocation: Allocation
-    towers: int
+    devices: Devices
     trains_in_bfloat16: bool
 
     @property
@@ -97,7 +99,8 @@ def make_design(
     sources = [earlier.as_before(each) for each in find_teachers(request, fetch)]
     indices = [each.training_images() for each in sources] + [start.images if start else None]
     seen, asked = list(filter(None, indices)), earlier.data_block(request.data_block)
-    is_on_cores = not (setup.address or hardware.has_nvidia_driver())
+    is_on_a_cluster = (workers := setup.ray_workers()) and workers.address
+    is_on_cores = not (is_on_a_cluster or hardware.has_nvidia_driver())
     if request.time and is_on_cores and not asked.max_unlabelled:
         most = round(UNLABELLED_PER_SECOND * hardware.cores() * request.time)
         asked = asked.model_copy(update={"max_unlabelled": most})
@@ -107,7 +110,7 @@ def make_design(
     for each in sources:  # refuses a named class that has no label, before the folder is marked
         if each.block.about:
             each.with_defaults(dataset)
-    devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
+    devices.set_up(hardware.cores(), setup.gpus_here)
     search = StudentSearch(dataset, request.limits, request.pretrained, bool(spec.image_size))
     students = [search.best_fitting(net) for net in request.nets] or [search.best_fitting(None)]
     if not (students[0].init or students[0].is_pretrained):  # its frozen form says nothing of it
@@ -120,18 +123,15 @@ def make_design(
         start = None
     sides = search.shared_sides(students)
 
-    # The workers of a cluster may have other devices than this machine.
-    may_choose = not (setup.address or "precision" in request.settings)
-    seconds = (request.time or DEFAULT_SECONDS) if may_choose else 0
-    speed_up = precision.bfloat16_speed_up(students[0], dataset, seconds)
-    measured = costs.measure(request, setup, dataset, students, sides, sources, began)
-    training = {side: each / speed_up for side, each in measured.training.items()}
-    measured = replace(measured, training=training)
+    seconds = 0 if "precision" in request.settings else request.time or DEFAULT_SECONDS
+    trial = Trial(dataset, students, sources, request.split_seed, setup.allow_code, seconds)
+    measured, used, trains_in_bfloat16 = costs.measure(trial, setup, sides, request.limits, began)
     limits = Constraints(
         seconds=request.time,
         copies=1 if sources or len(students) > 1 else 2,  # mutual learning takes two
         usual_side=max(student.usual_side(dataset.stored_side()) for student in students),
         enough_images=max(fine_tuning_of(s.net, s.init).enough_images for s in students),
+        devices=used.multiple,
     )
     allocation = allocate(measured, limits, counts := count_images(dataset))
     is_asked_for = request.teacher or request.has_names
@@ -149,7 +149,6 @@ def make_design(
         for each, work in pairs
     ]
     others = [each.with_keys(**sample).block for each in sources if not each.is_pretrained]
-    towers = (setup.workers or 1) * (costs.gpus_per_worker(setup) or 1)
     return Design(
         request,
         spec,
@@ -161,8 +160,8 @@ def make_design(
         others,
         measured,
         allocation,
-        towers,
-        speed_up > 1,
+        used,
+        trains_in_bfloat16,
     )
 
 

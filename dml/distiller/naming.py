@@ -10,6 +10,7 @@ import numpy as np
 
 from dml import data
 from dml.config import Data
+from dml.data.batching.pool import Pool
 from dml.data.sources.scan import is_of_files
 from dml.data.sources.tables import label_table
 from dml.data.sources.tables.label_table import MODEL, Entry
@@ -26,7 +27,7 @@ KEPT_SHARE, MOST_KEPT = 0.5, 30  # of each class
 
 
 def first_labels(
-    source: TeacherSource, spec: Data, classes: list[str], deadline: float
+    source: TeacherSource, spec: Data, classes: list[str], deadline: float, pool: Pool | None
 ) -> dict[str, Entry]:
     """Returns the entries of a label table, with at least one image of each class.
 
@@ -34,6 +35,7 @@ def first_labels(
         source: The image-text model.
         spec: Has the `unlabelled` images, and perhaps `test` images that must not be among them.
         deadline: A reading of `clock.now`, from which two images for each class are enough.
+        pool: The workers that run the model, if not this process.
     """
     wanted = max(np.clip(SEEN_IN_A_CLASS * len(classes), LEAST_SEEN, MOST_SEEN), 2 * len(classes))
     with logs.quiet():
@@ -48,7 +50,9 @@ def first_labels(
             f"{spec.unlabelled} has {len(rows):,} images, which is too few for {len(classes):,} "
             "classes. Give at least two for each."
         )
-    work = TeacherPass(source.with_defaults(dataset), dataset, 0, False, needs_classes=False)
+    work = TeacherPass(
+        source.with_defaults(dataset), dataset, 0, False, needs_classes=False, pool=pool
+    )
     seen = work.features(images)
 
     def is_over() -> bool:

@@ -8,8 +8,8 @@ from dml.config.quantities import seconds_text
 from dml.config.schema import LENGTH_KEYS
 from dml.data.augment import Augmentation
 from dml.data.defaults.invariance import keeping_classes
-from dml.distiller.allocation import BATCH_SIZE, MIN_LABELS_TO_JOIN
-from dml.distiller.candidates import optimizer_of
+from dml.distiller.allocation import BATCH_SIZE, MIN_LABELS_TO_JOIN, batch_factor
+from dml.distiller.candidates import fine_tuning_of, optimizer_of
 from dml.distiller.design import Design
 from dml.nets.base import FEW_IMAGES, KEPT_START, SHORT_RUN_OPTIMIZER
 from dml.teachers.sources import cohort
@@ -82,17 +82,16 @@ def _student(design: Design) -> dict[str, Any]:
     allocation, dataset = design.allocation, design.dataset
     is_few = _has_few(design, len(dataset.train) + allocation.unlabelled)
     goes_on = allocation.baseline_seconds and len(dataset.train) >= MIN_LABELS_TO_JOIN
-    peers = _peers(design, TEACHING_STAGE if is_few else BASELINE_STAGE if goes_on else None)
+    ratio = _unlabelled_ratio(design) if allocation.unlabelled else 0
+    start = TEACHING_STAGE if is_few else BASELINE_STAGE if goes_on else None
+    peers = _peers(design, start, ratio)
     if design.start:
         peers[0]["init"] = design.start.model
-    peers += (design.copies - 1) * _peers(design, None)  # a copy must start apart, to differ
+    peers += (design.copies - 1) * _peers(design, None, ratio)  # a copy must start apart, to differ
     block = {"peers": peers, "time": _time(allocation.student_seconds)} | _unlabelled(design)
     block |= {"keep_start": KEPT_START} if is_few and len(peers) == 1 else {}
     teachers = list(map(_block, design.other_teachers))
-    # Without teachers, the frozen net is the cohort. It learns from the unlabelled images too, and
-    # students that could not hear it fell 5 points behind it on flowers.
-    teaches_itself = not teachers and allocation.unlabelled and design.students[0].is_pretrained
-    if design.backbones or teaches_itself:
+    if _has_cohort(design):
         stage = SECOND_ROUND if allocation.second_round_seconds else TEACHING_STAGE
         sample = {"max_test_images": design.backbones and design.backbones[0].max_test_images}
         teachers.insert(
@@ -105,14 +104,29 @@ def _student(design: Design) -> dict[str, Any]:
     can_be_gated = len(teachers) == 1 and dataset.validation and allocation.baseline_seconds
     if can_be_gated and not allocation.second_round_seconds:
         block["teacher_must_beat"] = BASELINE_STAGE
-    if allocation.unlabelled:
-        # Without a teacher's answers, nothing but the labels keeps the peers on course.
-        is_free = teachers and "batch_size" not in design.request.settings
-        most = allocation.unlabelled / len(dataset.train) / LABEL_EMPHASIS if is_free else 1
-        ratio = min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
-        block["batch_size"] = _batch_size(_images_in_a_step(design) // (1 + ratio), design)
+    if ratio:
+        block["batch_size"] = _batch_size(_images_in_a_step(design, ratio) // (1 + ratio), design)
         block["unlabelled_ratio"] = ratio
     return block
+
+
+def _has_cohort(design: Design) -> bool:
+    """Without teachers, the frozen net is the cohort, since it learns from unlabelled images too.
+
+    Students that could not hear it fell 5 points behind it on flowers.
+    """
+    can_teach_itself = design.allocation.unlabelled and design.students[0].is_pretrained
+    return bool(design.backbones or (can_teach_itself and not design.other_teachers))
+
+
+def _unlabelled_ratio(design: Design) -> int:
+    """Without a teacher's answers, nothing but the labels keeps the peers on course."""
+    if "batch_size" in design.request.settings or not (
+        design.other_teachers or _has_cohort(design)
+    ):
+        return 1
+    most = design.allocation.unlabelled / len(design.dataset.train) / LABEL_EMPHASIS
+    return min(UNLABELLED_RATIOS, key=lambda ratio: abs(math.log(ratio / most)))
 
 
 def _has_few(design: Design, images: int) -> bool:
@@ -173,7 +187,7 @@ def _data(design: Design) -> dict[str, Any]:
     return {key: value for key, value in block.items() if value is not None}
 
 
-def _peers(design: Design, model: str | None) -> list[dict[str, Any]]:
+def _peers(design: Design, model: str | None, ratio: int = 0) -> list[dict[str, Any]]:
     """Returns a block for each student. The first starts from `model`, if it is pretrained."""
     may_freeze = design.allocation.student_images < IMAGES_TO_UNFREEZE
     blocks: list[dict[str, Any]] = []
@@ -181,19 +195,31 @@ def _peers(design: Design, model: str | None) -> list[dict[str, Any]]:
     for student in design.students:
         start = model if student.is_pretrained and not blocks else None
         optimizer = optimizer_of(student.net, student.init, may_freeze, classes)
+        if (factor := _batch_factor(design, ratio)) > 1:
+            rate = fine_tuning_of(student.net, student.init).rate_for(classes)
+            optimizer["learning_rate"] = round(rate * factor**0.5, 6)
         block = {"net": student.net, "init": start or student.init, "optimizer": optimizer}
         blocks.append(_set_only(block))
     return blocks
 
 
-def _images_in_a_step(design: Design) -> int:
+def _images_in_a_step(design: Design, ratio: int = 0) -> int:
     """A short run gains more from twice the steps than it loses in speed."""
-    return BATCH_SIZE // (2 if design.allocation.student_images < SHORT_RUN_IMAGES else 1)
+    is_short = design.allocation.student_images < SHORT_RUN_IMAGES
+    return BATCH_SIZE // 2 if is_short else BATCH_SIZE * _batch_factor(design, ratio)
+
+
+def _batch_factor(design: Design, ratio: int) -> int:
+    """A step can hold only the labelled images, and `ratio` unlabelled ones for each."""
+    most = min(design.devices.multiple, len(design.dataset.train) * (1 + ratio) // BATCH_SIZE)
+    is_free = "batch_size" not in design.request.settings
+    return batch_factor(most, design.allocation.student_images) if is_free else 1
 
 
 def _batch_size(wanted: int, design: Design) -> int:
     """Returns the nearest size that the images fill, and that the devices can share evenly."""
-    return max(min(wanted, len(design.dataset.train)) // design.towers, 1) * design.towers
+    towers = design.devices.towers
+    return max(min(wanted, len(design.dataset.train)) // towers, 1) * towers
 
 
 def _set_only(block: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dml import data, tasks
 from dml.data.checks.data_warnings import untrained_classes
+from dml.data.sources import s3_mirror
 from dml.data.subset import Subset
 from dml.errors import InputError, format_list
 from dml.evaluation import protocols
@@ -21,7 +22,7 @@ from dml.evaluation.similarity import l2_normalise
 from dml.inference.inputs import BATCH_SIZE, GivenImages, Image, list_images, map_batches
 from dml.inference.labelling import Labelling
 from dml.inference.latency import Latency, measure
-from dml.inference.model_file import ModelFile
+from dml.inference.model_file import ModelFile, digest_of, sibling_of
 from dml.inference.training_images import TrainingImages
 from dml.models.card import ENSEMBLE_NET, Card
 from dml.runs.folder import RunFolder
@@ -54,7 +55,7 @@ class Model:
     def __init__(
         self, files: Sequence[StoragePath], allow_code: bool = False, run: RunFolder | None = None
     ) -> None:
-        self._run = run
+        self._run, self._allow_code = run, allow_code
         self._members = [ModelFile(file, allow_code) for file in files]
         self._card = self._members[0].card  # the peers of a run share their classes and input
         self.name = "+".join(member.card.name for member in self._members)
@@ -63,6 +64,15 @@ class Model:
         self.preprocessing = self._card.preprocessing
         self.shape = self.preprocessing.shape
         self.bytes = sum(member.bytes for member in self._members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker opens the same files again."""
+        return Model, ([member.file for member in self._members], self._allow_code)
+
+    def digest(self) -> str:
+        """Returns a hash of the model's files."""
+        files = [member.file for member in self._members]
+        return digest_of([*files, *filter(None, map(sibling_of, files))])
 
     def probabilities(self, images: Sequence[Image] | np.ndarray) -> np.ndarray:
         """Returns the class probabilities of images, as float32 [len(images), len(classes)]."""
@@ -132,6 +142,7 @@ class Model:
         Returns:
             What `dml evaluate --json` prints.
         """
+        s3_mirror.forget()
         matching = protocols.choose(protocol, options)
         training = TrainingImages(self._card, self._run, str(source), include_training)
         if matching is None:
@@ -215,6 +226,15 @@ class Model:
             joined = ensemble_embeddings([rows for view in by_view for rows in view])
             return l2_normalise(joined)  # it is shorter where a peer gives only zeros
 
+    def embed_finite(self, images: np.ndarray, template: bool) -> np.ndarray:
+        """Does as `embed_prepared`, and refuses a model whose weights have diverged."""
+        if np.isnan((embeddings := self.embed_prepared(images, template)).sum()):
+            raise InputError(
+                f"{self.name} gives embeddings that are not finite. Its weights have diverged, so "
+                "train it again."
+            )
+        return embeddings
+
     @property
     def embeds(self) -> bool:
         """Whether the model gives embeddings. A file in the `phone` format does not."""
@@ -241,12 +261,7 @@ class Model:
     def _embed(self, images: data.Split | GivenImages, template: bool) -> np.ndarray:
         width = self.embed_prepared(np.zeros((1, *self.shape), np.uint8), template).shape[1]
         embeddings = np.empty((len(images), width), np.float32)
-        batches = map_batches(partial(self.embed_prepared, template=template), images)
+        batches = map_batches(partial(self.embed_finite, template=template), images)
         for index, batch in enumerate(batches):
             embeddings[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = batch
-        if not_finite := np.isnan(embeddings.sum(axis=1)).sum():
-            raise InputError(
-                f"{self.name} gives embeddings that are not finite for {not_finite:,} of "
-                f"{len(images):,} images. Its weights have diverged, so train it again."
-            )
         return embeddings

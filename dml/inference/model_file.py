@@ -1,5 +1,8 @@
 """One saved or exported model file, opened in the runtime of its format."""
 
+import glob
+import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -83,3 +86,16 @@ def sibling_of(file: StoragePath) -> StoragePath | None:
     """Returns the file of the net for templates that lies beside a peer's file, if there is one."""
     sibling = storage_path(str(file).removesuffix(".keras") + TEMPLATE_SUFFIX)
     return sibling if file.name.endswith(".keras") and sibling.exists() else None
+
+
+def digest_of(files: Iterable[StoragePath]) -> str:
+    """Returns a hash of the content of some models' files or folders."""
+    hasher = hashlib.sha256()
+    for file in files:
+        with file.local() as path:
+            # An ONNX file may keep its weights beside it, as NAME.onnx.data or NAME.onnx_data.
+            beside = path.parent.glob(f"{glob.escape(path.name)}[._]data")
+            for member in sorted(p for p in [path, *path.rglob("*"), *beside] if p.is_file()):
+                with member.open("rb") as content:
+                    hasher.update(hashlib.file_digest(content, "sha256").digest())
+    return hasher.hexdigest()[:32]

@@ -11,7 +11,7 @@ from dml.data.cache.folder import cache_root
 from dml.errors import InputError
 from dml.report.cache import cache_lines
 from dml.report.plan import aligned
-from dml.system import hardware
+from dml.system import gpus, hardware
 from dml.system.backend import tf
 from dml.tracking import store
 from dml.training.devices.self_test import check_devices
@@ -87,8 +87,13 @@ def _devices() -> Iterator[Finding]:
         capability = ".".join(map(str, details.get("compute_capability", ())))
         rows[f"GPU:{index}"] = f"{details.get('device_name')}, compute capability {capability}"
     rows["NVIDIA driver"] = "present" if hardware.has_nvidia_driver() else "none"
+    rows["Old cards"] = f"the pinned cuDNN drops {gpus.DROPPED_CARDS}"
     rows["bfloat16"] = "native" if hardware.has_fast_bfloat16() else "not native"
     yield from map(Finding, aligned(rows))
     yield from (Finding(f"  {name}={os.environ[name]}") for name in VARIABLES if name in os.environ)
-    if warning := hardware.unused_gpu_warning():
+    for gpu in tf.config.list_physical_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpu)
+        if problem := gpus.card_problem(details, gpus.cudnn_version()):
+            yield Finding(f"  FAILED: {problem}", True)
+    if warning := gpus.unused_warning():
         yield Finding(f"  FAILED: {warning}", True)

@@ -1,7 +1,6 @@
 """Where a run executes and is recorded, and what its user allows. None of it is in its recipe."""
 
 import logging
-import os
 from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -69,16 +68,14 @@ class Setup(Options):
         """Returns what the run will compute on, in words."""
         return str(self.ray_workers() or hardware.describe_devices(self.gpus_per_worker))
 
-    def ray_workers(self) -> Workers | None:
-        """Returns the Ray workers to train on, or None to train in this process.
+    @property
+    def gpus_here(self) -> int | None:
+        """The GPUs that this process may use, or None for all. Workers may be elsewhere."""
+        return None if self.workers and self.gpus_per_worker else self.gpus_per_worker
 
-        RAY_ADDRESS alone does not move a plain run onto its cluster.
-        """
-        asked = self.workers or self.gpus_per_worker
-        address = self.address or (os.environ.get("RAY_ADDRESS") if asked else None)
-        workers = Workers(
-            self.workers or 1, self.gpus_per_worker, None if address == "local" else address
-        )
+    def ray_workers(self) -> Workers | None:
+        """Returns the Ray workers to train on, or None to train in this process."""
+        workers = Workers.asked_for(self.workers, self.gpus_per_worker, self.address)
         return workers if workers.count > 1 or workers.address else None
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from dml.cluster.pool import pool_of
 from dml.errors import Interrupted
 from dml.launch import folder
 from dml.launch.setup import Setup
@@ -36,10 +37,11 @@ def launch_teaching(
         writer = folder.open_summary(run, plan, request, [])
         if (uri := setup.store(run, writer.summary)) != store.OFF:
             writer.update(mlflow=Tracking(tracking_uri=store.redact(uri), run_id=None))
-        devices.set_up(hardware.cores(), None if setup.workers else setup.gpus_per_worker)
+        devices.set_up(hardware.cores(), setup.gpus_here)
         signals.defer()
         with sending(run, uri, lambda tracking: writer.update(mlflow=tracking)):
-            entries = teach(plan, run, passes_due, signals.should_stop, setup.allow_code)
+            with pool_of(setup.ray_workers()) as pool:
+                entries = teach(plan, run, passes_due, signals.should_stop, setup.allow_code, pool)
             blocks = {source.name: source.block for source in plan.teachers}
             took_part = [blocks[teacher.name] for teacher in entries.get("teachers", [])]
             update = {"peers": plan.recipe.peers[:1], "teachers": took_part}

@@ -44,6 +44,5 @@ def of_start(member: MemberPlan) -> list[Licence]:
     if not (weights := member.pretrained or (net.pretrained if net.is_always_pretrained else None)):
         return []
     if nets.hub.is_hub_name(weights.source):
-        licence = weights.licence or nets.hub.licence(weights.source)
-        return [Licence(role="start", model=weights.source, licence=licence)]
+        return [nets.hub.provenance(weights.source, weights.licence)]
     return [Licence(role="start", model=f"Keras's ImageNet {net.name}", licence=weights.licence)]

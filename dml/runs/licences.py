@@ -13,11 +13,13 @@ class Licence(Entry):
         role: Whether the net started from its weights, or learned from its outputs.
         model: Its name on the hub, or the name of its file without the folder.
         licence: The name of its licence as its publisher gives it, or None if that is not known.
+        revision: The commit of its weights, for a model from the hub.
     """
 
     role: Literal["start", "teacher"]
     model: str
     licence: str | None
+    revision: str | None = None
 
 
 def describe(licences: Iterable[Licence]) -> list[str]:

@@ -32,7 +32,7 @@ class Output:
         if problem := self._problem():
             raise InputError(f"{self.file} {problem}. Choose another {self.flag}.")
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | Path) -> None:
         """Writes the file, unless something else has taken its place during the work."""
         self.check()
         self.file.write(content)

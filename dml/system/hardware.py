@@ -1,11 +1,11 @@
-"""What this machine has to compute on, and why TensorFlow may not see its GPUs."""
+"""What this machine has to compute on."""
 
+import contextlib
 import functools
+import math
 import os
-import re
 import shutil
-import subprocess
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,27 @@ import numpy as np
 from dml.system.backend import tf
 
 FIRST_WITH_BFLOAT16 = (8, 0)  # the compute capability of NVIDIA's Ampere
-_LIST_GPUS = "import tensorflow; tensorflow.config.list_physical_devices('GPU')"
-_ABOUT_GPUS = re.compile(r"cuda|cuInit|dlopen|dynamic library|GPU", re.IGNORECASE)
-_TROUBLE = re.compile(r"could not|cannot|fail|error|ignoring", re.IGNORECASE)
-MAX_REASONS = 4
+CORES_VARIABLE = "DML_CORES"  # the share of a process that has others of its kind beside it
+CALLS_TO_COMPILE = 4
+CGROUP = Path("/sys/fs/cgroup")
 
 
 def cores() -> int:
     """Returns the number of processor cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = os.environ.get(CORES_VARIABLE, "")
+    limits = count, cpu_quota(CGROUP), int(share) if share.isdecimal() else None
+    return min(filter(None, limits), default=1)
+
+
+@functools.cache
+def cpu_quota(cgroup: Path) -> int | None:
+    """Returns the cores that a container's quota allows, which its affinity mask does not show."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, and v1
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
 
 
 def describe_devices(gpus: int | None) -> str:
@@ -48,6 +58,12 @@ def has_fast_bfloat16() -> bool:
     return bool({"avx512_bf16", "amx_bf16"} & _processor_flags())
 
 
+def warm_up(call: Callable[[], object]) -> None:
+    """Makes the calls that must precede a timing. XLA compiles a graph only once it is repeated."""
+    for _ in range(CALLS_TO_COMPILE if has_nvidia_driver() else 1):
+        call()
+
+
 def without_lone_image(images: np.ndarray) -> np.ndarray:
     """Repeats the image of a batch of one, on processors that run two faster than one.
 
@@ -61,31 +77,3 @@ def without_lone_image(images: np.ndarray) -> np.ndarray:
 def _processor_flags() -> set[str]:
     info = Path("/proc/cpuinfo")
     return set(info.read_text().split()) if info.exists() else set()
-
-
-def unused_gpu_warning() -> str | None:
-    """Says why TensorFlow sees no GPU and what to do, if a driver is here and none was hidden."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or not has_nvidia_driver() or tf.config.list_physical_devices("GPU"):
-        return None
-    return (
-        "This machine has NVIDIA's driver, but TensorFlow sees no GPU, so the CPU does the work. "
-        f"TensorFlow says: {_tensorflows_reason()} Install CUDA's libraries with the gpu extra, as "
-        "in pip install '.[gpu]', and check that nvidia-smi lists a GPU. A container also needs "
-        "--gpus all. To use the CPU on purpose, set CUDA_VISIBLE_DEVICES=-1."
-    )
-
-
-def _tensorflows_reason() -> str:
-    """TensorFlow gives its reason only once, in a log that dml hides, so a new process asks it."""
-    verbose = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
-    log = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_GPUS],
-        env=os.environ | verbose,
-        capture_output=True,
-        errors="replace",
-    ).stderr
-    messages = (line.split("] ", 1)[-1].strip() for line in log.splitlines())
-    reasons = [text for text in messages if _ABOUT_GPUS.search(text) and _TROUBLE.search(text)]
-    quoted = [f'"{text[:300]}"' for text in dict.fromkeys(reasons)][:MAX_REASONS]
-    return f"{', '.join(quoted) or 'nothing, so this may be a build without CUDA'}."

@@ -7,13 +7,15 @@ import logging
 import time
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 
 from dml import data
 from dml.data import Split
+from dml.data.batching.pool import Pool, shard_size
 from dml.data.cache.folder import atomic_write
 from dml.errors import InputError
 from dml.system import logs
@@ -32,14 +34,15 @@ class Features:
     Args:
         key: All that an image's embedding depends on, as JSON. With None, nothing is cached.
         images: The images, prepared for the model.
+        pool: The workers that compute them, if not this process.
 
     Attributes:
         is_known: Which of the images have an embedding, [n].
         values: The embeddings, float16 [n, d], with zeros for the others. d is 0 at first.
     """
 
-    def __init__(self, key: object, images: Split) -> None:
-        self._images, self._digests = images, images.images.digests()
+    def __init__(self, key: object, images: Split, pool: Pool | None = None) -> None:
+        self._images, self._digests, self._pool = images, images.images.digests(), pool
         self._folder = None if key is None else store.folder_of(["features", key])
         self.is_known = np.zeros(len(images), bool)
         self.values = np.zeros((len(images), 0), np.float16)
@@ -61,32 +64,37 @@ class Features:
         """Computes the missing embeddings among `rows` in their order, until it should stop.
 
         The model is opened only if any are missing. Progress is shown under the name `activity`.
+        With a pool, `open_model` is pickled.
         """
         if not len(rows := rows[~self.is_known[rows]]):
             return
-        model, starts = open_model(), range(0, len(rows), IMAGES_AT_ONCE)
-
-        def embed(start: int) -> np.ndarray:
-            images = self._images.read(rows[start : start + IMAGES_AT_ONCE])
-            return model.forward(images.astype(np.float32)).embedding
-
-        done, written, written_at = 0, 0, time.monotonic()
+        unwritten, done, written_at = rows[:0], 0, time.monotonic()
         try:
-            with closing(data.prefetched(embed, starts, model.threads)) as batches:
-                for embeddings in batches:
-                    if not np.isfinite(embeddings).all():
-                        raise InputError(f"The teacher {model.net} gives NaN or infinite outputs.")
-                    values = store.to_records(embeddings, None)["embedding"]
-                    self._set(rows[done : done + len(values)], values)
-                    done += len(values)
+            with closing(self._parts(open_model, rows)) as parts:
+                for part, values in parts:
+                    self._set(part, values)
+                    unwritten, done = np.r_[unwritten, part], done + len(part)
                     logs.count_progress(logger, activity, done, len(rows))
                     if time.monotonic() - written_at > SECONDS_BETWEEN_WRITES:
-                        self._write(rows[written:done])
-                        written, written_at = done, time.monotonic()
+                        self._write(unwritten)
+                        unwritten, written_at = rows[:0], time.monotonic()
                     if should_stop():
                         break
         finally:
-            self._write(rows[written:done])
+            self._write(unwritten)
+
+    def _parts(
+        self, open_model: Callable[[], OpenTeacher], rows: np.ndarray
+    ) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+        """Yields some of the rows at a time, with their embeddings."""
+        if not self._pool:
+            yield from _embedded(open_model(), self._images, rows)
+            return
+        size = shard_size(len(rows))
+        start = partial(_start_worker, open_model, self._images, rows, size)
+        with closing(self._pool.map(start, range(0, len(rows), size))) as shards:
+            for first, values in shards:
+                yield rows[first : first + size], values
 
     def _set(self, rows: np.ndarray, values: np.ndarray) -> None:
         if not self.values.shape[1]:
@@ -97,3 +105,23 @@ class Features:
         if self._folder and len(rows):
             with atomic_write(self._folder / f"{uuid.uuid4().hex}.npz") as file:
                 np.savez(file, digests=self._digests[rows], values=self.values[rows])
+
+
+def _embedded(
+    model: OpenTeacher, images: Split, rows: np.ndarray
+) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+    def embed(start: int) -> tuple[np.ndarray, np.ndarray]:
+        part = rows[start : start + IMAGES_AT_ONCE]
+        embeddings = model.forward(images.read(part).astype(np.float32)).embedding
+        if not np.isfinite(embeddings).all():
+            raise InputError(f"The teacher {model.net} gives NaN or infinite outputs.")
+        return part, store.to_records(embeddings, None)["embedding"]
+
+    return data.prefetched(embed, range(0, len(rows), IMAGES_AT_ONCE), model.threads)
+
+
+def _start_worker(
+    open_model: Callable[[], OpenTeacher], images: Split, rows: np.ndarray, size: int
+) -> Callable[[int], np.ndarray]:
+    model = open_model()
+    return lambda first: np.vstack([x for _, x in _embedded(model, images, rows[first:][:size])])

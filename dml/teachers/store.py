@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from dml import data
+from dml.data.batching.pool import Pool
 from dml.data.cache.folder import atomic_write, cache_path
 from dml.errors import InputError
 from dml.system import logs
@@ -60,6 +61,19 @@ class StoredArray:
             return np.load(self._file, mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise InputError(f"{self._file} is damaged. Delete it, and start again.") from error
+
+    def fill_on(self, pool: Pool, compute: Compute, activity: str) -> None:
+        """Has a pool compute the missing chunks. `compute` is pickled."""
+        missing, length = [s for s in self._starts if not self._is_done(s)], self._length
+
+        def start() -> Callable[[int], np.ndarray]:
+            return lambda first: compute(np.arange(first, min(first + CHUNK_IMAGES, length)))
+
+        with closing(pool.map(start, missing)) as chunks:
+            for count, (first, records) in enumerate(chunks, len(self._starts) - len(missing) + 1):
+                with atomic_write(self._chunk(first)) as file:
+                    np.save(file, records)
+                logs.count_progress(logger, activity, min(count * CHUNK_IMAGES, length), length)
 
     def _fill(self, start: int, compute: Compute, wait: bool) -> int:
         """Saves one chunk if it is missing, and returns the number of images up to its end."""

@@ -3,6 +3,7 @@
 import functools
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,11 +12,13 @@ from pydantic import TypeAdapter
 
 from dml import data, tasks
 from dml.data import Dataset, Split, Views
+from dml.data.batching.pool import Pool
 from dml.data.cache.folder import atomic_write
+from dml.data.subset import join
 from dml.errors import InputError
 from dml.inference import latency
 from dml.losses import Outputs
-from dml.system import logs
+from dml.system import hardware, logs
 from dml.tasks.base import Head
 from dml.teachers import store
 from dml.teachers.classes import ClassColumns, check_classes
@@ -34,8 +37,8 @@ class TeacherPass:
     """The work of storing a teacher's outputs. The teacher is opened only if some are missing.
 
     `source` has been through `resolve` and `with_defaults`. If it has no views, it runs on every
-    batch, and only the embeddings for its head are stored. `seed` draws the views, and the other
-    arguments are those of `TeacherSource.open`.
+    batch, and only the embeddings for its head are stored. `seed` draws the views, a `pool` runs it
+    in place of this process, and the other arguments are those of `TeacherSource.open`.
     """
 
     def __init__(
@@ -45,15 +48,18 @@ class TeacherPass:
         seed: int,
         allow_code: bool,
         needs_classes: bool,
+        pool: Pool | None = None,
     ) -> None:
         block, preprocessing = source.block, dataset.preprocessing
         if dataset.test and block.max_test_images:
             dataset = replace(dataset, test=dataset.test.sample(block.max_test_images))
-        self.source, self._dataset = source, dataset
+        self.source, self._dataset, self._pool = source, dataset, pool
         self._allow_code, self._needs_classes = allow_code, needs_classes
         self._key: list[object] = [source.digest(), block.image_size]
         self._key += [preprocessing.resize, preprocessing.pixel_range, preprocessing.background]
-        if not source.is_pretrained:  # the data may decide how it is read
+        if source.is_pretrained:  # the same weights may come with another normalisation
+            self._key += [each.revision for each in source.licences()]
+        else:  # the data may decide how it is read
             keys = block.model_dump(
                 mode="json", exclude={"path", "name", "views", "max_test_images"}
             )
@@ -74,6 +80,11 @@ class TeacherPass:
             for split, count in counts.items()
         }
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker opens the teacher anew."""
+        kept = {key: value for key, value in vars(self).items() if key not in ("_model", "head")}
+        return kept | {"_pool": None}
+
     def images_left(self) -> int:
         """Returns the number of views of images that the teacher has still to run on."""
         return sum(
@@ -88,8 +99,9 @@ class TeacherPass:
         """Times the teacher on a few training images, as the pass will run it."""
         split = self._dataset.train
         threads = self._model.threads
-        rows = np.arange(TIMED_IMAGES * threads).reshape(threads, -1) % len(split)
-        self._outputs(split, rows[0], 0)  # the first call of a size is slow
+        count = IMAGES_AT_ONCE if hardware.has_nvidia_driver() else TIMED_IMAGES
+        rows = np.arange(count * threads).reshape(threads, -1) % len(split)
+        hardware.warm_up(lambda: self._outputs(split, rows[0], 0))
         began = time.perf_counter()
         batches = data.prefetched(
             lambda i: self._outputs(split, rows[i], 0), range(threads), threads
@@ -126,11 +138,20 @@ class TeacherPass:
         """Returns those of a split's whole images, float16 [n, d], and computes any missing."""
         return self._completed(split, 0)["embedding"]
 
+    def embeddings_of_all(self, splits: Sequence[Split]) -> np.ndarray:
+        """Returns those of several splits. A backbone runs only on images that are new to it."""
+        if not self.source.is_pretrained:
+            return np.concatenate(list(map(self.embeddings, splits)))
+        features = self.features(replace(splits[0], images=join([x.images for x in splits])))
+        rows = np.arange(len(features.values))
+        features.compute(self.opened, rows, f"Running {self.source.block.path}")
+        return features.values
+
     def features(self, images: Split) -> Features:
         """Returns the embeddings of any images, as far as the cache has them for a backbone."""
         preprocessing = self.description.preprocessing
         key = [self._key, preprocessing.data_keys()] if self.source.is_pretrained else None
-        return Features(key, images.prepared_as(preprocessing, cached=False))
+        return Features(key, images.prepared_as(preprocessing, cached=False), self._pool)
 
     def opened(self) -> OpenTeacher:
         """Returns the teacher, ready to run."""
@@ -155,11 +176,14 @@ class TeacherPass:
             batches = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
             return np.concatenate([self._records(split, batch, view) for batch in batches])
 
-        threads = self._model.threads if array.missing() else 1  # which opens it, on this thread
         names = {split: name for name, split in reversed(self._dataset.splits().items())}
         images = f"the {names.get(split, 'unlabelled')} images"
         which = f"view {view + 1} of {images}" if self._views[split].count > 1 else images
-        return array.completed(compute, f"Running {self.source.name} on {which}", threads)
+        activity = f"Running {self.source.name} on {which}"
+        if self._pool:
+            array.fill_on(self._pool, compute, activity)
+        threads = self._model.threads if array.missing() else 1  # which opens it, on this thread
+        return array.completed(compute, activity, threads)
 
     def _records(self, split: Split, indices: np.ndarray, view: int) -> np.ndarray:
         outputs = self._outputs(split, indices, view)

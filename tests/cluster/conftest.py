@@ -13,7 +13,7 @@ import pytest
 from tests.helpers import answers, free_port, started, wait_for
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def running_cluster(tmp_path_factory, s3_server):
     """A head with two CPUs, its Jobs API and a token. The root conftest keeps it offline."""
     port, dashboard, token = free_port(), free_port(), secrets.token_hex(32)

@@ -90,7 +90,7 @@ def test_a_sibling_net_embeds_the_templates(run, shapes):
 def test_weights_that_diverged_give_no_score(run, shapes):
     rewrite("run/models/small.keras", "broken.keras", lambda weight: weight * np.nan)
     message = refusal("evaluate", "broken.keras", "--data", shapes, "--protocol", "retrieval")
-    assert "not finite for 45 of 45" in message
+    assert "embeddings that are not finite" in message
 
 
 def test_identify_says_unknown_below_the_threshold(trained, shapes):

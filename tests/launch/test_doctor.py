@@ -8,7 +8,7 @@ import pytest
 
 from dml.config import Config
 from dml.plan import resolve
-from dml.system import hardware
+from dml.system import gpus, hardware
 from dml.system.backend import tf
 from dml.training import devices
 from dml.training.devices import self_test
@@ -69,7 +69,7 @@ def test_a_driver_without_a_gpu_is_explained_and_the_device_recorded(
 
 def test_gpus_that_were_hidden_on_purpose_get_no_warning(unusable_driver, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    assert hardware.unused_gpu_warning() is None
+    assert gpus.unused_warning() is None
 
 
 @pytest.mark.slow

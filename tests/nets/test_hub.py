@@ -1,5 +1,8 @@
 """Hub models as nets, and as the first weights of built-in nets."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import erf, softmax
@@ -7,9 +10,10 @@ from scipy.special import erf, softmax
 import dml
 from dml.models.card import HeadSpec
 from dml.models.network import build_network
-from dml.nets import find
+from dml.nets import find, hub
 from dml.nets.hub import files, int8_transformer, transformer
 from dml.system.backend import keras, tf
+from dml.teachers import TeacherPass
 from tests import fake_hub
 from tests.data import pictures
 from tests.fake_hub import DEPTH, GRID, HEADS, PATCH, WIDTH
@@ -87,7 +91,6 @@ def test_a_transformer_trains_at_any_size_and_exports(shapes):
 @pytest.mark.parametrize(
     ("name", "config", "message"),
     [
-        ("text", {"model_type": "bert"}, "is a 'bert' model, which cannot be used"),
         ("giant", {"model_type": "dinov2", "use_swiglu_ffn": True}, "do not use GELU"),
         ("absent", None, "hf download tests/absent"),
         ("a/b", None, "Write hf://OWNER/MODEL"),
@@ -220,3 +223,39 @@ def test_positions_are_resized_as_pytorch_resizes_them():
     positions = np.array([[0.0], [1], [4], [0], [1], [4], [0], [1], [4]])
     expected = [-0.0718, 0.3101, 2.1909, 4.2153]
     np.testing.assert_allclose(transformer._interpolate(positions, 1, 4)[:, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["efficientnetv2_rw_s", "convnext_tiny"])
+def test_a_net_that_cannot_be_built_rightly_is_shown_the_way_through_onnx(architecture):
+    name = fake_hub.publish(architecture, {"architecture": architecture})
+    with pytest.raises(
+        dml.InputError, match=rf'(?s)"hf-hub:tests/{architecture}@main".*teacher\.onnx'
+    ):
+        hub.describe(name)
+
+
+def test_a_preset_of_keras_has_a_commit_without_safetensors():
+    name = fake_hub.publish("preset", {"class_name": "ResNetBackbone"})
+    hub.files.fetch(name, "config.json").with_name("model.safetensors").unlink(missing_ok=True)
+    assert hub.provenance(name).revision == "0" * 40
+
+
+def test_a_revision_chooses_the_weights_and_is_recorded(shapes, monkeypatch):
+    name, commit = fake_hub.transformer(), "1" * 40
+    first = hub.files.fetch(name, "config.json").parent
+    other = Path(shutil.copytree(first, first.with_name(commit), dirs_exist_ok=True))
+    (first.parents[1] / "refs/v2").write_text(commit)
+    (other / "preprocessor_config.json").write_text('{"do_normalize": false, "image_mean": 9}')
+    assert hub.describe(f"{name}@v2").normalisation == ((1 / 255,) * 3, (0,) * 3)
+    for asked, expected in ((name, "0" * 40), (f"{name}@v2", commit)):
+        (peer,) = planned(peers=[asked], data=str(shapes)).peers
+        assert [each.revision for each in peer.licences] == [expected]
+    plans = [
+        planned(peers=["resnet8"], teachers=[each], data=str(shapes))
+        for each in (name, f"{name}@v2")
+    ]
+    passes = [TeacherPass(plan.teachers[0], plan.dataset, 0, False, False) for plan in plans]
+    old, new = (work.embeddings_of_all([plans[0].dataset.train]) for work in passes)
+    assert not np.allclose(old, new)  # though the weights are the same
+    monkeypatch.setitem(hub.files.commits_to_read, name, commit)  # as on a worker
+    assert hub.files.commit(name) == commit

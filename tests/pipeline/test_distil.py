@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 
 import dml
 from dml import distiller, pipeline
-from dml.distiller import Request, costs, precision, students
+from dml.distiller import Request, precision, students, timing
 from dml.distiller.allocation import ImageCounts
 from dml.distiller.design import count_images
 from dml.distiller.trial_export import TrialFile, trial_export
@@ -252,7 +252,7 @@ def made_up_files(monkeypatch):
     monkeypatch.setattr(students, "trial_export", made_up_file)
     monkeypatch.setattr("dml.system.hardware.has_fast_bfloat16", lambda: False)
     monkeypatch.setattr(students, "plainly_fitting", lambda net, dataset, limits: None)
-    monkeypatch.setattr(costs, "time_net", lambda student, dataset: costs.NetTiming(0.5, 1e-4))
+    monkeypatch.setattr(timing, "time_net", lambda student, dataset: timing.NetTiming(0.5, 1e-4))
 
 
 @pytest.mark.usefixtures("made_up_files")
@@ -386,7 +386,9 @@ def test_bfloat16_is_used_where_it_proves_faster(
 ):
     timings = {"float32": 1, "bfloat16": seconds}
     monkeypatch.setattr("dml.system.hardware.has_fast_bfloat16", lambda: is_native)
-    monkeypatch.setattr(precision, "step_seconds", lambda student, dataset, kind: timings[kind])
+    monkeypatch.setattr(
+        precision, "time_step", lambda _, __, kind: precision.StepTiming(0, timings[kind])
+    )
     configs = generated({}, nets="resnet10_010", pretrained=False)
     assert [config.precision for config in configs] == [expected, expected]
 
@@ -394,7 +396,7 @@ def test_bfloat16_is_used_where_it_proves_faster(
 def test_a_step_can_be_timed_in_both_precisions(photos):
     student = students.Student(helpers.NORMED, None, 12, TrialFile(1, 1))
     for kind in ("float32", "bfloat16"):
-        assert 0 < precision.step_seconds(student, photos, kind) < np.inf
+        assert 0 < precision.time_step(student, photos, kind).image < np.inf
 
 
 def test_a_named_augmentation_is_not_made_stronger(generated):

@@ -18,9 +18,9 @@ from tests.helpers import LINEAR, planned
 )
 def test_a_hub_models_licence_is_the_one_in_its_card(header, expected):
     name = fake_hub.publish(f"licensed-{expected}", {})
-    assert hub.licence(name) is None
+    assert hub.files.licence(name) is None
     hub.files.fetch(name, "config.json").with_name("README.md").write_text(f"---\n{header}\n---\n")
-    assert hub.licence(name) == expected
+    assert hub.files.licence(name) == expected
 
 
 def test_a_peer_names_its_start_and_all_that_taught_it_and_its_twin_only_its_start(shapes):

@@ -16,7 +16,7 @@ import numpy as np
 
 from dml.data.batching.prefetch import in_parts
 from dml.data.cache.folder import atomic_write, cache_path
-from dml.data.images.decoding import decode_strictly, sheared_reason
+from dml.data.images.decoding import sheared_reason
 from dml.data.images.metadata import (
     FORMAT,
     blank_metadata,
@@ -26,8 +26,8 @@ from dml.data.images.metadata import (
     is_readable,
     short_hash,
 )
-from dml.data.sources.files import walk
 from dml.data.sources.labels import class_names
+from dml.data.sources.listing import list_files
 from dml.data.sources.readers import ImageReader
 from dml.data.subset import Subset
 from dml.data.versions.rules import NEWEST, Rules
@@ -126,28 +126,14 @@ def find_images(paths: Sequence[str | Path]) -> list[Path]:
     A file must be readable. A folder stands for all images below it, and its unreadable ones are
     reported and left out.
     """
-    if not paths:
-        raise InputError("No images were given. Name an image file or a folder.")
-    images: list[str] = []
-    in_folders, folders = [], []
-    for path in (Path(path).expanduser() for path in paths):
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Name an image file or a folder.")
-        if not path.is_dir():
-            decode_strictly(path, at_least=1)
-            images.append(str(path))
-        elif files := list(walk(path)):
-            images += files
-            in_folders += files
-            folders.append(str(path.absolute()))
-        else:
-            raise InputError(f"There are no images in {path} or below it. Check the path.")
-    unreadable = set(in_folders)
-    if folders:
-        origin = Path(os.path.commonpath(folders))
-        images_read = scan(origin, in_folders, [""] * len(in_folders), key=repr(folders))
-        unreadable -= set(map(images_read.reader.name, images_read.rows))
-    return [Path(image) for image in images if image not in unreadable]
+    listing = list_files(paths)
+    if listing.tags:
+        raise InputError("Of the commands that take images, only predict and embed read from S3.")
+    unreadable, names = set(listing.in_folders), [""] * len(listing.in_folders)
+    if listing.folders:
+        read = scan(Path(listing.origin), listing.in_folders, names, key=repr(listing.folders))
+        unreadable -= set(map(read.reader.name, read.rows))
+    return [Path(image) for image in listing.paths if image not in unreadable]
 
 
 def report_unreadable(skipped: Mapping[str, str], total: int, origin: object) -> None:

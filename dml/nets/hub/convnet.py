@@ -12,9 +12,22 @@ from dml.system import clock
 from dml.system.backend import Tensor, keras
 from dml.system.private_api import all_layers
 
+# The models of timm whose features keras-hub was found to reproduce, by benchmarks/timm_parity.py.
+# It also loads DenseNets and other EfficientNets, but as different nets.
+ARCHITECTURES = (
+    *(f"resnet{depth}" for depth in (18, 26, 34, 50, 101, 152)),
+    *(f"resnetv2_{depth}" for depth in (50, 101, 152)),
+    *(f"vgg{depth}" for depth in (11, 13, 16, 19)),
+    *(f"efficientnet_{size}" for size in ("b0", "b1", "b2", "b3", "b4", "b5", "lite0")),
+    *(f"mobilenetv3_{size}" for size in ("small_050", "small_100", "large_100")),
+    *("cspdarknet53", "cspresnet50", "cspresnext50", "darknet53"),
+)
+
 
 def describe(name: str) -> Net:
     """Describes a backbone whose embedding is its pooled last feature map."""
+    if files.parts_of(name)[1] and "architecture" not in files.read_json(name):
+        raise InputError(f"keras-hub cannot load a revision of its own preset {name}.")
     summary = "A pretrained backbone from the hub"
     build = functools.partial(_build, name)
     weights = Pretrained(source=name, normalisation=RAW_PIXELS, image_size=None)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from dml.nets.base import Normalisation
 from dml.nets.hub import files, int8_transformer, transformer
 from dml.system import hardware
 
@@ -62,9 +61,7 @@ def image_embedder(name: str) -> tuple[Embed, int]:
     The number of its parameters comes with it. It uses one core, and several threads may call it.
     """
     tower = _Tower.read(name, "vision")
-    preprocessor = files.read_json(name, "preprocessor_config.json")
-    mean, deviation = preprocessor.get("image_mean", 0.5), preprocessor.get("image_std", 0.5)
-    scale, offset = Normalisation.standardising(mean, deviation)
+    scale, offset = files.normalisation(name)
     with transformer.naming_a_missing_weight(name):
         kernel = tower.tensors["embeddings.patch_embedding.weight"].transpose(2, 3, 1, 0)
         biases = tower.tensors["embeddings.position_embedding.weight"]

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dml.errors import InputError
-from dml.nets.base import Features, FineTuning, Net, Normalisation, Pretrained, Variant
+from dml.nets.base import Features, FineTuning, Net, Pretrained, Variant
 from dml.nets.hub import files
 from dml.nets.resize import resize
 from dml.system.backend import Tensor, keras
@@ -54,9 +54,7 @@ class Architecture:
 def describe(name: str) -> Net:
     """Describes a transformer, whose embedding is its class token and then its mean patch token."""
     architecture = Architecture.of(name)
-    preprocessor = files.read_json(name, "preprocessor_config.json")
-    mean, deviation = preprocessor.get("image_mean", 0.5), preprocessor.get("image_std", 0.5)
-    normalisation = Normalisation.standardising(mean, deviation)
+    normalisation = files.normalisation(name)
     side = files.read_json(name).get("image_size")
     return Net(
         name,

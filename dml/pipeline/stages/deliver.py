@@ -24,7 +24,7 @@ from dml.models.card import replace_in_zip
 from dml.pipeline import choice, model_labels
 from dml.pipeline.compared_runs import Candidate, ComparedRuns, Role
 from dml.pipeline.stages.base import Context, Work, stage_key, written_locally
-from dml.report import page, report_data
+from dml.report import report_data
 from dml.report.page_files import page_output
 from dml.runs.folder import RunFolder
 from dml.runs.outputs import Output
@@ -203,6 +203,8 @@ class Deliver(Limits):
                 report_data.gather(each.run, runs.allow_code) for each in runs.candidates[::-1]
             ]
         report_data.add_delivery(context.pipeline, reports, delivery, predictions)
+        from dml.report import page  # which loads Matplotlib, and would delay every first step
+
         (scratch / REPORT_FILE).write_bytes(page.render(reports[::-1]))
         return delivery
 

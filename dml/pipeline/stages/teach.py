@@ -17,7 +17,8 @@ from dml.runs.summary import StageRecord
 from dml.system import clock, logs
 from dml.teachers.sources.cohort import MEMBER
 from dml.teachers.sources.table import Table
-from dml.training.teaching.results import ALONE, frozen_name
+from dml.training.teaching.frozen_student import frozen_name
+from dml.training.teaching.results import ALONE
 
 logger = logging.getLogger(__name__)
 

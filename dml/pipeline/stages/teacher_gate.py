@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dml import teachers
+from dml.cluster.pool import pool_of
 from dml.config import Config
 from dml.data import Split
 from dml.errors import InputError
@@ -76,14 +77,11 @@ def _run_teacher(plan: Plan, context: Context) -> teachers.StoredTeacher:
     """Runs the teacher. Its outputs go into the cache, where the stage's run finds them again."""
     source = plan.teachers[0].with_keys(views=1)
     labelled = replace(plan.dataset, unlabelled=None)
-    work = teachers.TeacherPass(
-        source,
-        labelled,
-        plan.recipe.split_seed,
-        context.setup.allow_code,
-        plan.teachers_need_classes,
-    )
-    return work.run()
+    setup, seed = context.setup, plan.recipe.split_seed
+    with pool_of(setup.ray_workers()) as pool:
+        return teachers.TeacherPass(
+            source, labelled, seed, setup.allow_code, plan.teachers_need_classes, pool
+        ).run()
 
 
 def _text(predictions: Predictions, metric: str) -> str:

@@ -31,8 +31,8 @@ class StoragePath(Protocol):
     def read(self, start: int = 0) -> bytes:
         """Returns the file's content from a byte on, or raises `FileNotFoundError`."""
 
-    def write(self, content: bytes) -> None:
-        """Replaces the file atomically, and creates the folders above it."""
+    def write(self, content: bytes | Path) -> None:
+        """Replaces the file atomically with bytes or a local file, and makes its folders."""
 
     def write_after(self, offset: int, content: bytes) -> None:
         """Keeps the file's first `offset` bytes, and replaces the rest with `content`."""

@@ -1,6 +1,7 @@
 """Files and folders on a local or mounted disk."""
 
 import contextlib
+import io
 import os
 import shutil
 from collections.abc import Iterator
@@ -42,12 +43,13 @@ class LocalPath:
             file.seek(start)
             return file.read()
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | Path) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_name(f".{self.name}.draft")
         try:
-            with draft.open("wb") as file:
-                file.write(content)
+            source = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+            with source, draft.open("wb") as file:
+                shutil.copyfileobj(source, file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path)

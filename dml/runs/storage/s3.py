@@ -1,6 +1,7 @@
 """Files and folders in S3, or in any service that speaks its protocol."""
 
 import contextlib
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from dml.errors import InputError
 from dml.runs.storage import lease, s3_client
 from dml.system.scratch import scratch_folder
 
+PREFIX = "s3://"
 MIN_PART_BYTES = 5 * 2**20  # S3's limit for all parts of an upload but the last
 
 
@@ -16,7 +18,7 @@ class S3Path:
     """A `StoragePath` in a bucket. A folder is the prefix that the keys of its files share."""
 
     def __init__(self, address: str) -> None:
-        self._bucket, _, self._key = address.removeprefix("s3://").strip("/").partition("/")
+        self._bucket, _, self._key = address.removeprefix(PREFIX).strip("/").partition("/")
         self._prefix = f"{self._key}/" if self._key else ""
 
     def __str__(self) -> str:
@@ -40,16 +42,34 @@ class S3Path:
         except FileNotFoundError:
             return None
 
+    def tag(self) -> str:
+        """Returns the file's ETag, which changes with its content."""
+        return self._ask("head_object", Key=self._key)["ETag"]
+
+    def files(self) -> dict[str, str]:
+        """Returns the ETag of each file below this folder, by its path from here.
+
+        A key that ends in a slash, or that has others below it, only marks a folder. Consoles and
+        mounts make those.
+        """
+        tags = {key.removeprefix(self._prefix): tag for key, tag in self._tags().items()}
+        folders = {name.rpartition("/")[0] for name in tags}
+        return {n: tag for n, tag in tags.items() if not (n.endswith("/") or n in folders)}
+
     def children(self) -> list[str]:
-        names = {key.removeprefix(self._prefix).split("/")[0] for key in self._keys()}
+        names = {name.split("/")[0] for name in self.files()}
         return sorted(name for name in names if name and not name.startswith("."))
 
     def read(self, start: int = 0) -> bytes:
         part = {"Range": f"bytes={start}-"} if start else {}
         return self._ask("get_object", Key=self._key, **part)["Body"]
 
-    def write(self, content: bytes) -> None:
-        self._change(lambda: self._call("put_object", Body=content))
+    def write(self, content: bytes | Path) -> None:
+        def put() -> None:
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as body:
+                self._call("put_object", Body=body)
+
+        self._change(put)
 
     def write_after(self, offset: int, content: bytes) -> None:
         """S3 cannot append. It copies the start of a large file within the bucket, though."""
@@ -84,18 +104,18 @@ class S3Path:
             for key in filter(None, [*keys, self._key]):  # the bucket's root has no key
                 s3_client.call(self._bucket, "delete_object", Key=key)
 
-        keys = self._keys()
+        keys = self._tags()
         self._change(delete)
 
     @contextlib.contextmanager
     def local(self) -> Iterator[Path]:
         with scratch_folder() as folder:
             path = folder / self.name
-            for key in self._keys():  # a SavedModel is a folder
-                file = path / key.removeprefix(self._prefix)
+            for name in self.files():  # a SavedModel is a folder
+                file = path / name
                 if file.resolve().is_relative_to(path.resolve()):
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(S3Path(f"{self._bucket}/{key}").read())
+                    file.write_bytes((self / name).read())
             if not path.exists():
                 path.write_bytes(self.read())
             yield path
@@ -109,13 +129,13 @@ class S3Path:
                 raise InputError(f"Cannot use {self}: {error}. Check the AWS settings.") from error
             yield
 
-    def _keys(self) -> list[str]:
-        """Returns the keys of all files below this folder, at any depth."""
-        keys: list[str] = []
+    def _tags(self) -> dict[str, str]:
+        """Returns the ETag of every key below this folder, at any depth."""
+        keys: dict[str, str] = {}
         page: dict[str, str] = {}
         while True:
             response = self._ask("list_objects_v2", Prefix=self._prefix, **page)
-            keys += [entry["Key"] for entry in response.get("Contents", [])]
+            keys |= {entry["Key"]: entry["ETag"] for entry in response.get("Contents", [])}
             if not response.get("IsTruncated"):
                 return keys
             page = {"ContinuationToken": response["NextContinuationToken"]}

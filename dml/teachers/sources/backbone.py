@@ -65,7 +65,7 @@ class HubBackbone(TeacherSource):
         return hub.digest(self.block.path)
 
     def licences(self) -> list[Licence]:
-        return [Licence(role="start", model=self.block.path, licence=hub.licence(self.block.path))]
+        return [hub.provenance(self.block.path)]
 
     def checked(self, classes: Sequence[str]) -> Self:
         block, net = self.block, _net_of(self.block.path)
@@ -145,13 +145,14 @@ def frozen(name: str, whole: Model, preprocessing: Preprocessing) -> OpenTeacher
 def _net_of(name: str) -> nets.Net:
     """timm's MobileNetV3s are built-in nets, which need no keras-hub and open far sooner."""
     built_in = (net.at_width(width) for net in mobilenet_v3.NETS for width in net.weights)
-    named = (net for net in built_in if net.pretrained and net.pretrained.source == name)
+    plain = hub.PREFIX + hub.files.parts_of(name)[0]
+    named = (net for net in built_in if net.pretrained and net.pretrained.source == plain)
     return next(named, None) or nets.find(name)
 
 
 def _network(name: str, preprocessing: Preprocessing, classes: int) -> Model:
     net = _net_of(name)
-    weights = None if net.is_always_pretrained else net.pretrained
+    weights = None if net.is_always_pretrained else net.weights_from(name)
     return build_network(net.name, preprocessing.shape, classes, HeadSpec(), pretrained=weights)
 
 

@@ -1,8 +1,6 @@
 """`TeacherSource`, which is all that the rest of dml knows about the kind of a teacher."""
 
 import functools
-import glob
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -17,6 +15,7 @@ from dml.data import Dataset, ImageIndex, Preprocessing, Split
 from dml.data.groups import scenes
 from dml.errors import InputError
 from dml.inference.locate import absolute, locate, run_of
+from dml.inference.model_file import digest_of
 from dml.inference.training_images import index_of
 from dml.losses import Outputs
 from dml.models import formats
@@ -157,15 +156,7 @@ class TeacherSource:
 
     def digest(self) -> str:
         """Returns a hash of its content, which it downloads first if need be."""
-        hasher = hashlib.sha256()
-        for file in self.files():
-            with file.local() as path:
-                # An ONNX file may keep its weights beside it, as NAME.onnx.data or NAME.onnx_data.
-                beside = path.parent.glob(f"{glob.escape(path.name)}[._]data")
-                for member in sorted(p for p in [path, *path.rglob("*"), *beside] if p.is_file()):
-                    with member.open("rb") as content:
-                        hasher.update(hashlib.file_digest(content, "sha256").digest())
-        return hasher.hexdigest()[:32]
+        return digest_of(self.files())
 
     @property
     def sides(self) -> tuple[int, ...]:

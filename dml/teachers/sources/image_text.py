@@ -50,7 +50,7 @@ class ImageTextModel(TeacherSource):
         return hub.digest(self.block.path)
 
     def licences(self) -> list[Licence]:
-        return [Licence(role="start", model=self.block.path, licence=hub.licence(self.block.path))]
+        return [hub.provenance(self.block.path)]
 
     def checked(self, classes: Sequence[str]) -> Self:
         if not (hub.is_hub_name(self.block.path) and siglip.is_siglip(self.block.path)):

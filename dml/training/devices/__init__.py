@@ -7,9 +7,9 @@ import logging
 import os
 import platform
 
-from dml.errors import InputError
+from dml.system import gpus as gpus_module
 from dml.system.backend import tf
-from dml.system.hardware import cores, unused_gpu_warning
+from dml.system.hardware import cores, has_nvidia_driver
 from dml.training.devices.towers import Towers
 
 logger = logging.getLogger(__name__)
@@ -43,12 +43,11 @@ def set_up(threads: int, gpus: int | None, deterministic: bool = False) -> int:
     """
     tune_cpu(threads)
     present = tf.config.list_physical_devices("GPU")
-    warning = None if gpus == 0 else unused_gpu_warning()
-    if gpus and gpus > len(present):
-        cure = "Lower --gpus-per-worker, or install the gpu extra and NVIDIA's driver."
-        raise InputError(f"TensorFlow sees {len(present)} GPUs here, not {gpus}. {warning or cure}")
-    if warning:
-        logger.warning(warning)
+    if gpus != 0:
+        expected = gpus_module.given_by_ray(os.environ, has_nvidia_driver())
+        gpus_module.require(gpus or max(len(present), expected))
+        if warning := gpus_module.unused_warning():
+            logger.warning(warning)
     used = present[:gpus]
     with contextlib.suppress(RuntimeError):  # the user's own code has already set them up
         tf.config.set_visible_devices(used, "GPU")

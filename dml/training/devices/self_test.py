@@ -8,7 +8,7 @@ import numpy as np
 
 from dml import data
 from dml.config import Config
-from dml.errors import cause_text
+from dml.errors import InputError, cause_text
 from dml.plan import DatasetCache, Plan, resolve
 from dml.system import hardware, logs
 from dml.system.backend import tf
@@ -50,7 +50,10 @@ class Trial:
 def check_devices(seconds: float) -> Iterator[DeviceResult]:
     """Trains a small pair for `seconds` on the CPU, on each GPU, and on all GPUs together."""
     with logs.quiet():
-        gpus = devices.set_up(hardware.cores(), None)
+        try:
+            gpus = devices.set_up(hardware.cores(), None)
+        except InputError:  # dml doctor has named the card, and the CPU can still be checked
+            gpus = devices.set_up(hardware.cores(), 0)
         recipe = RECIPE | {"batch_size": IMAGES_PER_TOWER * max(gpus, 1)}
         plan = resolve(Config.parse(recipe), DatasetCache(is_quiet=True))
     on_the_cpu = None

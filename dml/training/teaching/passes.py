@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from dml.data import Dataset, Split
+from dml.data.batching.pool import Pool
 from dml.data.subset import join
 from dml.plan import Plan
 from dml.system import clock
 from dml.teachers import TeacherPass, TeacherSource
 from dml.teachers.cohort import heads, priority, ridge
 from dml.teachers.features import Features
-from dml.teachers.sources.base import Description, OpenTeacher
+from dml.teachers.sources.base import Description
+from dml.training.teaching.frozen_student import FrozenStudent
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +69,11 @@ class Backbone:
 
 def run_passes(
     plan: Plan,
-    student: OpenTeacher,
+    student: FrozenStudent,
     deadline: float,
     should_stop: Callable[[], bool],
     allow_code: bool,
+    pool: Pool | None,
 ) -> tuple[Rows, Backbone, list[Backbone]]:
     """Returns the images, the frozen student, and the teachers from the smallest to the largest.
 
@@ -80,19 +83,22 @@ def run_passes(
     rows, peer = Rows(plan.dataset), plan.peers[0]
     start = plan.inputs.get(f"the init of {plan.recipe.peers[0].name}")
     key = [peer.net, start, peer.image_size, plan.dataset.preprocessing.data_keys()]
-    seen = Features(key if start and peer.pretrained else None, rows.images)
+    seen = Features(key if start and peer.pretrained else None, rows.images, pool)
     activity = f"Running the frozen {peer.net}"
     labelled = np.concatenate([rows.of[name] for name in ("train", "validation", "test")])
-    seen.compute(lambda: student, labelled, f"{activity} on the labelled images")
-    seen.compute(lambda: student, rows.of["unlabelled"], f"{activity} on the others", should_stop)
+
+    def may_stop() -> bool:
+        return should_stop() and bool(seen.is_known[labelled].all())
+
+    seen.compute(student.opened, np.r_[labelled, rows.of["unlabelled"]], activity, may_stop)
     if not seen.is_known.all():  # it was stopped, and the rest take no part
         rows.may_fit &= seen.is_known
         rows.of["unlabelled"] = rows.of["unlabelled"][seen.is_known[rows.of["unlabelled"]]]
     features = ridge.principal(seen.values, np.flatnonzero(rows.may_fit))
-    done = [Backbone(None, student, seen, features)]
+    done = [Backbone(None, student.opened(), seen, features)]
 
     passes = [
-        TeacherPass(source, plan.dataset, 0, allow_code, needs_classes=False)
+        TeacherPass(source, plan.dataset, 0, allow_code, needs_classes=False, pool=pool)
         for source in plan.teachers
         if not should_stop()
     ]

@@ -3,19 +3,18 @@
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dml.config import plugins
+from dml.data.batching.pool import Pool
 from dml.evaluation import stored_predictions
 from dml.evaluation.headline import measure_headline
 from dml.evaluation.stored_predictions import SplitPredictions
 from dml.inference import latency
-from dml.models.card import Card, HeadSpec
+from dml.models.card import Card
 from dml.models.formats import keras_file
-from dml.models.network import build_network, for_serving, stage_ends
+from dml.models.network import for_serving, stage_ends
 from dml.plan import Plan
 from dml.plan.licences import combined, of_start
 from dml.runs.folder import RunFolder
@@ -23,11 +22,11 @@ from dml.runs.headline import CROSS_VALIDATION
 from dml.runs.licences import Licence
 from dml.runs.summary import Cost, PeerSummary, Scores, TeacherSummary
 from dml.system import host_memory
-from dml.system.backend import Model, collector_paused
-from dml.teachers.sources import backbone
+from dml.system.backend import Model
 from dml.teachers.sources.cohort import MEMBER, Targets
 from dml.training.cohort.member import card_of
 from dml.training.teaching.fitting import Fitting, Outcome
+from dml.training.teaching.frozen_student import FrozenStudent
 from dml.training.teaching.passes import Backbone, Rows, measured_rows, run_passes
 
 logger = logging.getLogger(__name__)
@@ -36,27 +35,24 @@ ALONE = "alone"  # the name of the frozen student whose head knows only the labe
 SECONDS_TO_TIME = 0.1
 
 
-def frozen_name(plan: Plan) -> str:
-    """Returns the name of the first peer's frozen form, which is the run's one peer."""
-    return f"{plan.peers[0].name}-frozen"
-
-
 def teach(
-    plan: Plan, run: RunFolder, deadline: float, should_stop: Callable[[], bool], allow_code: bool
+    plan: Plan,
+    run: RunFolder,
+    deadline: float,
+    should_stop: Callable[[], bool],
+    allow_code: bool,
+    pool: Pool | None,
 ) -> dict[str, Any]:
     """Does the work, and returns the entries of the run's summary.
 
     The teachers stop at the `clock.now` `deadline`. Once it `should_stop`, what has been computed
     so far is still fitted and written.
     """
-    dataset, peer = plan.dataset, plan.peers[0]
-    head = HeadSpec(classifier="fitted" if plugins.is_reference(peer.net) else "plain")
-    member = replace(peer, name=frozen_name(plan), head=head)
-    with collector_paused():
-        keys = {key: getattr(member, key) for key in ("image_size", "pretrained", "seed")}
-        network = build_network(member.net, dataset.shape, len(dataset.classes), head, **keys)
-        model = backbone.frozen(member.net, network, dataset.preprocessing).traced()
-    rows, student, teachers = run_passes(plan, model, deadline, should_stop, allow_code)
+    dataset, net_of_student = plan.dataset, FrozenStudent(plan)
+    member, network = net_of_student.member, net_of_student.network
+    rows, student, teachers = run_passes(
+        plan, net_of_student, deadline, should_stop, allow_code, pool
+    )
     host_memory.release()
     left_out = [
         s for s in plan.teachers if s.name not in {t.source.name for t in teachers if t.source}
@@ -104,7 +100,7 @@ def teach(
         **_scores(plan, together),
     )
     image = np.zeros((1, *dataset.shape), np.float32)
-    timing = latency.measure(lambda: model.forward(image), SECONDS_TO_TIME)
+    timing = latency.measure(lambda: net_of_student.opened().forward(image), SECONDS_TO_TIME)
     entries = {
         "peers": [frozen],
         "warnings": [*plan.warnings, *warnings],

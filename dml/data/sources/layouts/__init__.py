@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dml.data.sources import archives
+from dml.data.sources import archives, s3_mirror
 from dml.data.sources.files import entries, has_images, is_image, subfolders
 from dml.data.sources.labels import LABEL_SEPARATOR
 from dml.data.sources.layouts import (
@@ -30,6 +30,7 @@ from dml.data.sources.tables import group_column, spellings
 from dml.data.subset import Subsets
 from dml.data.versions.rules import Rules, TaskName, rules_of
 from dml.errors import InputError
+from dml.runs.storage import s3
 from dml.system import logs
 
 logger = logging.getLogger(__name__)
@@ -158,6 +159,9 @@ def locate(
     rules = rules_of(version, group, task)
     if not source.strip():
         raise InputError(f"The data source is empty. {choices}")
+    if source.startswith(s3.PREFIX):
+        copy = locate(str(s3_mirror.mirrored(source)), version, group, task)
+        return replace(copy, source=source.rstrip("/"))
     try:
         path = Path(source).expanduser()
         exists = path.exists()
