@@ -1,4 +1,4 @@
-# MLflow on PostgreSQL, a Ray head and Ray workers. docs/deploy.md shows how to use it.
+# MLflow on PostgreSQL, a Ray head and Ray workers. docs/scale.md shows how to use it.
 name: dml
 
 x-dml: &dml

@@ -1,6 +1,6 @@
 # One training job on two workers of two GPUs each, for KubeRay 1.6 or newer.
 # It needs the GPU image in your registry, and a ReadWriteMany claim `dml-data` with the images.
-# Set MLFLOW_TRACKING_URI to your server. docs/deploy.md has the steps.
+# Set MLFLOW_TRACKING_URI to your server. docs/scale.md has the steps.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -1,5 +1,5 @@
 # Three replicas of `dml serve` behind one Service, on CPUs.
-# It needs the image in your registry, and the claim `dml-data` with a model. docs/deploy.md has the steps.
+# It needs the image in your registry, and the claim `dml-data` with a model. docs/scale.md has the steps.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -41,5 +41,5 @@ def assert_readable(page):
         return broken;
     }""")
     assert not broken_words
-    eager = "[...document.images].filter(image => image.loading != 'lazy')"
+    eager = "[...document.images].filter(image => image.src && image.loading != 'lazy')"
     assert page.evaluate(f"{eager}.every(image => image.naturalWidth > 0)")

@@ -3,7 +3,7 @@
     python -m benchmarks.gain.datasets DOWNLOADS OUT
 
 DOWNLOADS has `cifar10/full.npz`, `cifar100/10k.npz`, `fashion-mnist/full.npz` and `omniglot/`, as
-docs/measurements.md describes them. `OUT/final` gets each with its real test images. `OUT/tuning`
+docs/results.md describes them. `OUT/final` gets each with its real test images. `OUT/tuning`
 gets each with other training images in their place, so that a trial never sees a test image.
 """
 

@@ -1,14 +1,18 @@
 """Audits a data set: gets a teacher's features of all its images, and runs every check on them."""
 
+import functools
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dml import data, tasks, teachers
 from dml.audit import similar
-from dml.config import Data, Teacher
+from dml.config import Data
 from dml.data.batching.pool import Pool
 from dml.data.classes import by_label, lacking
 from dml.data.groups import Groups
@@ -18,11 +22,16 @@ from dml.errors import format_list
 from dml.evaluation.similarity import l2_normalise
 from dml.system import logs
 from dml.tasks.base import Guess, LabelModel
+from dml.teachers.cohort import ridge
+from dml.teachers.sources import backbones
+from dml.teachers.sources.backbone import LEAST_SIDE
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
 TO_LABEL = 48
+LEAST_DOUBT = 0.01  # the probability of being wrong, down to which further labels are ranked
+MAX_FURTHER = 200
 IMAGES_AT_ONCE = 256
 
 Label = str | tuple[str, ...]  # a class, or all the labels of an image of multi-label data
@@ -41,6 +50,21 @@ class AuditedImage:
     def path(self) -> str:
         return self.split.name(self.index)
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its height and width."""
+        height, width = _sizes(self.split)[self.index].tolist()
+        return height, width
+
+    def quality(self) -> tuple[int, int]:
+        """Ranks copies: by their pixels, and then by their bytes, which compression lowers."""
+        stored = self.split.stored(self.index)
+        length = stored.stat().st_size if isinstance(stored, Path) else 0
+        return math.prod(self.size), len(stored) if isinstance(stored, bytes) else length
+
+
+_sizes = functools.lru_cache(4)(lambda split: split.images.sizes())
+
 
 @dataclass(frozen=True)
 class Suggestion:
@@ -49,6 +73,7 @@ class Suggestion:
     image: AuditedImage
     suggested: Label
     confidence: float
+    wrong: float  # the probability that its own label is wrong
 
 
 @dataclass(frozen=True)
@@ -60,9 +85,11 @@ class Audit:
     labelled: int
     unlabelled: int
     label_issues: list[Suggestion]
+    further_down: list[Suggestion]
     duplicates: list[list[AuditedImage]]
     outliers: list[tuple[AuditedImage, float]]
     to_label: list[Suggestion]
+    unreadable: dict[str, str]
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `dml audit --json` prints."""
@@ -76,7 +103,13 @@ class Audit:
             "teacher": self.teacher,
             "suggestions": "model-labelled",
             "images": {"labelled": self.labelled, "unlabelled": self.unlabelled},
-            "label_issues": [entry(issue, label=issue.image.label) for issue in self.label_issues],
+            "label_issues": [
+                entry(x, label=x.image.label, wrong=x.wrong) for x in self.label_issues
+            ],
+            "further_down": [
+                entry(x, label=x.image.label, wrong=x.wrong) for x in self.further_down
+            ],
+            "unreadable": [{"path": path, "reason": why} for path, why in self.unreadable.items()],
             "duplicates": [[image.path for image in group] for group in self.duplicates],
             "outliers": [
                 {"path": image.path, "label": image.label, "distance": distance}
@@ -89,7 +122,7 @@ class Audit:
 def audit(
     source: str,
     unlabelled: str | None,
-    teacher: str,
+    models: Sequence[str],
     allow_code: bool,
     task: str | None = None,
     pool: Pool | None = None,
@@ -99,12 +132,12 @@ def audit(
     Args:
         source: Anything that `--data` takes.
         unlabelled: More images, without labels.
-        teacher: The model whose embeddings are the features. They are kept in the cache.
+        models: Those whose embeddings are the features, if not the default cohort's.
         allow_code: Whether a teacher that would run code may be opened.
         task: `classify` or `multilabel`, or None to go by the labels.
         pool: The workers that run the teacher, if not this process.
     """
-    model = teachers.resolve(Teacher(path=teacher, name="teacher", views=1))
+    sources = backbones(models)
     with logs.quiet():  # the size that a run would get is of no concern here
         dataset = data.as_stored(source, unlabelled, Data.parse({"task": task}).task)
     labelled = {name: split for name, split in dataset.splits().items() if name in dataset.subsets}
@@ -112,14 +145,19 @@ def audit(
     subsets = [split.images for split in splits.values()]
     if untrained := lacking(dataset.train.images.names, dataset.classes):
         logger.warning(f"These classes have no training image: {format_list(untrained)}.")
-    for subset in subsets:
-        for name, reason in subset.skipped.items():
-            logger.warning(f"{name} is left out. {reason}")
+    unreadable = {name: reason for subset in subsets for name, reason in subset.skipped.items()}
+    for name, reason in unreadable.items():
+        logger.warning(f"{name} is left out. {reason}")
 
-    if model.sides:
-        model = model.at_side(model.sides[0], dataset)
-    work = teachers.TeacherPass(model, dataset, 0, allow_code, needs_classes=False, pool=pool)
-    features = work.embeddings_of_all(list(splits.values())).astype("f4")
+    by_teacher = []
+    for model in sources:
+        side = next((side for side in model.sides if side >= LEAST_SIDE), 0)
+        work = teachers.TeacherPass(
+            model.at_side(side, dataset), dataset, 0, allow_code, False, pool
+        )
+        by_teacher.append(work.embeddings_of_all(list(splits.values())))
+    every = np.arange(len(by_teacher[0]))
+    features = np.hstack([ridge.principal(each, every) for each in by_teacher])
 
     def as_label(labels: list[str]) -> Label:
         return tuple(labels) if dataset.train.is_multilabel else labels[0]
@@ -136,21 +174,29 @@ def audit(
 
     def suggestion(row: int, guess: Guess) -> Suggestion:
         label = as_label([dataset.classes[index] for index in guess.labels])
-        return Suggestion(images[row], label, float(guess.confidence))
+        return Suggestion(images[row], label, float(guess.confidence), float(guess.wrong))
 
     logger.log(logs.PROGRESS, f"Comparing {len(images):,} images.")
     units = l2_normalise(features)
-    groups = [[images[row] for row in rows] for rows in by_label(copies) if len(rows) > 1]
+    groups = [
+        sorted((images[row] for row in rows), key=AuditedImage.quality, reverse=True)
+        for rows in by_label(copies)
+        if len(rows) > 1
+    ]
     groups.sort(key=lambda group: (-len({(i.part, i.label) for i in group}), -len(group)))
     outliers = zip(*similar.outliers(units[:count]), strict=True)
     candidates = np.flatnonzero(~np.isin(copies, copies[:count]))  # no copy of these has a label
     to_label = _least_sure(label_model, features, units, candidates)
+    issues = dict(label_model.likely_wrong())
+    further = [pair for pair in label_model.likely_wrong(LEAST_DOUBT) if pair[0] not in issues]
     return Audit(
         source=dataset.spec.source,
-        teacher=teacher,
+        teacher=", ".join(each.block.path for each in sources),
         labelled=count,
         unlabelled=len(images) - count,
-        label_issues=[suggestion(row, guess) for row, guess in label_model.likely_wrong()],
+        label_issues=[suggestion(row, guess) for row, guess in issues.items()],
+        further_down=[suggestion(row, guess) for row, guess in further[:MAX_FURTHER]],
+        unreadable=unreadable,
         duplicates=groups,
         outliers=[(images[row], float(distance)) for row, distance in outliers],
         to_label=[suggestion(row, label_model.guess(features[row])) for row in to_label],

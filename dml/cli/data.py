@@ -62,7 +62,8 @@ def audit(
     task: Task = None,
     as_json: Json = False,
     teacher: Annotated[
-        str | None, option("Gives the features. Default: hf://facebook/dinov2-small.", "MODEL")
+        list[str] | None,
+        option("Gives features. May be repeated. Default: as dml distil.", "MODEL"),
     ] = None,
     allow_code: AllowCode = False,
     *,
@@ -74,14 +75,12 @@ def audit(
     from dml.report.page_files import page_output
     from dml.runs.storage import storage_path
     from dml.system import hardware
-    from dml.teachers.sources.backbone import DEFAULT_BACKBONE
     from dml.training import devices
 
     page = page_output(storage_path(out or AUDIT_PAGE), "audit") if out or not as_json else None
     devices.tune_cpu(hardware.cores())
     with pool_flags.pool() as pool:
-        model = teacher or DEFAULT_BACKBONE
-        result = findings.audit(data, unlabelled, model, allow_code, task, pool)
+        result = findings.audit(data, unlabelled, teacher or [], allow_code, task, pool)
     if page:
         page.write(audit_page.render(result))
     if as_json:

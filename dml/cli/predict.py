@@ -20,6 +20,9 @@ def predict(
     threshold: Annotated[
         float | None, option("Give no label below this probability, from 0 to 1.", "P")
     ] = None,
+    explain: Annotated[
+        str | None, option("Gets a picture of where the model looks in each image.", "DIR")
+    ] = None,
     as_csv: Annotated[bool, option("Print CSV with a header.", None, "--csv")] = False,
     as_json: Json = False,
     tracking_uri: TrackingUri = None,
@@ -30,6 +33,7 @@ def predict(
     """Label images: for each, its path, label and probability, and whether it is known."""
     from dml.data.sources.listing import list_files
     from dml.inference.bulk import Question, finished_pass
+    from dml.inference.explanation_files import explanation_writer
     from dml.inference.labelling import Labelling
     from dml.tracking.registry import load_model
 
@@ -38,10 +42,13 @@ def predict(
     labelling = Labelling.parse({"top_k": top_k, "threshold": threshold})
     listing, loaded = list_files(paths), load_model(model, tracking_uri, allow_code)
     labelling.check_classes(loaded.classes)
+    draw = explanation_writer(loaded, listing, explain) if explain else None
     with (
         pool_flags.pool() as pool,
         finished_pass(loaded, listing, Question(labelling), pool) as shards,
     ):
+        if draw:
+            draw([path for shard in shards() for path in shard.paths])
         predictions = (
             {"path": path} | answer
             for shard in shards()
@@ -65,7 +72,7 @@ def serve(
 
     with server.listen(host, port) as listener:
         loaded = load_model(model, tracking_uri, allow_code)
-        app = server.create_app(loaded)
+        app = server.create_app(loaded, model)
         address = "{}:{}".format(f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         print(f"Serving {loaded.name} at http://{address}. Ctrl-C stops it.", file=sys.stderr)
         server.serve(app, listener)

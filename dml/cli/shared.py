@@ -80,9 +80,9 @@ class DataFlags:
 class PoolFlags:
     """The flags that spread a pass over images across Ray workers."""
 
-    workers: Annotated[Count, option("Ray workers that share the images.", "N", min=1)] = None
+    workers: Annotated[Count, option("In a pass over images: the Ray workers.", "N", min=1)] = None
     gpus_per_worker: Annotated[
-        Count, option("Each gets an actor. Default: one, if Ray has any.", "K", min=0)
+        Count, option("In a pass over images, each gets an actor. Default: one.", "K", min=0)
     ] = None
     address: Annotated[
         Text,
@@ -107,7 +107,7 @@ class PoolFlags:
 class SetupFlags:
     """The flags that say where a run executes and is recorded, and what it may do."""
 
-    workers: Annotated[Count, option("Ray Train workers that share each batch.", "N")] = None
+    workers: Annotated[Count, option("In training: Ray workers that share each batch.", "N")] = None
     gpus_per_worker: Annotated[
         Count, option("Default: all local GPUs, or on Ray one if it has any.", "K")
     ] = None

@@ -18,7 +18,7 @@ class RecipeFlags:
         Text,
         option(
             "Class folders, a .csv or list of images, a .zip or .tar, Parquet, a .npz, TFRecords, "
-            "Market-1501, or mnist, fashion-mnist, cifar10 or cifar100. See dml data. "
+            "Market-1501, or flowers, mnist, fashion-mnist, cifar10 or cifar100. See dml data. "
             "Default: scikit-learn's digits.",
             "SRC",
         ),

@@ -189,7 +189,7 @@ def _parse_switch(value: Any) -> Any:
 
 
 class Config(Options):
-    """A whole run, as the user described it. docs/recipes.md describes each key."""
+    """A whole run, as the user described it. docs/train.md describes each key."""
 
     data: Annotated[Data, _short_for("source")] = Data()
     peers: Annotated[

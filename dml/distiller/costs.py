@@ -17,7 +17,7 @@ from dml.system import clock
 # Building and tracing a net measures how fast this machine makes graphs, and a forward pass how
 # fast it computes. The factors are from mobilenetv3_minimal on two AVX2 cores of an AMD EPYC, and
 # those for delivery on two cores of a Xeon.
-TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 10
+TEACHING_PER_TRACING, STAGE_PER_TRACING, DELIVERY_PER_TRACING = 6, 12, 14
 TRAINING_PER_FORWARD = 1.9  # with its first blocks frozen
 FILE_PER_FORWARD = 2.5  # to run the int8 file on a test image twice, on one core
 DELIVERY_PER_FORWARD = 3800  # to calibrate the files, check them and fit their familiarity

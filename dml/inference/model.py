@@ -45,6 +45,7 @@ class Model:
 
     Attributes:
         name: The peer's name, or the peers' names joined by `+`.
+        members: Its files, opened.
         task: What the model is asked of an image.
         classes: The class names, in the order of the probabilities.
         preprocessing: How an image becomes the model's input.
@@ -56,22 +57,22 @@ class Model:
         self, files: Sequence[StoragePath], allow_code: bool = False, run: RunFolder | None = None
     ) -> None:
         self._run, self._allow_code = run, allow_code
-        self._members = [ModelFile(file, allow_code) for file in files]
-        self._card = self._members[0].card  # the peers of a run share their classes and input
-        self.name = "+".join(member.card.name for member in self._members)
+        self.members = [ModelFile(file, allow_code) for file in files]
+        self._card = self.members[0].card  # the peers of a run share their classes and input
+        self.name = "+".join(member.card.name for member in self.members)
         self.task = self._card.task.of_ensemble([card.task for card in self.cards])
         self.classes = list(self._card.classes)
         self.preprocessing = self._card.preprocessing
         self.shape = self.preprocessing.shape
-        self.bytes = sum(member.bytes for member in self._members)
+        self.bytes = sum(member.bytes for member in self.members)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker opens the same files again."""
-        return Model, ([member.file for member in self._members], self._allow_code)
+        return Model, ([member.file for member in self.members], self._allow_code)
 
     def digest(self) -> str:
         """Returns a hash of the model's files."""
-        files = [member.file for member in self._members]
+        files = [member.file for member in self.members]
         return digest_of([*files, *filter(None, map(sibling_of, files))])
 
     def probabilities(self, images: Sequence[Image] | np.ndarray) -> np.ndarray:
@@ -135,7 +136,7 @@ class Model:
 
         Args:
             source: The data. Its test split is used or, if it has none, all of it.
-            protocol: `classify`, or one of the matching protocols in docs/matching.md.
+            protocol: `classify`, or one of the matching protocols in docs/embeddings.md.
             include_training: Whether the images that the model was trained on are scored too.
             **options: The options of the protocol.
 
@@ -147,11 +148,11 @@ class Model:
         training = TrainingImages(self._card, self._run, str(source), include_training)
         if matching is None:
             return self._classify(str(source), training)
-        if matching.template is None and any(member.has_sibling for member in self._members):
+        if matching.template is None and any(member.has_sibling for member in self.members):
             logger.info(f"No image is named as a template, so {self.name} uses only its probe net.")
         return {
             "model": self.name,
-            "concatenated": len(self._members) > 1 or self._card.net == ENSEMBLE_NET,
+            "concatenated": len(self.members) > 1 or self._card.net == ENSEMBLE_NET,
             "protocol": protocol,
             **matching.run(str(source), self.embed_part, self.classes, training.screen_identities),
         }
@@ -192,7 +193,7 @@ class Model:
     def latency(self) -> Latency:
         """Returns that median with its spread."""
         image = np.zeros((1, *self.shape), np.uint8)
-        return measure(lambda: [member.run(image) for member in self._members])
+        return measure(lambda: [member.run(image) for member in self.members])
 
     def run_prepared(self, images: np.ndarray) -> np.ndarray:
         """Returns the log-probabilities, float32 [b, classes], of uint8 images [b, *shape]."""
@@ -200,7 +201,7 @@ class Model:
 
     def classify_prepared(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns those, and whether each image is known, [b], if the model can tell."""
-        by_member, margins = zip(*(m.classify(images) for m in self._members), strict=True)
+        by_member, margins = zip(*(m.classify(images) for m in self.members), strict=True)
         known = (
             np.mean(margins, axis=0) >= 0 if all(c.has_familiarity for c in self.cards) else None
         )
@@ -208,7 +209,7 @@ class Model:
 
     def familiarity_margins(self, images: np.ndarray) -> np.ndarray:
         """Returns by how much each of the uint8 images [b, *shape] passes the threshold, [b]."""
-        return np.mean([np.asarray(m.classify(images)[1]) for m in self._members], axis=0)
+        return np.mean([np.asarray(m.classify(images)[1]) for m in self.members], axis=0)
 
     def answer_prepared(self, images: np.ndarray, labelling: Labelling) -> list[dict[str, Any]]:
         """Returns what `predict` says of each of the uint8 images [b, *shape], but for its path."""
@@ -220,7 +221,7 @@ class Model:
 
     def embed_prepared(self, images: np.ndarray, template: bool = False) -> np.ndarray:
         """Returns the embeddings [b, d] of uint8 images [b, *shape]. Diverged weights give NaN."""
-        members = [member.for_templates if template else member for member in self._members]
+        members = [member.for_templates if template else member for member in self.members]
         with np.errstate(invalid="ignore"):
             by_view = zip(*(member.embeddings_by_view(images) for member in members), strict=True)
             joined = ensemble_embeddings([rows for view in by_view for rows in view])
@@ -238,12 +239,12 @@ class Model:
     @property
     def embeds(self) -> bool:
         """Whether the model gives embeddings. A file in the `phone` format does not."""
-        return "embedding" in self._members[0].run(np.zeros((1, *self.shape), np.uint8))
+        return "embedding" in self.members[0].run(np.zeros((1, *self.shape), np.uint8))
 
     @property
     def cards(self) -> list[Card]:
         """The card of the model's file, or for an ensemble that of each peer."""
-        return [member.card for member in self._members]
+        return [member.card for member in self.members]
 
     def _classify(self, source: str, training: TrainingImages) -> dict[str, Any]:
         images = data.labelled(source, self.classes, self._card.origin)

@@ -24,7 +24,7 @@ class ModelFile:
     """
 
     def __init__(self, file: StoragePath, allow_code: bool) -> None:
-        self.file, self._allow_code = file, allow_code
+        self.file, self.allow_code = file, allow_code
         with file.local() as path:
             self.card = formats.card_of(path)
             self._runtime = formats.of(path).load_runtime(path, self.card, allow_code)
@@ -73,7 +73,7 @@ class ModelFile:
     def for_templates(self) -> "ModelFile":
         """The model that embeds templates: the sibling net, or this one if it never had any."""
         if sibling := sibling_of(self.file):
-            return ModelFile(sibling, self._allow_code)
+            return ModelFile(sibling, self.allow_code)
         if self.card.has_sibling:
             raise InputError(
                 f"{self.file} is the net for probes, and its sibling for templates is not beside "

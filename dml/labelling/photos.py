@@ -15,9 +15,9 @@ from dml.errors import InputError
 from dml.system import logs
 from dml.teachers import TeacherPass, TeacherSource
 from dml.teachers.cohort import ridge
+from dml.teachers.sources.backbone import LEAST_SIDE
 
 FIRST_PART = 256  # each further part is as large as all before it
-LEAST_SIDE = 140
 
 
 @dataclass(frozen=True)

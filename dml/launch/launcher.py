@@ -159,8 +159,10 @@ def _train(
         listener(event)
 
     try:
-        for line in plan_lines(plan, setup.describe_devices):
-            logger.info(line)
+        pipeline = run.pipeline_summary()
+        if not (pipeline and pipeline.request):  # dml distil has one plan for all its stages
+            for line in plan_lines(plan, setup.describe_devices):
+                logger.info(line)
         with contextlib.chdir("."):  # Ray nodes that share a disk replace a job's folder meanwhile
             try:
                 results = _fit(plan, run, setup, on_event, signals.should_stop)

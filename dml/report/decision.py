@@ -64,4 +64,6 @@ def decide(reports: Sequence[ReportData]) -> Decision:
     sentences = [f"{why}, on {report.summary.images['validation']:,} images."]
     if sum(row.scores.validation[key] == score for _, row in candidates) > 1:
         sentences.append("That is a tie, which its lower validation loss decided.")
-    return Decision(report, model, sentences + choice_sentences(report.summary))
+    return Decision(
+        report, model, sentences + choice_sentences(report.summary, report.run.is_stage())
+    )

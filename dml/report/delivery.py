@@ -26,12 +26,14 @@ def table(delivery: Delivery) -> Table:
     baseline, teacher = delivery.baseline, delivery.teacher
     by_role = {
         "student": delivery.student,
-        "frozen, with teachers" if delivery.cohort else "frozen": delivery.frozen,
+        "frozen, taught" if delivery.cohort else "frozen": delivery.frozen,
         "frozen, alone" if baseline and baseline.is_frozen else "trained alone": baseline,
         "teachers" if teacher and " + " in teacher.net else "teacher": teacher,
     }
     models = {role: model for role, model in by_role.items() if model}
     splits = [s for s in SPLIT_TITLES if any(s in m.splits() for m in [delivery, *models.values()])]
+    if "validation" in splits:  # which says more, and both would not fit 80 columns
+        splits = [split for split in splits if split != "cross_validation"]
 
     def row(label: str, parameters: int, model: Scores, *costs: str) -> list[str]:
         measured = (model.splits().get(split) for split in splits)
@@ -42,9 +44,8 @@ def table(delivery: Delivery) -> Table:
     rows = [row(f"{delivery.file} (int8)", delivery.shipped_parameters, delivery, *costs)]
     for role, model in models.items():
         ms = model.latency_ms if isinstance(model, TeacherSummary) else None
-        net = "" if role.startswith(("frozen", "teachers")) else f": {model.net.rpartition('/')[2]}"
         rows.append(
-            row(role + net, model.parameters, model, "", f"{ms:.0f} ms" if ms and ms >= 1 else "")
+            row(role, model.parameters, model, "", f"{ms:.0f} ms" if ms and ms >= 1 else "")
         )
     return Table(
         ["model", "parameters", *map(SPLIT_TITLES.__getitem__, splits), "size", "latency"], rows
@@ -60,7 +61,9 @@ def sentences(delivery: Delivery) -> list[str]:
         "frozen": "The file is the frozen net with a fitted head. No fine-tuned one was better.",
         "teacher": f"The teacher fits and {won}, so the file is the teacher.",
     }
-    lines = [choice[delivery.shipped] + " It takes {}x{} images.".format(*delivery.image_size)]
+    shipped = getattr(delivery, delivery.shipped)
+    net, size = shipped.net.rpartition("/")[2], "{}x{}".format(*delivery.image_size)
+    lines = [f"{choice[delivery.shipped]} It is a {net}, and takes {size} images."]
     if delivery.learned_from == "peers":
         lines.append("The student had no teacher, and learned from its peers.")
     elif delivery.learned_from == "nothing" and delivery.student:

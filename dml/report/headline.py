@@ -77,7 +77,7 @@ def _sentences(name: str, model: Scores, headline: Headline, task: tasks.Task) -
         )
     if headline.metric == BALANCED:
         lines.append(
-            f"That is the mean recall of the classes, in which a constant answer gets "
+            f"Balanced accuracy is the mean recall of the classes, in which a constant answer gets "
             f"{percent(headline.chance)}."
             + (f" Its plain accuracy is {percent(scores[ACCURACY])}." if scores else "")
         )

@@ -36,7 +36,7 @@ def of_run(summary: Summary, shipped_as: str | None) -> str:
         rows.append([name, *scores, size_text(size) if size else "", *gain])
     titles = ["model", f"validation {title}", f"test {title}", "file", "gain (95%)", "verdict"]
     chosen = [f"It was chosen by its validation {title}."] if best.validation else []
-    why = " ".join(chosen + choice_sentences(summary))
+    why = " ".join(chosen + choice_sentences(summary, is_stage=not shipped_as))
     choice = f"Ship {shipped_as}" if shipped_as else f"This stage's best peer is {best.name}"
     lead = _text(" ".join(headline.of_run(summary)))
     return f"**{_text(choice)}**. {lead}\n\n{_text(why)}\n\n{_table(titles, rows)}"

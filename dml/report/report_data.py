@@ -17,6 +17,7 @@ from dml.inference.locate import locate
 from dml.inference.model import Model
 from dml.report.tables import format_text
 from dml.runs.folder import RunFolder
+from dml.runs.storage import StoragePath
 from dml.runs.summary import Cost, Delivery, PipelineSummary, Scores, Summary, Timed, score_of
 
 logger = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ class ReportData:
         evaluations: The stored results of `dml evaluate`.
         caveats: What may mislead, and what is left out and why, in sentences.
         delivery: What its pipeline delivered, if this run shows that file among its models.
+        delivered_file: Where that file can be read now.
         competed_for_delivery: Whether its pipeline delivered a file, and so has chosen already.
     """
 
@@ -90,6 +92,7 @@ class ReportData:
     evaluations: list[Result] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     delivery: Delivery | None = None
+    delivered_file: StoragePath | None = None
     competed_for_delivery: bool = False
 
 
@@ -139,7 +142,7 @@ def add_exports(pipeline: RunFolder, reports: list[ReportData]) -> None:
     if summary.result and delivered:
         kind = tasks.named(summary.result.task).PREDICTIONS
         by_split = stored_predictions.read(pipeline.stage(delivered[-1].folder), kind)
-        add_delivery(pipeline, reports, summary.result, by_split)
+        add_delivery(pipeline, reports, summary.result, by_split, pipeline.root)
     by_stage = {report.run.root.name: report for report in reports}
     for record in summary.stages:
         export = record.result
@@ -167,16 +170,17 @@ def add_delivery(
     reports: list[ReportData],
     delivery: Delivery,
     by_split: dict[str, SplitPredictions],
+    folder: StoragePath,
 ) -> None:
     """Lists a delivered file with the stage that it was made from, or else with the last stage.
 
-    `by_split` is what the file said of the held-out images, if that was stored.
+    `by_split` is what the file said of the held-out images, if that was stored. `folder` has it.
     """
     stage, _, peer = delivery.model.partition(":")
     home = next((report for report in reports if report.run.root.name == stage), reports[-1])
     for report in reports:
         report.competed_for_delivery = True
-    home.delivery = delivery
+    home.delivery, home.delivered_file = delivery, folder / delivery.file
     row = ModelRow(
         name=delivery.file,
         role="delivered file",
@@ -252,7 +256,9 @@ def _add_members(report: ReportData) -> None:
             rows[member.name] = ModelRow(
                 name=member.name,
                 role=role if member is peer else "trained alone",
-                source=f"{peer.net} from {block.init}" if block.init else peer.net,
+                source=f"{peer.net} from {block.init}"
+                if block.init not in (None, "random")
+                else peer.net,
                 scores=member,
                 parameters=peer.parameters,
                 size_bytes=file.size() or summary.costs.get(member.name, Cost()).size_bytes,

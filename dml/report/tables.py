@@ -31,7 +31,7 @@ from dml.runs.summary import (
 MAX_LISTED_CLASSES = 10
 
 
-def choice_sentences(summary: Summary) -> list[str]:
+def choice_sentences(summary: Summary, is_stage: bool = False) -> list[str]:
     """Returns the gains of a run's best peer, and a sentence if any net trained alone beat it."""
     key, peer = summary.selected_by, summary.best_peer
     sentences = [
@@ -39,7 +39,13 @@ def choice_sentences(summary: Summary) -> list[str]:
         f"{headline.title_of(summary, peer.metric)} is {gain_text(twin)}, "
         f"which is {finding(twin)}."
         for alike, twin in zip(("steps", "time"), peer.twins(), strict=False)
-    ] or ["Its gain over training alone was not measured, as the run had no --baseline."]
+    ]
+    if not sentences:
+        sentences.append(
+            "It is one stage of a pipeline, whose own page has the model to ship and any gain."
+            if is_stage
+            else "Its gain over training alone was not measured, as the run had no --baseline."
+        )
     twins = [twin for each in summary.peers for twin in each.twins() if twin.validation]
     twin = max(twins, key=lambda twin: twin.validation[key], default=None)
     if twin and twin.validation[key] > peer.validation[key]:
@@ -78,7 +84,7 @@ def print_export(result: dict[str, Any]) -> None:
     splits = [split for split in ("validation", "test") if split in result]
     metric = result.get("metric", ACCURACY)  # a stage that an earlier release ran names none
     title = tasks.named(result.get("task", "classify")).TITLES[metric]
-    table = new_table(result["model"], "size", "latency", *(f"{s} {title}" for s in splits))
+    table = new_table(result["model"], "size", "latency", *splits)
     for name, row in (("source (keras)", result["source"]), (format_text(result), result)):
         scores = (f"{row[split][metric]:.2%}" for split in splits)
         table.add_row(name, size_text(row["bytes"]), f"{row['latency_ms']:.2f} ms", *scores)
@@ -90,7 +96,8 @@ def print_export(result: dict[str, Any]) -> None:
         f"On {result['compared']} images, probabilities differ by at most "
         f"{result['difference']:.2g}, and {result['agreement']:.1%} of the labels agree. "
         f"{embeddings}"
-        "Latency is for one image on this machine.",
+        + f"The scores are the {title}. " * bool(splits)
+        + "Latency is for one image on this machine.",
         *device_sentences(result),
         f"Wrote {result['path']}",
         sep="\n",

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from PIL import Image
 
 from dml.config import Background
 from dml.config.quantities import size_text
+from dml.data.cache.folder import cache_root
 from dml.data.images.pixel_range import PixelRange
 from dml.data.images.preprocessing import ImageSource, open_image
 from dml.report.numbers import gain_text, percent, verdict
@@ -28,12 +30,20 @@ def render(template: str, **values: Any) -> bytes:
 
 
 def picture(
-    source: ImageSource, pixel_range: PixelRange | None, background: Background = "white"
+    source: ImageSource,
+    pixel_range: PixelRange | None,
+    background: Background = "white",
+    side: int = PICTURE_SIDE,
 ) -> str:
     """Returns a small copy of a whole, upright image as a data URI. Tiny ones stay exact."""
-    image = open_image(source, PICTURE_SIDE, pixel_range, background)
+    image = open_image(source, side, pixel_range, background)
     kind = "png" if max(image.size) <= PICTURE_SIDE / 3 else "jpeg"
-    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    image.thumbnail((side, side))
+    return as_data_uri(image, kind)
+
+
+def as_data_uri(image: Image.Image, kind: str) -> str:
+    """Returns an image as a `png` or `jpeg` file in a data URI."""
     image.save(buffer := io.BytesIO(), kind)
     return data_uri(buffer.getvalue(), f"image/{kind}")
 
@@ -44,5 +54,6 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def _relative(text: str) -> str:
-    """Shortens the path in a text to one from the current folder, if it lies below that."""
+    """Shortens the path in a text to one from the current folder, or from its archive."""
+    text = re.sub(rf"(^| ){re.escape(str(cache_root()))}/\w+[^/]*/[0-9a-f]{{32}}/", r"\1", text)
     return re.sub(f"(^| ){re.escape(str(Path.cwd()))}/", r"\1", text)

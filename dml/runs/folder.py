@@ -1,4 +1,4 @@
-"""What lies where in a run folder, and how it is read. docs/runs.md describes the formats."""
+"""What lies where in a run folder, and how it is read. docs/limits.md describes the formats."""
 
 import json
 import re
@@ -79,14 +79,19 @@ class RunFolder:
         """Returns the folder of one stage of this pipeline."""
         return RunFolder(self.root / folder)
 
-    def is_stage(self) -> bool:
-        """Returns whether the folder is that of a pipeline's stage."""
+    def pipeline_summary(self) -> PipelineSummary | None:
+        """Returns that of the pipeline whose stage this folder is, if it is one."""
         parent = RunFolder(storage_path(str(self).rpartition("/")[0] or "/"))
         with suppress(InputError):  # the folder above may hold anything
             summary = parent.summary()
             if isinstance(summary, PipelineSummary):
-                return any(record.folder == self.root.name for record in summary.stages)
-        return False
+                is_its = any(record.folder == self.root.name for record in summary.stages)
+                return summary if is_its else None
+        return None
+
+    def is_stage(self) -> bool:
+        """Returns whether the folder is that of a pipeline's stage."""
+        return self.pipeline_summary() is not None
 
     def checkpoint_names(self) -> list[str]:
         """Returns the checkpoints that were written to the end, oldest first."""

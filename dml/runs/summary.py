@@ -1,4 +1,4 @@
-"""The typed models of `summary.json`, for a run and for a pipeline. docs/runs.md lists the keys."""
+"""The typed models of `summary.json`, for a run and a pipeline. docs/limits.md lists the keys."""
 
 from typing import Any, Literal, Self
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib.resources
 import socket
 from collections.abc import Callable
@@ -11,11 +12,12 @@ from typing import Annotated, Any
 import numpy as np
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel, create_model
 
 from dml.data.images.decoding import ImageTooLarge
 from dml.errors import InputError
+from dml.inference.explanation import Explainer
 from dml.inference.labelling import Labelling, answer_types
 from dml.inference.model import Model
 from dml.serving.uploads import MAX_BODY_BYTES, MAX_IMAGES, Files, Uploads
@@ -56,13 +58,22 @@ class Embedding(BaseModel):
     embedding: list[float]
 
 
-def create_app(model: Model) -> FastAPI:
-    """Returns the application. Images are decoded and run in threads, one for each core."""
+def create_app(model: Model, source: str = "") -> FastAPI:
+    """Returns the application. Images are decoded and run in threads, one for each core.
+
+    `source` is the MODEL as it was named, of which clients see only the end.
+    """
     app = FastAPI(title="dml", summary=f"Serves the model {model.name}.", redoc_url=None)
     threads = ThreadPoolExecutor(hardware.cores(), thread_name_prefix="dml-serve")
     uploads = Uploads()
     page = importlib.resources.files("dml.serving").joinpath("server.html").read_text("utf-8")
     embeds = model.embeds  # this first call also warms the model up
+
+    @functools.cache  # it opens the model again, which most servers never need
+    def explainer() -> Explainer | None:
+        with contextlib.suppress(InputError):
+            return Explainer(model)
+        return None
 
     fields: dict[str, Any] = answer_types(model.cards) | {"top": list[Choice]}
     about = "The answer for one image, with the most probable classes in order."
@@ -99,10 +110,26 @@ def create_app(model: Model) -> FastAPI:
             lambda images: [{"embedding": row} for row in model.embed_prepared(images).tolist()],
         )
 
+    @app.post("/explain", response_class=Response, **_TAKES_IMAGES)
+    async def explain(request: Request) -> Response:
+        """Returns one image as a JPEG file, bright where it speaks for its likeliest class."""
+
+        def work(files: Files) -> Response:
+            if not (maps := explainer()):
+                raise HTTPException(404, "This model's head allows no class activation map.")
+            if len(files) > 1:
+                raise HTTPException(400, "Send one image at a time.")
+            _prepared(model, *files[0])  # which refuses one that is broken or too large
+            return Response(maps.jpeg(files[0][1]), media_type="image/jpeg")
+
+        async with uploads.read(request) as files:
+            return await asyncio.get_running_loop().run_in_executor(threads, work, files)
+
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """Says that the model is loaded, and which it is."""
-        return {"status": "ok", "model": model.name, "classes": len(model.classes)}
+        about = {"model": model.name, "classes": len(model.classes)}
+        return {"status": "ok", "source": "/".join(source.rstrip("/").split("/")[-2:])} | about
 
     @app.get("/", include_in_schema=False)
     async def index() -> HTMLResponse:

@@ -35,17 +35,24 @@ class Head(Protocol):
 
 
 class Guess(NamedTuple):
-    """The positions of the classes that a model gives to an image, and how sure it is."""
+    """The positions of the classes that a model gives to an image, and how sure it is.
+
+    `wrong` is the probability that the image's own label is wrong, if it has one.
+    """
 
     labels: np.ndarray
     confidence: float
+    wrong: float = 0
 
 
 class LabelModel(Protocol):
     """A classifier of frozen features that allows for wrong labels, which `dml audit` fits."""
 
-    def likely_wrong(self) -> list[tuple[int, Guess]]:
-        """Returns the position of each image to check with a better label, the surest first."""
+    def likely_wrong(self, least: float = ...) -> list[tuple[int, Guess]]:
+        """Returns the position of each image to check with a better label, the surest first.
+
+        `least` is the probability from which a label counts as wrong.
+        """
 
     def guess(self, features: np.ndarray) -> Guess:
         """Labels another image, from its features [d]."""

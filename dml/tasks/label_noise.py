@@ -6,12 +6,14 @@ label noise, and Bayes's rule then gives the probability of each class in spite 
 """
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from dml.tasks.base import Guess
 from dml.tasks.discriminant import DiscriminantHead
 
-MIN_WRONG = 0.8  # the probability that a label is wrong, from which it is reported
+MIN_WRONG = 0.5  # the probability that a label is wrong, from which it is reported
+# A few wrong labels can pass for hard images, and a lower fitted rate then hides them.
+LEAST_NOISE = 0.03
 MAX_FITTED_SCORES = 2 * 10**6  # images times classes
 SCORES_AT_ONCE = 10**7
 
@@ -33,18 +35,18 @@ class NoisyClassModel:
         self._fit_head(agreed | is_hard[labels])
         self._scale, self._noise = self._fit_noise()
 
-    def likely_wrong(self) -> list[tuple[int, Guess]]:
+    def likely_wrong(self, least: float = MIN_WRONG) -> list[tuple[int, Guess]]:
         """The label of an image that is alone in its class is never doubted."""
         found = []
         for rows in self._chunks():
             labels, each = self._labels[rows], np.arange(len(rows))
             posterior = self._joint(self._scores(rows), labels, self._scale, self._noise)
             posterior /= posterior.sum(axis=1, keepdims=True)
-            is_wrong = (1 - posterior[each, labels] >= MIN_WRONG) & (self._counts[labels] > 1)
+            wrong = 1 - posterior[each, labels]
             posterior[each, labels] = -1
-            for row, others in zip(rows[is_wrong].tolist(), posterior[is_wrong], strict=True):
-                found.append((row, _best(others)))
-        return sorted(found, key=lambda issue: -issue[1].confidence)
+            for i in np.flatnonzero((wrong >= least) & (self._counts[labels] > 1)):
+                found.append((int(rows[i]), _best(posterior[i])._replace(wrong=float(wrong[i]))))
+        return sorted(found, key=lambda issue: -issue[1].wrong)
 
     def guess(self, features: np.ndarray) -> Guess:
         return _best(self._probabilities(features[None])[0])
@@ -85,7 +87,8 @@ class NoisyClassModel:
             joint = self._joint(logits, labels, np.exp(values[0]), expit(values[1]))
             return -np.log(joint.sum(axis=1)).mean()
 
-        log_scale, log_odds = minimize(loss, (-0.5, -3), bounds=[(-5, 0), (-7, -0.5)]).x
+        bounds = [(-5, 0), (logit(LEAST_NOISE), -0.5)]
+        log_scale, log_odds = minimize(loss, (-0.5, -2.5), bounds=bounds).x
         return float(np.exp(log_scale)), float(expit(log_odds))
 
     def _chunks(self) -> list[np.ndarray]:

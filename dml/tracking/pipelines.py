@@ -9,7 +9,7 @@ from dml.report import markdown
 from dml.runs.candidates import best_stage
 from dml.runs.folder import RunFolder
 from dml.runs.storage import StoragePath
-from dml.runs.summary import PipelineSummary, Repeats, StageRecord
+from dml.runs.summary import Delivery, PipelineSummary, Repeats, StageRecord
 from dml.tracking import logged_model, pictures, registry, store
 from dml.tracking.experiments import callers_choice
 from dml.tracking.mlflow_run import PARENT_TAG, MlflowRun, find_run
@@ -40,6 +40,12 @@ class PipelineSync:
             elif not self._adopt(self._pipeline.stage(record.folder), status):
                 continue
             self._sent_statuses[record.folder] = status
+        if summary.request:
+            # Class names would make invalid keys, and the time may grow, which a param cannot.
+            asked = {key: value for key, value in summary.request.items() if key != "time"}
+            if "classes" in asked:
+                asked["classes"] = str(asked["classes"])
+            self.parent.log_params(flatten(asked))
         if summary.repeats:
             self._send_repeats(summary.repeats)
         if summary.status == "finished" or (summary.status == "interrupted" and summary.result):
@@ -54,6 +60,7 @@ class PipelineSync:
             headline = summary.result.headline
             self.parent.set_tag(SHIP_TAG, summary.result.file)
             self.parent.describe(markdown.of_delivery(summary.result))
+            self._send_delivery(summary.result, step=len(summary.stages))
         elif stage := best_stage(self._pipeline):
             best = stage.run_summary()
             model = f"{stage.root.name}:{best.best_peer.name}"
@@ -62,6 +69,22 @@ class PipelineSync:
             headline = best.best_peer.headline
         if headline:  # each new attempt at a stage makes it a later point
             self.parent.log_results(headline.numbers(), step=len(summary.stages))
+
+    def _send_delivery(self, delivery: Delivery, step: int) -> None:
+        """Puts the file, its costs, its scores and its gain where a user looks first."""
+        metrics = {"size_bytes": delivery.size_bytes, "latency_ms": delivery.latency_ms}
+        for split, scores in delivery.splits().items():
+            metrics |= {f"{split}/{name}": value for name, value in scores.items()}
+        if delivery.baseline:
+            metrics["gain"] = delivery.baseline.gain
+        self.parent.log_results(metrics, step)
+        self.parent.set_tag("dml.net", getattr(delivery, delivery.shipped).net)
+        self.parent.set_tag("dml.target", delivery.target)
+        self.parent.set_tag("dml.image_size", "{}x{}".format(*delivery.image_size))
+        if delivery.teacher:
+            self.parent.set_tag("dml.teachers", delivery.teacher.net)
+        if (file := self._pipeline.root / delivery.file).exists():
+            self.parent.log_file(file)  # `mirror` would miss a later model of the same size
 
     def _adopt(self, run: RunFolder, status: str) -> bool:
         """Nests a training stage under the pipeline. Returns False if it is not in MLflow yet."""

@@ -13,7 +13,8 @@ from dml.audit import similar
 from dml.data.groups import neighbours
 from dml.evaluation.similarity import l2_normalise
 from dml.tasks.label_noise import NoisyClassModel
-from tests import browser, helpers
+from dml.teachers import features as teacher_features
+from tests import browser, fake_hub, helpers
 
 
 def clusters(count, classes=6, width=24, spread=0.8):
@@ -35,6 +36,15 @@ def test_changed_labels_are_found_with_their_true_class(noise):
     found = [row for row, _ in issues]
     assert changed[found].sum() >= 0.97 * changed.sum() and (~changed[found]).sum() <= 3
     assert sum(guess.labels[0] != truth[row] for row, guess in issues) <= 4
+
+
+def test_a_lower_bar_only_makes_the_ranking_longer():
+    features, labels = clusters(600, spread=2)
+    labels[:60] = (labels[:60] + 1) % 6
+    model = NoisyClassModel(features, labels)
+    listed, further = ([row for row, _ in model.likely_wrong(least)] for least in (0.5, 0.01))
+    assert further[: len(listed)] == listed
+    assert sum(row < 60 for row in further) > sum(row < 60 for row in listed)
 
 
 def test_features_that_say_nothing_accuse_no_label():
@@ -83,7 +93,7 @@ def test_the_command_finds_what_was_planted_and_changes_no_file(planted, trained
     found = json.loads(helpers.cli("audit", "--data", planted / "data", *options).stdout)
 
     (issue,) = found["label_issues"]
-    assert issue.pop("confidence") > 0.8
+    assert issue.pop("wrong") >= issue.pop("confidence") > 0.5
     wrong = str(planted / "data/train/down/<b>wrong.png")
     assert issue == {"path": wrong, "label": "down", "suggested": "across"}
     (group,) = found["duplicates"]
@@ -110,6 +120,21 @@ def test_what_training_would_refuse_or_leave_out_is_audited(shapes, trained):
     groups = sorted(sorted(Path(path).name for path in group) for group in found["duplicates"])
     assert groups == [["1.png", "leak.png"], ["2.png", "known.png"]]
     assert "broken.png is left out" in result.stderr
+    assert [Path(each["path"]).name for each in found["unreadable"]] == ["broken.png"]
+
+
+@pytest.mark.slow
+def test_only_a_new_image_goes_through_the_teacher_and_the_best_copy_is_first(shapes, monkeypatch):
+    shutil.copytree(shapes, "data")
+    command = ("audit", "--data", "data", "--teacher", fake_hub.transformer())
+    assert helpers.cli(*command).exit_code == 0
+    Image.open("data/train/square/1.png").resize((48, 48)).save("data/train/square/large.png")
+    seen, embedded = [], teacher_features._embedded
+    monkeypatch.setattr(
+        teacher_features, "_embedded", lambda *given: seen.extend(given[2]) or embedded(*given)
+    )
+    (group,) = json.loads(helpers.cli(*command, "--json").stdout)["duplicates"]
+    assert len(seen) == 1 and [Path(path).name for path in group] == ["large.png", "1.png"]
 
 
 @pytest.mark.slow
@@ -123,3 +148,6 @@ def test_the_page_shows_the_pictures_with_their_paths(planted, trained):
         browser.assert_readable(page)
         assert "train/down/<b>wrong.png" in page.locator("figure").first.inner_text()
         assert page.locator("figure img").first.evaluate("image => image.naturalWidth") == 12
+        assert "12 × 12 pixels" in page.inner_text(".group")
+        page.locator("figure").first.click()
+        assert page.locator("figure img").first.bounding_box()["width"] == 390

@@ -132,6 +132,13 @@ def test_the_report_and_mlflow_ship_the_file_and_no_stage(distilled, shapes):
     runs = client.search_runs([parent.info.experiment_id])
     assert [r.data.tags["dml.ship"] for r in runs if "dml.ship" in r.data.tags] == ["model.tflite"]
     assert sum("Ship " in r.data.tags.get("mlflow.note.content", "") for r in runs) == 1
+    result = summary(out)["result"]
+    assert parent.data.metrics["test/accuracy"] == pytest.approx(result["test"]["accuracy"])
+    assert parent.data.params["data"] and parent.data.tags["dml.target"] == "micro"
+    assert "model.tflite" in [each.path for each in client.list_artifacts(parent.info.run_id)]
+    assert "was not measured" not in (out / "report.html").read_text()
+    assert distilled[2].stderr.count("Plan\n") == 1
+    assert max(len(line) for line in distilled[2].stdout.splitlines() if "─" in line) <= 80
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ def test_the_page_stands_alone_shows_the_run_and_is_logged(trained, shapes):
 
 
 @pytest.mark.slow
-def test_a_thousand_classes_with_markup_in_their_names_stay_short_and_stay_text():
+def test_a_thousand_classes_with_markup_in_their_names_can_be_found_and_stay_text():
     names = np.array([f"<script>alert({k})</script> $x_{{{k}" for k in range(1000)]).repeat(2)
     images = np.random.default_rng(0).integers(0, 256, (2000, 4, 4), np.uint8)
     run = train(nets=LINEAR, data={"x": images, "y": names})
@@ -59,11 +59,11 @@ def test_a_thousand_classes_with_markup_in_their_names_stay_short_and_stay_text(
 
     page = Page(result.stdout.strip())
     assert "script" not in page.tags and "<script>alert(" in page.text
-    assert len(page.text) < 10_000 and len(page.addresses) == 7 + 24
+    assert all(name in page.text for name in names) and len(page.addresses) == 7 + 24
 
 
-def test_the_page_opens_with_the_model_to_ship_and_runs_no_model(trained, monkeypatch):
-    monkeypatch.setattr("dml.inference.model.Model.__init__", None)
+def test_the_page_opens_with_the_model_to_ship_and_measures_no_model(trained, monkeypatch):
+    monkeypatch.setattr("dml.inference.model.Model.predictions", None)
     cli("report", trained.folder, "--out", "page.html")
     text = " ".join(Page("page.html").text.split())
 
@@ -155,6 +155,8 @@ def test_the_layout_in_a_browser(trained, width):
     with browser.opened(Path("page.html").absolute().as_uri(), width) as page:
         browser.assert_readable(page)
         assert page.locator(".decision").bounding_box()["y"] < 200
+        hidden = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).length"
+        assert page.locator(".scroll").evaluate_all(hidden) == 0
         charts = page.locator(".chart").all()
         assert len(charts) == 6
         for chart in charts:

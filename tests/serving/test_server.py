@@ -73,6 +73,7 @@ def test_it_binds_loopback_describes_itself_and_refuses_a_busy_port(server, ship
     assert set(requests.get(f"{server.url}/openapi.json").json()["paths"]) == {
         "/predict",
         "/embed",
+        "/explain",
         "/health",
     }
     busy = helpers.refusal("serve", shipped / "model.onnx", "--port", server.port)
@@ -151,10 +152,28 @@ def test_a_person_drops_a_photo_and_sees_the_answer(server, shipped, files):
             document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
         }"""
         page.evaluate(drop, list(files[0].read_bytes()))
-        page.wait_for_selector("td")
-        assert page.inner_text("h2") == expected["label"]
-        assert 'a "b", <i>c' in page.inner_text("table")
+        page.wait_for_selector(".bar")
+        assert expected["label"] in page.inner_text("h2")
+        widths = (page.locator(name).first.bounding_box()["width"] for name in (".bar", ".track"))
+        assert next(widths) / next(widths) == pytest.approx(expected["probability"], abs=0.01)
+        assert 'a "b", <i>c' in page.inner_text("#top")
+        page.wait_for_selector("#photo")
         browser.assert_readable(page)
         Path("broken.png").write_text("no")
         page.set_input_files("input", "broken.png")
-        page.wait_for_selector("h2:has-text('Cannot read')")
+        page.wait_for_selector("h2:has-text('broken.png cannot be read as a photo')")
+        assert not page.locator("figure:visible").count()
+
+
+@browser.needs_chromium
+@pytest.mark.slow
+def test_the_page_names_the_model_doubts_a_guess_and_takes_a_file_again(server, shipped, files):
+    with browser.opened(server.url) as page:
+        page.wait_for_selector(f"#model:has-text('{dml.load(shipped / 'model.onnx').name}')")
+        for _ in range(2):
+            with page.expect_response("**/predict"):
+                page.set_input_files("input", files[0])
+        page.wait_for_selector(".bar")
+        assert files[0].name in page.inner_text("#photo")
+        page.evaluate("showAnswer({label: 'a', probability: 0.08, top: []})")
+        assert page.inner_text("h2") == "Not sure. Its best guess is a, at 8.0%"

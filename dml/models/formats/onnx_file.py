@@ -66,8 +66,8 @@ def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
 
 
-def open_session(path: Path, threads: int = 1) -> Any:
-    """Opens any ONNX file on the CPU. With 0 `threads`, ONNX Runtime takes every core."""
+def open_session(model: Path | bytes, threads: int = 1) -> Any:
+    """Opens any ONNX file or its content on the CPU. With 0 `threads`, it takes every core."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -75,7 +75,9 @@ def open_session(path: Path, threads: int = 1) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # fatal errors only
-    with plain_path(path) as plain:
+    if isinstance(model, bytes):
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    with plain_path(model) as plain:
         return onnxruntime.InferenceSession(str(plain), options, ["CPUExecutionProvider"])
 
 

@@ -101,6 +101,29 @@ def load_runtime(path: Path, card: Card, allow_code: bool) -> Runtime:
     return run
 
 
+def tensor_of(content: bytes, card: Card, index: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function from one input [1, *shape] to an inner tensor, in float and unbatched."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    with quiet():
+        interpreter = Interpreter(
+            model_content=content,
+            experimental_preserve_all_tensors=True,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+        interpreter.allocate_tensors()
+    details = next(each for each in interpreter.get_tensor_details() if each["index"] == index)
+
+    def run(image: np.ndarray) -> np.ndarray:
+        given = as_int8(image) if card.int8_interface else image
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], given)
+        interpreter.invoke()
+        values = interpreter.get_tensor(index)[0]
+        return values if values.dtype.kind == "f" else dequantised(values, *details["quantization"])
+
+    return run
+
+
 def as_int8(pixels: np.ndarray) -> np.ndarray:
     """Returns uint8 pixels as a file with an `int8_interface` takes them."""
     return (pixels.astype(np.int16) - 128).astype(np.int8)

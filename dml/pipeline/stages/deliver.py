@@ -202,7 +202,9 @@ class Deliver(Limits):
             reports = [
                 report_data.gather(each.run, runs.allow_code) for each in runs.candidates[::-1]
             ]
-        report_data.add_delivery(context.pipeline, reports, delivery, predictions)
+        report_data.add_delivery(
+            context.pipeline, reports, delivery, predictions, LocalPath(scratch)
+        )
         from dml.report import page  # which loads Matplotlib, and would delay every first step
 
         (scratch / REPORT_FILE).write_bytes(page.render(reports[::-1]))

@@ -35,14 +35,16 @@ class FlipModel:
         bounds = [(-1, 2), (-3, 3), (-7, -1), (-10, -3)]
         self._values = minimize(loss, (0, 0, -3, -6), bounds=bounds).x
 
-    def likely_wrong(self) -> list[tuple[int, Guess]]:
+    def likely_wrong(self, least: float = MIN_WRONG) -> list[tuple[int, Guess]]:
         present, absent = _joint(self._logits, self._labels, self._values)
         wrong = np.where(self._labels, absent, present) / (present + absent)
-        is_flipped = (wrong >= MIN_WRONG) & (self._labels.sum(axis=0) > 1)
+        is_flipped = (wrong >= least) & (self._labels.sum(axis=0) > 1)
         corrected, confidence = self._labels ^ is_flipped, (wrong * is_flipped).max(axis=1)
         rows = np.flatnonzero(confidence)
         rows = rows[np.argsort(-confidence[rows], kind="stable")].tolist()
-        return [(row, Guess(np.flatnonzero(corrected[row]), confidence[row])) for row in rows]
+        return [
+            (r, Guess(np.flatnonzero(corrected[r]), confidence[r], confidence[r])) for r in rows
+        ]
 
     def guess(self, features: np.ndarray) -> Guess:
         """The confidence is that in the class about which the model is least sure."""

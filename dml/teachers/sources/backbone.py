@@ -29,6 +29,7 @@ from dml.teachers.sources.base import Dense, OpenTeacher, TeacherSource, cast_pi
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 SECOND_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"  # it reads labels and textures better
 TRANSFORMER_SIDES = (140, 182, IMAGENET_SIDE)  # at 112, DINOv2's features of thumbnails are poor
+LEAST_SIDE = 140  # of the images from which features are taken for labelling and auditing
 CONVNET_SIDES = (128, 160, IMAGENET_SIDE)
 
 

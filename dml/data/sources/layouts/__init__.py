@@ -128,6 +128,7 @@ BY_PATH = [
 ]
 BY_NAME = {
     "digits": Layout("built in", named.read_digits, always_test=True),
+    "flowers": Layout("class folders", named.read_flowers),
     "mnist": Layout("idx files", named.read_mnist),
     "fashion-mnist": Layout("idx files", named.read_mnist),
     "cifar10": Layout("CIFAR binary", named.read_cifar, augment="photo"),

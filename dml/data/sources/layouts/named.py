@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from dml.data.cache.folder import atomic_write, cache_path
-from dml.data.sources.layouts import cifar, mnist
+from dml.data.sources import archives
+from dml.data.sources.layouts import cifar, folders, mnist
 from dml.data.sources.readers import ArrayReader
 from dml.data.subset import Subset, Subsets
 from dml.data.versions.rules import Rules
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 _MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist"
 _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 _CIFAR = "https://www.cs.toronto.edu/~kriz"
+_FLOWERS = "https://storage.googleapis.com/download.tensorflow.org/example_images"
 # The address of each file of a data set, with its published MD5 sum.
 DOWNLOADS = {
     "mnist": {
@@ -38,6 +40,7 @@ DOWNLOADS = {
     },
     "cifar10": {f"{_CIFAR}/cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"},
     "cifar100": {f"{_CIFAR}/cifar-100-binary.tar.gz": "03b5dce01913d631647c71ecec9e9cb8"},
+    "flowers": {f"{_FLOWERS}/flower_photos.tgz": "6f87fb78e9cc9ab41eff2015b380011d"},
 }
 FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 DOWNLOAD_AGAIN = "Delete it to download it again."
@@ -70,6 +73,14 @@ def read_cifar(name: str, rules: Rules) -> Subsets:
     """Reads CIFAR-10 or CIFAR-100, and first downloads it if the cache lacks it."""
     [(url, md5)] = DOWNLOADS[name].items()
     return cifar.read(str(fetch(url, md5, name)), rules, DOWNLOAD_AGAIN)
+
+
+def read_flowers(name: str, rules: Rules) -> Subsets:
+    """Reads TensorFlow's 3,670 flower photos (CC BY 2.0), which it first downloads if need be."""
+    [(url, md5)] = DOWNLOADS[name].items()
+    return folders.read(
+        str(archives.unpacked(fetch(url, md5, name), rules) / "flower_photos"), rules
+    )
 
 
 def fetch(url: str, md5: str, name: str) -> Path:
