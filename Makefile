@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test quick test-hub lint requirements
+.PHONY: demo install test quick test-hub lint docs requirements
 
 demo: install
 	$(BIN)/dml train --nets resnet,inception
@@ -35,6 +35,9 @@ lint: .venv/developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/write_cli.py > docs/cli.md
 
 requirements: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -39,7 +39,7 @@ def test_a_block_of_two_kinds_is_refused():
 
 
 def test_the_documented_new_kind_teaches(shapes, monkeypatch):
-    page = (helpers.ROOT / "docs/extending.md").read_text()
+    page = (helpers.ROOT / "CONTRIBUTING.md").read_text()
     module = {}
     exec(re.search(r"# dml/teachers/sources/matrix.py\n(.*?)```", page, re.DOTALL)[1], module)
     monkeypatch.setattr(sources, "SOURCES", {*sources.SOURCES, module["MatrixFile"]})
