@@ -211,7 +211,7 @@ def test_the_server_and_its_page_say_when_a_photo_is_none_of_these(case):
         (answer,) = requests.post(f"{url}/predict", Path("photo.png").read_bytes()).json()
         with browser.opened(url, 390) as page:
             page.set_input_files("input", "photo.png")
-            page.wait_for_selector("td")
+            page.wait_for_selector(".row")
             assert page.inner_text("h2").startswith("None of these")
     assert answer["known"] is False
 
