@@ -67,7 +67,7 @@ def finished_pass(
     paths = listing.paths
     numbers = range(-(-len(paths) // SHARD_IMAGES))
     with _folder(model, listing, question, pool) as folder:
-        files = [folder / f"{_key(listing, number)}.npz" for number in numbers]
+        files = [folder / f"{_key(listing, number) if pool else number}.npz" for number in numbers]
         missing = [number for number in numbers if not files[number].exists()]
         if done := len(numbers) - len(missing):
             logger.info(f"{done:,} of {len(numbers):,} shards are done already.")
@@ -99,7 +99,6 @@ def _folder(
         return
     command = [FORMAT, model.digest(), question, listing.arguments]
     folder = cache_path("shards", hashlib.sha256(ascii(command).encode()).hexdigest()[:32])
-    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         yield folder
         shutil.rmtree(folder, ignore_errors=True)
@@ -148,11 +147,12 @@ def _computed(model: Model, paths: Sequence[str], question: Question) -> Arrays:
             if question.labelling:
                 answers += model.answer_prepared(images, question.labelling)
             else:
-                embeddings += list(model.embed_finite(images, question.template))
+                embeddings += list(model.embed_prepared(images, question.template))
+    model.check_finite(rows := np.array(embeddings, np.float32))
     texts = {"paths": [path for path in paths if path not in errors], "answers": answers}
     as_json = texts | {"errors": {path: errors[path] for path in paths if path in errors}}
     arrays = {key: np.frombuffer(json.dumps(x).encode(), np.uint8) for key, x in as_json.items()}
-    return arrays | {"embeddings": np.array(embeddings, np.float32)}
+    return arrays | {"embeddings": rows}
 
 
 def _text(file: Path, key: str) -> Any:

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dml.data.images.decoding import decode_strictly
+from dml.data.sources.listing import opened
+from dml.errors import InputError
+
 MARK = b"Written by dml embed."  # the archive's comment, which NumPy ignores
 
 
@@ -37,10 +41,20 @@ def is_earlier(file: Path, paths: list[str], width: int) -> bool:
         if archive.comment == MARK:
             return True
     with np.load(file, allow_pickle=False) as arrays:
-        embeddings = arrays["embeddings"]
+        embeddings, stored = arrays["embeddings"], arrays["paths"].tolist()
+        kept = set(stored)
         return (
-            set(arrays["paths"].tolist()) <= set(paths)
+            stored == [path for path in paths if path in kept]
+            and all(_is_unreadable(path) for path in paths if path not in kept)
             and embeddings.dtype == np.float32
             and np.allclose(np.linalg.norm(embeddings, axis=1), 1, atol=1e-4)
             and embeddings.shape[1] == width
         )
+
+
+def _is_unreadable(path: str) -> bool:
+    try:
+        decode_strictly(opened(path), at_least=1)
+    except InputError:
+        return True
+    return False

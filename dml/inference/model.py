@@ -56,7 +56,7 @@ class Model:
     def __init__(
         self, files: Sequence[StoragePath], allow_code: bool = False, run: RunFolder | None = None
     ) -> None:
-        self._run, self._allow_code = run, allow_code
+        self._run = run
         self.members = [ModelFile(file, allow_code) for file in files]
         self._card = self.members[0].card  # the peers of a run share their classes and input
         self.name = "+".join(member.card.name for member in self.members)
@@ -68,7 +68,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker opens the same files again."""
-        return Model, ([member.file for member in self.members], self._allow_code)
+        return Model, ([member.file for member in self.members], self.members[0].allow_code)
 
     def digest(self) -> str:
         """Returns a hash of the model's files."""
@@ -227,14 +227,13 @@ class Model:
             joined = ensemble_embeddings([rows for view in by_view for rows in view])
             return l2_normalise(joined)  # it is shorter where a peer gives only zeros
 
-    def embed_finite(self, images: np.ndarray, template: bool) -> np.ndarray:
-        """Does as `embed_prepared`, and refuses a model whose weights have diverged."""
-        if np.isnan((embeddings := self.embed_prepared(images, template)).sum()):
+    def check_finite(self, embeddings: np.ndarray) -> None:
+        """Refuses a model whose weights have diverged, by its embeddings [images, d]."""
+        if not_finite := np.isnan(embeddings.sum(axis=-1)).sum():
             raise InputError(
-                f"{self.name} gives embeddings that are not finite. Its weights have diverged, so "
-                "train it again."
+                f"{self.name} gives embeddings that are not finite for {not_finite:,} of "
+                f"{len(embeddings):,} images. Its weights have diverged, so train it again."
             )
-        return embeddings
 
     @property
     def embeds(self) -> bool:
@@ -262,7 +261,8 @@ class Model:
     def _embed(self, images: data.Split | GivenImages, template: bool) -> np.ndarray:
         width = self.embed_prepared(np.zeros((1, *self.shape), np.uint8), template).shape[1]
         embeddings = np.empty((len(images), width), np.float32)
-        batches = map_batches(partial(self.embed_finite, template=template), images)
+        batches = map_batches(partial(self.embed_prepared, template=template), images)
         for index, batch in enumerate(batches):
             embeddings[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = batch
+        self.check_finite(embeddings)
         return embeddings

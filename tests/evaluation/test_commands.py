@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import dml
+from dml.inference import embeddings_file
 from dml.models import formats
 from dml.system.backend import keras
 from tests import helpers
@@ -90,7 +91,7 @@ def test_a_sibling_net_embeds_the_templates(run, shapes):
 def test_weights_that_diverged_give_no_score(run, shapes):
     rewrite("run/models/small.keras", "broken.keras", lambda weight: weight * np.nan)
     message = refusal("evaluate", "broken.keras", "--data", shapes, "--protocol", "retrieval")
-    assert "embeddings that are not finite" in message
+    assert "not finite for 45 of 45" in message
 
 
 def test_identify_says_unknown_below_the_threshold(trained, shapes):
@@ -213,3 +214,11 @@ def test_a_pipeline_stage_takes_a_protocol(run, shapes):
     assert "3-way" in cli(*command(3)).stdout and "2-way" in cli(*command(2)).stdout
     assert "skipped" in cli(*command(2)).stderr
     assert len(list(Path("run/evaluations").iterdir())) == 2
+
+
+def test_an_unmarked_file_is_of_embed_only_if_it_lacks_no_readable_image(shapes):
+    first, second = map(str, sorted(shapes.glob("test/*/*.png"))[:2])
+    Path("broken.png").write_text("no")
+    np.savez("old.npz", paths=[first], embeddings=np.eye(1, 4, dtype=np.float32))
+    assert embeddings_file.is_earlier(Path("old.npz"), [first, "broken.png"], 4)
+    assert not embeddings_file.is_earlier(Path("old.npz"), [first, second], 4)
