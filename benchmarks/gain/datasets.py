@@ -2,8 +2,8 @@
 
     python -m benchmarks.gain.datasets DOWNLOADS OUT
 
-DOWNLOADS has `cifar10/full.npz`, `cifar100/10k.npz`, `fashion-mnist/full.npz` and `omniglot/`, as
-docs/results.md describes them. `OUT/final` gets each with its real test images. `OUT/tuning`
+DOWNLOADS has `cifar10/full.npz`, `cifar100/10k.npz`, `fashion-mnist/full.npz` and `omniglot/`,
+with their `train` and `test` images. `OUT/final` gets each with its real test images. `OUT/tuning`
 gets each with other training images in their place, so that a trial never sees a test image.
 """
 

@@ -98,17 +98,16 @@ class Audit:
             guess = {"suggested": suggestion.suggested, "confidence": suggestion.confidence}
             return {"path": suggestion.image.path} | more | guess
 
+        def issue(found: Suggestion) -> dict[str, Any]:
+            return entry(found, label=found.image.label, wrong=found.wrong)
+
         return {
             "format": FORMAT,
             "teacher": self.teacher,
             "suggestions": "model-labelled",
             "images": {"labelled": self.labelled, "unlabelled": self.unlabelled},
-            "label_issues": [
-                entry(x, label=x.image.label, wrong=x.wrong) for x in self.label_issues
-            ],
-            "further_down": [
-                entry(x, label=x.image.label, wrong=x.wrong) for x in self.further_down
-            ],
+            "label_issues": list(map(issue, self.label_issues)),
+            "further_down": list(map(issue, self.further_down)),
             "unreadable": [{"path": path, "reason": why} for path, why in self.unreadable.items()],
             "duplicates": [[image.path for image in group] for group in self.duplicates],
             "outliers": [

@@ -45,10 +45,7 @@ def apply_data_defaults(config: Config, images: int) -> Config:
     Built-in nets that start from random weights get AdamW. A recipe that names a rule or a weight
     decay means what it says, and is left alone.
     """
-    from_scratch = not any(
-        peer.init_model or is_pretrained(peer) or plugins.is_reference(peer.net)
-        for peer in config.peers
-    )
+    from_scratch = all(map(is_new, config.peers))
     update: dict[str, Any] = {}
     if not (config.steps or config.time or config.epochs):
         update["epochs"] = (
@@ -121,6 +118,11 @@ def sampler_needs(
 def is_pretrained(peer: Peer) -> bool:
     """Returns whether a peer starts from published weights."""
     return bool(peer.init_weights) or nets.find(peer.net).is_always_pretrained
+
+
+def is_new(peer: Peer) -> bool:
+    """Returns whether a built-in net starts from random weights."""
+    return not (peer.init_model or is_pretrained(peer) or plugins.is_reference(peer.net))
 
 
 def _default_rate(peer: Peer, config: Config) -> dict[str, float]:

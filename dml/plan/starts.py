@@ -5,12 +5,12 @@ import math
 from typing import Any
 
 from dml import data, nets
-from dml.config import Config, Peer, plugins
+from dml.config import Config, Peer
 from dml.config.schema import LENGTH_KEYS, RANDOM
 from dml.data import Dataset
 from dml.data.defaults.choice import side_from_scratch
 from dml.nets.base import FEW_IMAGES, KEPT_START, SHORT_RUN_OPTIMIZER
-from dml.plan.defaults import DEFAULT_EPOCHS, from_scratch_optimizer, is_pretrained
+from dml.plan.defaults import DEFAULT_EPOCHS, from_scratch_optimizer, is_new, is_pretrained
 from dml.plan.schedule import MAX_STEPS_UNSAVED
 
 logger = logging.getLogger(__name__)
@@ -96,22 +96,17 @@ def _started(peer: Peer, config: Config, dataset: Dataset) -> Peer:
     return peer.model_copy(update=update)
 
 
-def _is_new(peer: Peer) -> bool:
-    """Returns whether a built-in net starts from random weights."""
-    return not (peer.init_model or is_pretrained(peer) or plugins.is_reference(peer.net))
-
-
 def _at_own_size(peer: Peer, dataset: Dataset) -> Peer:
     """Gives a new net the smaller images that it would have alone."""
     size = dataset.size_for(side_from_scratch(len(dataset.train)))
-    is_smaller = _is_new(peer) and not peer.image_size and size < dataset.shape[:2]
+    is_smaller = is_new(peer) and not peer.image_size and size < dataset.shape[:2]
     return peer.model_copy(update={"image_size": size}) if is_smaller else peer
 
 
 def _batch_size(config: Config, dataset: Dataset, asked: Config) -> dict[str, int]:
     """A short fine-tune gains more from twice the steps than it loses in speed."""
     is_free = "batch_size" not in asked.model_fields_set and not config.sampler
-    is_short = len(dataset.train) <= MANY_IMAGES and not any(map(_is_new, config.peers))
+    is_short = len(dataset.train) <= MANY_IMAGES and not any(map(is_new, config.peers))
     if not (is_free and is_short):
         return {}
     is_mostly_unlabelled = len(dataset.unlabelled or ()) >= MANY_UNLABELLED * len(dataset.train)
@@ -124,7 +119,7 @@ def _with_optimizer(peer: Peer, config: Config, dataset: Dataset) -> Peer:
     """A recipe that names a rule or a weight decay means what it says, and is left alone."""
     given, images = {*config.optimizer, *peer.optimizer}, len(dataset.train)
     defaults: dict[str, Any] = {}
-    if _is_new(peer):
+    if is_new(peer):
         defaults = from_scratch_optimizer(max(images // config.batch_size, 1))
     elif is_pretrained(peer):
         defaults, net = SHORT_RUN_OPTIMIZER, nets.find(peer.net)
@@ -140,7 +135,7 @@ def _length(config: Config, dataset: Dataset) -> dict[str, Any]:
     """Returns the steps, and how often to validate and save, which costs much in a short run."""
     unlabelled = len(dataset.unlabelled or ())
     images, per_epoch = len(dataset.train) + unlabelled, len(dataset.train) // config.batch_size
-    has_new_net, update = any(map(_is_new, config.peers)), dict[str, Any]()
+    has_new_net, update = any(map(is_new, config.peers)), dict[str, Any]()
     is_all_pretrained = all(map(is_pretrained, config.peers))
     if is_all_pretrained and images < FEW_IMAGES and "keep_start" not in config.model_fields_set:
         update["keep_start"] = KEPT_START
